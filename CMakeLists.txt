@@ -1,0 +1,84 @@
+cmake_minimum_required(VERSION 3.28)
+project(bitwright VERSION 0.1.0 LANGUAGES CXX)
+
+option(BITWRIGHT_TESTS "Build the C++ tests and examples" OFF)
+set(BITWRIGHT_RUNTIME_FOLDER "" CACHE PATH "Where to look for ONNX Runtime's library when the user names none")
+if(NOT BITWRIGHT_RUNTIME_FOLDER)
+  file(GLOB BITWRIGHT_RUNTIME_FOLDER "${PROJECT_SOURCE_DIR}/.toolchain/venv/lib/python*/site-packages/onnxruntime/capi")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+# Fused multiply-adds would make scales, and so the written model, depend on the CPU that the program was built for.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+add_link_options(-Wl,--as-needed)
+
+find_package(Threads REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+foreach(package ONNX hwy fmt nlohmann_json yaml-cpp re2 libjpeg-turbo CLI11)
+  find_package(${package} CONFIG REQUIRED)
+endforeach()
+find_package(PNG REQUIRED)
+# libzip's CMake package wants its command-line tools, and the runtime's names the wrong include folder.
+find_library(ZIP_LIBRARY zip REQUIRED)
+find_path(ONNXRUNTIME_HEADERS onnxruntime_c_api.h PATH_SUFFIXES onnxruntime/core/session onnxruntime REQUIRED)
+
+function(embed_folder target function folder)
+  file(GLOB files CONFIGURE_DEPENDS "${folder}/*")
+  set(source "${PROJECT_BINARY_DIR}/embedded/${function}.cpp")
+  add_custom_command(
+    OUTPUT "${source}"
+    COMMAND ${CMAKE_COMMAND} "-DFOLDER=${folder}" -DFUNCTION=${function} "-DOUTPUT=${source}" -P
+            "${PROJECT_SOURCE_DIR}/cmake/embed.cmake"
+    DEPENDS ${files} "${PROJECT_SOURCE_DIR}/cmake/embed.cmake"
+    VERBATIM)
+  target_sources(${target} PRIVATE "${source}")
+endfunction()
+
+set(STANDARD_HEADERS <algorithm> <filesystem> <functional> <map> <memory> <mutex> <optional> <set> <span> <string>
+                     <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(bitwright STATIC ${library_sources})
+add_library(bitwright::bitwright ALIAS bitwright)
+embed_folder(bitwright builtin_target_files "${PROJECT_SOURCE_DIR}/targets")
+embed_folder(bitwright demo_files "${PROJECT_SOURCE_DIR}/examples/demo")
+target_compile_features(bitwright PUBLIC cxx_std_20)
+target_include_directories(bitwright PUBLIC src)
+target_include_directories(bitwright SYSTEM PRIVATE "${ONNXRUNTIME_HEADERS}")
+target_precompile_headers(bitwright PRIVATE ${STANDARD_HEADERS})
+target_link_libraries(
+  bitwright
+  PUBLIC fmt::fmt Threads::Threads
+  PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf hwy::hwy nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp
+          re2::re2 libjpeg-turbo::turbojpeg PNG::PNG "${ZIP_LIBRARY}" ${CMAKE_DL_LIBS})
+set_source_files_properties(
+  src/bitwright/core/build_info.cpp
+  PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS
+             "BITWRIGHT_VERSION=\"${PROJECT_VERSION}\";BITWRIGHT_RUNTIME_FOLDER=\"${BITWRIGHT_RUNTIME_FOLDER}\"")
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(bitwright_cli ${cli_sources})
+set_target_properties(bitwright_cli PROPERTIES OUTPUT_NAME bitwright)
+target_link_libraries(bitwright_cli PRIVATE bitwright CLI11::CLI11)
+target_compile_options(bitwright_cli PRIVATE -O0) # Argument parsing: quick to compile matters, quick to run does not.
+
+if(BITWRIGHT_TESTS)
+  find_package(GTest CONFIG REQUIRED)
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(bitwright_tests ${test_sources})
+  target_link_libraries(bitwright_tests PRIVATE bitwright hwy::hwy GTest::gmock GTest::gtest_main)
+  target_precompile_headers(bitwright_tests PRIVATE ${STANDARD_HEADERS} <gmock/gmock.h>)
+  target_compile_options(bitwright_tests PRIVATE -O0)
+  enable_testing()
+  add_test(NAME bitwright_tests COMMAND bitwright_tests --gtest_brief=1)
+
+  add_executable(quantize_example examples/quantize.cpp)
+  target_link_libraries(quantize_example PRIVATE bitwright::bitwright)
+endif()

@@ -1,0 +1,61 @@
+# Needs only Python 3.10 or later, pip and make: everything else is installed under .toolchain/.
+PYTHON := $(shell command -v python3)
+TOOLCHAIN := .toolchain
+VENV := $(TOOLCHAIN)/venv
+PY := $(VENV)/bin/python
+CMAKE := $(VENV)/bin/cmake
+
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+export ORT_DISABLE_TELEMETRY := 1
+export NNCF_CI := 1
+
+.PHONY: build demo test test-cpp test-python sanitize lint format bench clean
+
+build: build/build.ninja
+	$(CMAKE) --build --preset release --target bitwright_cli
+
+demo: build
+	build/bin/bitwright demo
+
+test: test-cpp test-python
+
+# FILTER narrows a run, as in: make test-cpp FILTER='Mapping.*'
+test-cpp: build/build.ninja
+	$(CMAKE) --build --preset release
+	build/bin/bitwright_tests --gtest_brief=1 $(if $(FILTER),--gtest_filter='$(FILTER)')
+
+test-python: build $(TOOLCHAIN)/test.done
+	$(PY) -m pytest $(if $(FILTER),-k '$(FILTER)')
+
+sanitize: $(TOOLCHAIN)/prefix.done
+	$(CMAKE) --preset sanitize
+	$(CMAKE) --build --preset sanitize
+	$(VENV)/bin/ctest --preset sanitize
+
+lint: build/build.ninja $(TOOLCHAIN)/lint.done $(TOOLCHAIN)/test.done
+	$(PY) tools/lint.py
+
+format: $(TOOLCHAIN)/lint.done
+	$(PY) tools/lint.py --format
+
+bench: build $(TOOLCHAIN)/test.done
+	$(PY) bench/workloads.py $(ARGS)
+
+clean:
+	rm -rf build build-sanitize
+
+build/build.ninja: $(TOOLCHAIN)/prefix.done
+	$(CMAKE) --preset release
+
+$(TOOLCHAIN)/prefix.done: tools/toolchain.py $(TOOLCHAIN)/build.done
+	$(PY) tools/toolchain.py "$(TOOLCHAIN)/prefix"
+	touch $@
+
+$(TOOLCHAIN)/%.done: tools/requirements-%.txt | $(VENV)/bin/python
+	$(PY) -m pip install --quiet -r $<
+	touch $@
+
+# Debian's Python has no ensurepip, so the environment gets its pip from the one outside.
+$(VENV)/bin/python:
+	$(PYTHON) -m venv --without-pip "$(VENV)"
+	$(PYTHON) -m pip install --quiet --target "$$(echo "$(VENV)"/lib/python*/site-packages)" pip || { rm -rf "$(VENV)"; false; }

@@ -1,0 +1,12 @@
+# The compiler, libraries and compiler cache that tools/toolchain.py installs.
+get_filename_component(default_prefix "${CMAKE_CURRENT_LIST_DIR}/../.toolchain/prefix" ABSOLUTE)
+set(BITWRIGHT_PREFIX "${default_prefix}" CACHE PATH "Where tools/toolchain.py has put the compiler and libraries")
+list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES BITWRIGHT_PREFIX)
+
+set(CMAKE_C_COMPILER "${BITWRIGHT_PREFIX}/bin/x86_64-conda-linux-gnu-gcc")
+set(CMAKE_CXX_COMPILER "${BITWRIGHT_PREFIX}/bin/x86_64-conda-linux-gnu-g++")
+list(APPEND CMAKE_PREFIX_PATH "${BITWRIGHT_PREFIX}")
+set(CMAKE_BUILD_RPATH "${BITWRIGHT_PREFIX}/lib")
+set(CMAKE_CXX_COMPILER_LAUNCHER
+    "${BITWRIGHT_PREFIX}/bin/ccache" compiler_check=content
+    sloppiness=pch_defines,time_macros,include_file_mtime,include_file_ctime)

@@ -1,0 +1,167 @@
+#include "bitwright/core/kernels.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+// Highway compiles this file once per instruction set. These add build time and no speed here.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "bitwright/core/kernels.cpp"
+#include <hwy/foreach_target.h>
+// foreach_target.h must come first.
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace bitwright::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// Sums stay in float within a block of this many additions, and in double across blocks.
+constexpr std::size_t block_size = 2048;
+
+/// The exact way, for when a vector sum has met an infinity or a NaN, or overflowed.
+void summarize_slowly(const float* values, std::size_t count, std::size_t stride, Summary& into) {
+  for (std::size_t i = 0; i < count; ++i) {
+    const float value = values[i * stride];
+    into.merge(std::isfinite(value) ? Summary{value, value, value, 0} : Summary{.non_finite = 1});
+  }
+}
+
+void summarize_block(const float* values, std::size_t count, Summary& into) {
+  const hn::ScalableTag<float> tag;
+  const std::size_t lanes = hn::Lanes(tag);
+  const auto first = hn::Set(tag, values[0]);
+  auto low = first;
+  auto high = first;
+  auto sum = hn::Zero(tag);
+  std::size_t i = 0;
+  for (; i + 2 * lanes <= count; i += 2 * lanes) {
+    const auto a = hn::LoadU(tag, values + i);
+    const auto b = hn::LoadU(tag, values + i + lanes);
+    low = hn::Min(low, hn::Min(a, b));
+    high = hn::Max(high, hn::Max(a, b));
+    sum = hn::Add(sum, hn::Add(a, b));
+  }
+  for (; i < count; i += lanes) {
+    const auto rest = hn::LoadNOr(first, tag, values + i, count - i);
+    low = hn::Min(low, rest);
+    high = hn::Max(high, rest);
+    sum = hn::Add(sum, hn::IfThenElseZero(hn::FirstN(tag, count - i), rest));
+  }
+  const float total = hn::ReduceSum(tag, sum);
+  if (!std::isfinite(total)) return summarize_slowly(values, count, 1, into);
+  into.merge({hn::ReduceMin(tag, low), hn::ReduceMax(tag, high), total, 0});
+}
+
+/// For a last axis: each lane follows one channel down the rows.
+void summarize_columns(const float* values, std::size_t rows, std::size_t channels, Summary* into) {
+  const hn::ScalableTag<float> tag;
+  const std::size_t lanes = hn::Lanes(tag);
+  std::array<float, hn::MaxLanes(tag)> lows{};
+  std::array<float, hn::MaxLanes(tag)> highs{};
+  std::array<float, hn::MaxLanes(tag)> sums{};
+  for (std::size_t column = 0; column < channels; column += lanes) {
+    const std::size_t width = std::min(lanes, channels - column);
+    auto low = hn::LoadN(tag, values + column, width);
+    auto high = low;
+    auto sum = low;
+    for (std::size_t row = 1; row < rows; ++row) {
+      const auto next = hn::LoadN(tag, values + row * channels + column, width);
+      low = hn::Min(low, next);
+      high = hn::Max(high, next);
+      sum = hn::Add(sum, next);
+    }
+    hn::StoreU(low, tag, lows.data());
+    hn::StoreU(high, tag, highs.data());
+    hn::StoreU(sum, tag, sums.data());
+    for (std::size_t lane = 0; lane < width; ++lane) {
+      if (std::isfinite(sums[lane])) {
+        into[column + lane].merge({lows[lane], highs[lane], sums[lane], 0});
+      } else {
+        summarize_slowly(values + column + lane, rows, channels, into[column + lane]);
+      }
+    }
+  }
+}
+
+void summarize_channels(const float* values, const AxisSplit& split, Summary* into) {
+  if (split.inner == 1) {
+    constexpr std::size_t rows_in_cache = 64;
+    for (std::size_t row = 0; row < split.outer; row += rows_in_cache) {
+      summarize_columns(values + row * split.channels, std::min(rows_in_cache, split.outer - row), split.channels, into);
+    }
+    return;
+  }
+  for (std::size_t run = 0; run < split.outer * split.channels; ++run) {
+    for (std::size_t i = 0; i < split.inner; i += block_size) {
+      summarize_block(values + run * split.inner + i, std::min(block_size, split.inner - i), into[run % split.channels]);
+    }
+  }
+}
+
+void count_keys_in_window(const float* values, std::size_t count, std::uint32_t first_positive_key,
+                          std::uint32_t first_negative_key, std::uint32_t keys_per_sign, std::uint64_t* bins) {
+  const hn::ScalableTag<float> float_tag;
+  const hn::RebindToUnsigned<decltype(float_tag)> tag;
+  const std::size_t lanes = hn::Lanes(tag);
+  const auto width = hn::Set(tag, keys_per_sign);
+  // Zeros, half of what a Relu gives, are dropped here and never reach the scalar loop.
+  std::array<std::uint32_t, block_size + hn::MaxLanes(tag)> slots{};
+  for (std::size_t start = 0; start < count; start += block_size) {
+    const std::size_t end = std::min(count, start + block_size);
+    std::size_t kept = 0;
+    for (std::size_t i = start; i < end; i += lanes) {
+      const auto value = i + lanes <= end ? hn::LoadU(float_tag, values + i) : hn::LoadN(float_tag, values + i, end - i);
+      const auto negative = hn::RebindMask(tag, hn::IsNegative(value));
+      const auto key = hn::ShiftRight<23 - key_mantissa_bits>(hn::BitCast(tag, hn::Abs(value)));
+      const auto first = hn::IfThenElse(negative, hn::Set(tag, first_negative_key), hn::Set(tag, first_positive_key));
+      const auto offset = hn::Sub(key, first);
+      const auto inside = hn::And(hn::Lt(offset, width), hn::FirstN(tag, end - i));
+      hn::StoreU(hn::Compress(hn::Add(offset, hn::IfThenElseZero(negative, width)), inside), tag, &slots[kept]);
+      kept += hn::CountTrue(tag, inside);
+    }
+    for (std::size_t i = 0; i < kept; ++i) ++bins[slots[i]];
+  }
+}
+
+}  // namespace
+}  // namespace bitwright::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace bitwright {
+
+HWY_EXPORT(summarize_channels);
+HWY_EXPORT(count_keys_in_window);
+
+void Summary::merge(const Summary& other) {
+  // Adding zero turns -0 into 0, so that the order of merging cannot show.
+  min = std::min(min, other.min + 0.0F);
+  max = std::max(max, other.max + 0.0F);
+  sum += other.sum;
+  non_finite += other.non_finite;
+}
+
+Summary summarize(std::span<const float> values) {
+  AxisSplit whole;
+  whole.inner = values.size();
+  return summarize(values, whole)[0];
+}
+
+std::vector<Summary> summarize(std::span<const float> values, const AxisSplit& split) {
+  std::vector<Summary> summaries(split.channels);
+  HWY_DYNAMIC_DISPATCH(summarize_channels)(values.data(), split, summaries.data());
+  return summaries;
+}
+
+void count_keys(std::span<const float> values, std::uint32_t first_positive_key, std::uint32_t first_negative_key,
+                std::span<std::uint64_t> bins) {
+  const auto keys_per_sign = static_cast<std::uint32_t>(bins.size() / 2);
+  const auto kernel = HWY_DYNAMIC_POINTER(count_keys_in_window);
+  kernel(values.data(), values.size(), first_positive_key, first_negative_key, keys_per_sign, bins.data());
+}
+
+}  // namespace bitwright
+#endif

@@ -1,0 +1,31 @@
+/// Wording shared by messages and reports.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace bitwright {
+
+/// "1 sample", "2 samples".
+std::string counted(std::uint64_t count, std::string_view noun);
+
+/// "'a', 'b' and 3 more"; "none" for an empty list.
+std::string quoted_list(const std::vector<std::string>& names, std::size_t most = 8);
+
+/// Up to `most` distinct candidates, those most like `word` first.
+std::vector<std::string> nearest(std::string_view word, std::vector<std::string> candidates, std::size_t most = 5);
+
+/// "312 kB", "46.7 MB".
+std::string byte_size(std::uint64_t bytes);
+
+std::string lower_case(std::string text);
+
+/// The parts of `text` between separators, empty ones included.
+std::vector<std::string> split(std::string_view text, char separator);
+
+/// `text` with its control characters escaped, so that a name in a model cannot steer a terminal or break a table.
+std::string printable(std::string_view text);
+
+}  // namespace bitwright

@@ -1,0 +1,186 @@
+#include "bitwright/graph/operators.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <string_view>
+#include <unordered_map>
+
+#include "bitwright/core/convert.h"
+#include "bitwright/core/text.h"
+
+namespace bitwright {
+namespace {
+
+constexpr int all_inputs = -1;
+
+struct OperatorFacts {
+  unsigned traits = 0;
+  /// How many leading inputs carry data.
+  int data_inputs = 0;
+};
+
+std::unordered_map<std::string, OperatorFacts> build_operator_table() {
+  using enum Trait;
+  std::unordered_map<std::string, OperatorFacts> table;
+  const auto rows = [&](std::string_view ops, int data_inputs, std::initializer_list<Trait> traits) {
+    for (const std::string& op : split(ops, ' ')) {
+      table[op].data_inputs = data_inputs;
+      for (const Trait trait : traits) table[op].traits |= static_cast<unsigned>(trait);
+    }
+  };
+  rows("Identity Reshape Flatten Squeeze Unsqueeze Transpose Split Slice Gather GatherElements GatherND DepthToSpace "
+       "SpaceToDepth MaxPool GlobalMaxPool ReduceMin ReduceMax",
+       1, {moves_values, keeps_type});
+  rows("Expand Tile Resize Upsample", 1, {moves_values, keeps_type, expands});
+  rows("Concat", all_inputs, {moves_values, keeps_type});
+  rows("Add Sub Mul Div", 2, {arithmetic, keeps_type});
+  rows("Conv ConvTranspose Gemm MatMul PRelu", 2, {keeps_type});
+  rows("Sum Mean Min Max", all_inputs, {keeps_type});
+  rows("Relu Clip LeakyRelu Sigmoid HardSigmoid HardSwish Tanh Gelu Erf Elu Selu Softplus Mish Softmax LogSoftmax Abs "
+       "Neg Exp Log Sqrt Reciprocal Pow AveragePool GlobalAveragePool ReduceMean ReduceSum BatchNormalization "
+       "InstanceNormalization LayerNormalization LSTM GRU RNN",
+       1, {keeps_type});
+  rows("Pad", 1, {keeps_type, expands});
+  rows("Shape Size", 0, {reads_shape});
+  rows("ConstantOfShape Range OneHot EyeLike", 0, {expands});
+  rows("RandomNormal RandomUniform RandomNormalLike RandomUniformLike Multinomial Bernoulli", 0, {random});
+  rows("Dropout", 1, {random, keeps_type});
+  rows("QuantizeLinear DequantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul ConvInteger MatMulInteger", 0,
+       {quantized});
+  return table;
+}
+
+OperatorFacts facts_of(const Node& node) {
+  static const auto table = build_operator_table();
+  const auto found = table.find(node.op);
+  if (found == table.end()) return {};
+  // The runtime has its own copies of the quantization operators.
+  const bool listed = node.domain.empty() || (found->second.traits & static_cast<unsigned>(Trait::quantized)) != 0;
+  return listed ? found->second : OperatorFacts{};
+}
+
+const Tensor* float_constant(const Model& model, ValueId id) {
+  const Tensor* tensor = model.constant(id);
+  return tensor && is_float(tensor->type()) && tensor->size() > 0 ? tensor : nullptr;
+}
+
+/// Fills in what depends on the operator; false if it is none of the four, or its weight's rank is impossible.
+bool describe_layer(const Model& model, const Node& node, Layer& layer) {
+  const int rank = layer.weights.rank();
+  if (node.is("Conv") || node.is("ConvTranspose")) {
+    layer.convolves = true;
+    layer.groups = node.get_int("group", 1);
+    layer.channel_axis = node.is("Conv") ? 0 : 1;
+    layer.reduction_axis = 1 - layer.channel_axis;
+    layer.input_axis = layer.output_axis = 1;
+    layer.output_rank = rank;
+    return rank >= 3 && layer.groups > 0 && layer.weights.shape()[0] % layer.groups == 0;
+  }
+  layer.output_axis = -1;
+  if (node.is("Gemm")) {
+    layer.channel_axis = node.get_int("transB") != 0 ? 0 : 1;
+    layer.reduction_axis = 1 - layer.channel_axis;
+    layer.input_axis = node.get_int("transA") != 0 ? 0 : -1;
+    layer.output_rank = 2;
+    return rank == 2;
+  }
+  layer.channel_axis = rank - 1;
+  layer.reduction_axis = rank - 2;
+  layer.input_axis = -1;
+  if (const auto& dims = model[node.input(0)].type.dims) {
+    layer.output_rank = dims->size() == 1 ? rank - 1 : std::max(rank, static_cast<int>(dims->size()));
+  }
+  return node.is("MatMul") && rank >= 2;
+}
+
+}  // namespace
+
+bool has(const Node& node, Trait trait) {
+  const bool interpolates = (node.is("Resize") || node.is("Upsample")) &&
+                            (node.get<std::string>("mode", "nearest") != "nearest" ||
+                             node.get<std::string>("coordinate_transformation_mode", "") == "tf_crop_and_resize");
+  if (trait == Trait::moves_values && interpolates) return false;
+  return (facts_of(node).traits & static_cast<unsigned>(trait)) != 0;
+}
+
+std::vector<int> data_slots(const Node& node) {
+  const int count = facts_of(node).data_inputs;
+  std::vector<int> slots(count == all_inputs ? node.inputs.size() : count);
+  std::iota(slots.begin(), slots.end(), 0);
+  std::erase_if(slots, [&](int slot) { return node.input(slot) == ValueId::none; });
+  return slots;
+}
+
+std::optional<Bounds> clamp_bounds(const Model& model, const Node& node) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  if (node.is("Relu")) return Bounds{0, infinity};
+  if (!node.is("Clip")) return std::nullopt;
+  Bounds bounds{node.get("min", -infinity), node.get("max", infinity)};
+  for (const auto& [slot, bound] : {std::pair{1, &bounds.low}, std::pair{2, &bounds.high}}) {
+    if (node.input(slot) == ValueId::none) continue;
+    const Tensor* tensor = float_constant(model, node.input(slot));
+    const auto narrowed = tensor && tensor->size() == 1 ? try_convert(*tensor, ElemType::float32) : std::nullopt;
+    if (!narrowed) return std::nullopt;
+    *bound = narrowed->values<float>()[0];
+  }
+  return bounds;
+}
+
+std::optional<Layer> as_layer(const Model& model, const Node& node) {
+  const Tensor* weights = float_constant(model, node.input(1));
+  if (!weights || node.input(0) == ValueId::none || model.constant(node.input(0)) || node.output() == ValueId::none) {
+    return std::nullopt;
+  }
+  Layer layer{.weights = *weights};
+  if (!describe_layer(model, node, layer)) return std::nullopt;
+  layer.channels = weights->shape()[layer.channel_axis] * (node.is("ConvTranspose") ? layer.groups : 1);
+  layer.takes_bias = !node.is("MatMul");
+  const Tensor* bias = float_constant(model, node.input(2));
+  const bool plain_bias = bias && bias->shape() == Shape{layer.channels} && node.get("beta", 1.0F) == 1;
+  layer.plain = node.get("alpha", 1.0F) == 1 && (node.input(2) == ValueId::none || plain_bias);
+  return layer;
+}
+
+std::vector<Weight> weights_of(const Model& model, const Node& node) {
+  if (const auto layer = as_layer(model, node)) return {{1, layer->channel_axis}};
+  std::vector<Weight> weights;
+  const auto add = [&](int slot, int least_rank, int axis) {
+    const Tensor* tensor = float_constant(model, node.input(slot));
+    if (tensor && tensor->rank() >= least_rank) weights.push_back({slot, axis < 0 ? axis + tensor->rank() : axis});
+  };
+  if (node.is("LSTM") || node.is("GRU") || node.is("RNN")) {
+    add(1, 3, 1);
+    add(2, 3, 1);
+  } else if (node.is("Gather") && node.get_int("axis") == 0) {
+    add(0, 2, 0);
+  } else if (node.is("MatMul")) {
+    add(0, 2, -2);
+  } else if (node.is("Gemm")) {
+    add(0, 2, node.get_int("transA") != 0 ? 1 : 0);
+  }
+  return weights;
+}
+
+void spread_element_types(Model& model) {
+  std::vector<NodeId> pending = model.nodes();
+  while (!pending.empty()) {
+    const Node& node = model[pending.back()];
+    pending.pop_back();
+    if (!has(node, Trait::keeps_type)) continue;
+    std::vector<ValueId> alike{node.output()};
+    for (const int slot : data_slots(node)) alike.push_back(node.inputs[slot]);
+    std::erase(alike, ValueId::none);
+    const auto typed = [&](ValueId id) { return model[id].type.elem != ElemType::undefined; };
+    const auto known = std::ranges::find_if(alike, typed);
+    if (known == alike.end()) continue;
+    for (const ValueId id : alike) {
+      if (typed(id)) continue;
+      model.set_type(id, {model[*known].type.elem});
+      if (model[id].producer != NodeId::none) pending.push_back(model[id].producer);
+      for (const Use use : model[id].uses) pending.push_back(use.node);
+    }
+  }
+}
+
+}  // namespace bitwright

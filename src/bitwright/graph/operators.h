@@ -1,0 +1,78 @@
+/// The one table of what is known about operators. Generic code asks here; what is not listed is left alone.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "bitwright/graph/model.h"
+
+namespace bitwright {
+
+enum class Trait : unsigned {
+  /// Every output element is one of the input elements, so both can share a scale.
+  moves_values = 1U << 0,
+  /// Its data inputs and its first output have one element type.
+  keeps_type = 1U << 1,
+  /// Adds, subtracts, multiplies or divides two operands.
+  arithmetic = 1U << 2,
+  /// Reads its input's shape and none of its values.
+  reads_shape = 1U << 3,
+  /// Its output may be far larger than its inputs.
+  expands = 1U << 4,
+  /// Two runs may differ.
+  random = 1U << 5,
+  /// Belongs to a model that is already quantized.
+  quantized = 1U << 6,
+};
+
+bool has(const Node& node, Trait trait);
+
+/// The slots that carry the data, as opposed to shapes, indices and parameters. Empty for an unlisted operator.
+std::vector<int> data_slots(const Node& node);
+
+/// The interval that a Relu or a Clip with constant bounds confines its input to.
+struct Bounds {
+  float low;
+  float high;
+};
+std::optional<Bounds> clamp_bounds(const Model& model, const Node& node);
+
+/// A constant float input that holds learned weights.
+struct Weight {
+  int slot;
+  /// The axis along which it has one slice per output channel.
+  int channel_axis;
+};
+std::vector<Weight> weights_of(const Model& model, const Node& node);
+
+/// A Conv, ConvTranspose, Gemm or MatMul whose input 0 is computed and whose input 1 is a constant weight.
+struct Layer {
+  static constexpr Use input(NodeId node) { return {node, 0}; }
+  static constexpr Use weight(NodeId node) { return {node, 1}; }
+  static constexpr Use bias(NodeId node) { return {node, 2}; }
+
+  Tensor weights;
+  /// The weight axis of the output channels. A grouped ConvTranspose has only one group's channels along it.
+  int channel_axis = 0;
+  std::int64_t channels = 0;
+  /// The weight axis of the input channels.
+  int reduction_axis = 0;
+  std::int64_t groups = 1;
+  /// Where the channels are in the layer's input and output; negative counts from the end.
+  int input_axis = 0;
+  int output_axis = 0;
+  /// Unknown for a MatMul whose input's rank is.
+  std::optional<int> output_rank;
+  bool convolves = false;
+  bool takes_bias = false;
+  /// Whether it computes product + bias, with no other factor and a bias that is absent or one constant per channel.
+  bool plain = false;
+
+  bool depthwise() const { return convolves && groups == channels && weights.shape()[reduction_axis] == 1; }
+};
+std::optional<Layer> as_layer(const Model& model, const Node& node);
+
+/// Gives a type to values that inference could not reach, from their neighbours across type-keeping operators.
+void spread_element_types(Model& model);
+
+}  // namespace bitwright

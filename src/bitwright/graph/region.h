@@ -1,0 +1,21 @@
+/// Cutting part of a model out as a model of its own.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "bitwright/graph/model.h"
+
+namespace bitwright {
+
+struct Region {
+  Model model;
+  /// The values of the whole model that the region's inputs stand for, in order.
+  std::vector<ValueId> inputs;
+};
+
+/// `nodes` must be in running order and hold no sub-graphs. Constants are shared; anything else that the nodes read
+/// from outside becomes an input.
+Region cut_region(const Model& model, std::span<const NodeId> nodes, std::span<const ValueId> outputs);
+
+}  // namespace bitwright
