@@ -79,7 +79,8 @@ void check_outputs(const std::vector<Path>& outputs, const std::vector<Path>& in
     const std::string name = output.string();
     const Path target = destination(output);
     std::error_code error;
-    if (!output.has_filename() || fs::is_directory(target, error)) fail("the output '{}' is a folder; name a file", name);
+    if (!output.has_filename() || fs::is_directory(target, error))
+      fail("the output '{}' is a folder; name a file", name);
     if (!fs::is_directory(target.parent_path(), error)) {
       fail("cannot write '{}': the folder '{}' does not exist; create it first", name, output.parent_path().string());
     }
@@ -146,7 +147,8 @@ TemporaryFolder::TemporaryFolder() {
   std::string name = (fs::temp_directory_path(error) / "bitwright-XXXXXX").string();
   const std::scoped_lock lock(temporaries().mutex);
   if (error || mkdtemp(name.data()) == nullptr) {
-    fail("cannot make a temporary folder: {}; set TMPDIR to a writable one", error ? error.message() : system_message());
+    fail("cannot make a temporary folder: {}; set TMPDIR to a writable one",
+         error ? error.message() : system_message());
   }
   path_ = name;
   temporaries().paths.insert(path_);

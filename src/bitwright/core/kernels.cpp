@@ -90,13 +90,15 @@ void summarize_channels(const float* values, const AxisSplit& split, Summary* in
   if (split.inner == 1) {
     constexpr std::size_t rows_in_cache = 64;
     for (std::size_t row = 0; row < split.outer; row += rows_in_cache) {
-      summarize_columns(values + row * split.channels, std::min(rows_in_cache, split.outer - row), split.channels, into);
+      summarize_columns(values + row * split.channels, std::min(rows_in_cache, split.outer - row), split.channels,
+                        into);
     }
     return;
   }
   for (std::size_t run = 0; run < split.outer * split.channels; ++run) {
     for (std::size_t i = 0; i < split.inner; i += block_size) {
-      summarize_block(values + run * split.inner + i, std::min(block_size, split.inner - i), into[run % split.channels]);
+      summarize_block(values + run * split.inner + i, std::min(block_size, split.inner - i),
+                      into[run % split.channels]);
     }
   }
 }
@@ -113,7 +115,8 @@ void count_keys_in_window(const float* values, std::size_t count, std::uint32_t 
     const std::size_t end = std::min(count, start + block_size);
     std::size_t kept = 0;
     for (std::size_t i = start; i < end; i += lanes) {
-      const auto value = i + lanes <= end ? hn::LoadU(float_tag, values + i) : hn::LoadN(float_tag, values + i, end - i);
+      const auto value =
+          i + lanes <= end ? hn::LoadU(float_tag, values + i) : hn::LoadN(float_tag, values + i, end - i);
       const auto negative = hn::RebindMask(tag, hn::IsNegative(value));
       const auto key = hn::ShiftRight<23 - key_mantissa_bits>(hn::BitCast(tag, hn::Abs(value)));
       const auto first = hn::IfThenElse(negative, hn::Set(tag, first_negative_key), hn::Set(tag, first_positive_key));

@@ -129,7 +129,9 @@ NodeId Model::insert_before(NodeId anchor, Node node) {
   return add_node((*this)[anchor].scope, edit(anchor).previous, std::move(node));
 }
 
-NodeId Model::insert_after(NodeId anchor, Node node) { return add_node((*this)[anchor].scope, anchor, std::move(node)); }
+NodeId Model::insert_after(NodeId anchor, Node node) {
+  return add_node((*this)[anchor].scope, anchor, std::move(node));
+}
 
 NodeId Model::insert_after_definition(ValueId value, Node node) {
   return add_node((*this)[value].scope, (*this)[value].producer, std::move(node));
@@ -224,7 +226,12 @@ void Model::set_operator(NodeId id, std::string op, Attributes attributes) {
   edit(id).node.attributes = std::move(attributes);
 }
 
-void Model::set_name(NodeId id, std::string name) { edit(id).node.name = std::move(name); }
+void Model::take_identity(NodeId id, NodeId predecessor) {
+  Node& node = edit(id).node;
+  node.name = (*this)[predecessor].name;
+  node.origins = (*this)[predecessor].origins;
+  node.carried = (*this)[predecessor].carried;
+}
 
 void Model::add_origins(NodeId id, const std::vector<OriginId>& more) {
   std::ranges::copy(more, back_inserter(edit(id).node.origins));

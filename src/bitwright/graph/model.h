@@ -94,7 +94,9 @@ struct Node {
     return found ? *found : otherwise;
   }
 
-  std::int64_t get_int(std::string_view attribute, std::int64_t otherwise = 0) const { return get(attribute, otherwise); }
+  std::int64_t get_int(std::string_view attribute, std::int64_t otherwise = 0) const {
+    return get(attribute, otherwise);
+  }
 };
 
 /// An input or output of a graph. It keeps its name and declared type whichever value flows through it.
@@ -191,7 +193,8 @@ class Model {
   /// Redirects the uses of `old`, graph outputs included, but for those of `except`.
   void replace_uses(ValueId old, ValueId replacement, NodeId except = NodeId::none);
   void set_operator(NodeId id, std::string op, Attributes attributes);
-  void set_name(NodeId id, std::string name);
+  /// Gives a node the name, metadata and origins of the one that it replaces.
+  void take_identity(NodeId id, NodeId predecessor);
   void add_origins(NodeId id, const std::vector<OriginId>& more);
 
   void set_name(ValueId id, std::string name) { edit(id).name = std::move(name); }

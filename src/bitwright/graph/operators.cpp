@@ -29,25 +29,29 @@ std::unordered_map<std::string, OperatorFacts> build_operator_table() {
       for (const Trait trait : traits) table[op].traits |= static_cast<unsigned>(trait);
     }
   };
-  rows("Identity Reshape Flatten Squeeze Unsqueeze Transpose Split Slice Gather GatherElements GatherND DepthToSpace "
-       "SpaceToDepth MaxPool GlobalMaxPool ReduceMin ReduceMax",
-       1, {moves_values, keeps_type});
+  rows(
+      "Identity Reshape Flatten Squeeze Unsqueeze Transpose Split Slice Gather GatherElements GatherND DepthToSpace "
+      "SpaceToDepth MaxPool GlobalMaxPool ReduceMin ReduceMax",
+      1, {moves_values, keeps_type});
   rows("Expand Tile Resize Upsample", 1, {moves_values, keeps_type, expands});
   rows("Concat", all_inputs, {moves_values, keeps_type});
   rows("Add Sub Mul Div", 2, {arithmetic, keeps_type});
-  rows("Conv ConvTranspose Gemm MatMul PRelu", 2, {keeps_type});
+  rows("Conv ConvTranspose Gemm MatMul", 2, {product, keeps_type});
+  rows("Einsum", all_inputs, {product, keeps_type});
+  rows("PRelu", 2, {keeps_type});
   rows("Sum Mean Min Max", all_inputs, {keeps_type});
-  rows("Relu Clip LeakyRelu Sigmoid HardSigmoid HardSwish Tanh Gelu Erf Elu Selu Softplus Mish Softmax LogSoftmax Abs "
-       "Neg Exp Log Sqrt Reciprocal Pow AveragePool GlobalAveragePool ReduceMean ReduceSum BatchNormalization "
-       "InstanceNormalization LayerNormalization LSTM GRU RNN",
-       1, {keeps_type});
+  rows(
+      "Relu Clip LeakyRelu Sigmoid HardSigmoid HardSwish Tanh Gelu Erf Elu Selu Softplus Mish Softmax LogSoftmax Abs "
+      "Neg Exp Log Sqrt Reciprocal Pow AveragePool GlobalAveragePool ReduceMean ReduceSum BatchNormalization "
+      "InstanceNormalization LayerNormalization LSTM GRU RNN",
+      1, {keeps_type});
   rows("Pad", 1, {keeps_type, expands});
   rows("Shape Size", 0, {reads_shape});
   rows("ConstantOfShape Range OneHot EyeLike", 0, {expands});
   rows("RandomNormal RandomUniform RandomNormalLike RandomUniformLike Multinomial Bernoulli", 0, {random});
   rows("Dropout", 1, {random, keeps_type});
-  rows("QuantizeLinear DequantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul ConvInteger MatMulInteger", 0,
-       {quantized});
+  rows("QuantizeLinear DequantizeLinear DynamicQuantizeLinear", 0, {quantized});
+  rows("QLinearConv QLinearMatMul ConvInteger MatMulInteger", 0, {quantized, product});
   return table;
 }
 

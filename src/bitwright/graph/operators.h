@@ -23,6 +23,8 @@ enum class Trait : unsigned {
   random = 1U << 5,
   /// Belongs to a model that is already quantized.
   quantized = 1U << 6,
+  /// Sums products of its two operands, which is where models spend their time.
+  product = 1U << 7,
 };
 
 bool has(const Node& node, Trait trait);

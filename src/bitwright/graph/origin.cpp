@@ -10,7 +10,6 @@
 namespace bitwright {
 namespace {
 
-
 std::string joined_path(std::string_view name) {
   if (name.find('/') == std::string_view::npos) return std::string(name);
   std::vector<std::string> segments = split(name, '/');

@@ -31,15 +31,9 @@ void Patch::apply(Model& model, NodeId anchor) const {
       model.add_constant(scope, addition.name, *addition.constant);
       continue;
     }
-    Node node = addition.node;
-    if (addition.successor_of != NodeId::none) {
-      const Node& predecessor = model[addition.successor_of];
-      node.name = predecessor.name;
-      node.origins = predecessor.origins;
-      node.carried = predecessor.carried;
-    }
     model.add_value(scope, model.label(anchor) + "_" + addition.name);
-    const NodeId added = model.insert_before(anchor, std::move(node));
+    const NodeId added = model.insert_before(anchor, addition.node);
+    if (addition.successor_of != NodeId::none) model.take_identity(added, addition.successor_of);
     for (const NodeId absorbed : addition.absorbed) model.add_origins(added, model[absorbed].origins);
   }
   for (const auto& [old, replacement] : replacements_) {

@@ -14,7 +14,9 @@ Region cut_region(const Model& model, std::span<const NodeId> nodes, std::span<c
 
   std::unordered_map<ValueId, ValueId> inside{{ValueId::none, ValueId::none}};
   const auto copy_of = [&](ValueId id) { return cut.add_value(GraphId::main, model[id].name, model[id].type); };
-  const auto port_of = [&](ValueId id, const std::string& name) { return Port{name, inside.at(id), {model[id].type.elem}}; };
+  const auto port_of = [&](ValueId id, const std::string& name) {
+    return Port{name, inside.at(id), {model[id].type.elem}};
+  };
   for (const NodeId id : nodes) {
     Node node = model[id];
     node.origins.clear();

@@ -1,0 +1,157 @@
+#include "arguments.h"
+
+#include <CLI/CLI.hpp>
+
+#include "bitwright/core/build_info.h"
+
+namespace bitwright::cli {
+namespace {
+
+constexpr int most_threads = 1024;
+
+CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& name, const std::string& purpose) {
+  CLI::App& command = *app.add_subcommand(name, purpose);
+  command.add_option("--json", arguments.json, "Also write the result as JSON; - prints it in place of the text")
+      ->type_name("FILE");
+  command.add_option("--threads", arguments.threads, "Batches to run at once (default: one per core, up to 8)")
+      ->check(CLI::Range(1, most_threads).description(""))
+      ->type_name("N");
+  return command;
+}
+
+void add_model(CLI::App& command, Arguments& arguments) {
+  command.add_option("MODEL", arguments.model, "The float ONNX model")->required()->type_name("");
+}
+
+CLI::Option& add_output(CLI::App& command, Arguments& arguments, const std::string& purpose) {
+  return *command.add_option("-o,--output", arguments.output, purpose)->type_name("FILE");
+}
+
+void add_target(CLI::App& command, Arguments& arguments) {
+  command.add_option("--target", arguments.target, "ort-cpu (the default), or a target file")->type_name("T");
+}
+
+void add_runtime(CLI::App& command, Arguments& arguments) {
+  const auto add = [&](const char* name, auto& field, const char* type, const char* purpose) {
+    return command.add_option(name, field, purpose)->type_name(type)->group("Runtime");
+  };
+  add("--runtime", arguments.runtime, "PATH", "The ONNX Runtime library to use, or its folder");
+  add("--provider", arguments.provider, "NAME", "Its execution provider (default: cpu)");
+  add("--custom-ops", arguments.custom_ops, "LIBRARY", "A library with the model's custom operators")
+      ->allow_extra_args(false);
+}
+
+CLI::Option& add_data(CLI::App& command, Arguments& arguments) {
+  const auto add = [&](const char* name, auto& field, const char* type, const char* purpose) {
+    return command.add_option(name, field, purpose)->type_name(type)->group("Images");
+  };
+  add("--resize", arguments.resize, "SIZE", "The shorter side, or WIDTHxHEIGHT (default: the model's size)");
+  add("--crop", arguments.crop, "SIZE", "Then the central square of this side, or WIDTHxHEIGHT");
+  add("--mean", arguments.mean, "A,B,C", "Taken off each channel")
+      ->delimiter(',')
+      ->expected(1, 3)
+      ->allow_extra_args(false);
+  add("--std", arguments.std, "A,B,C", "Then divides each channel")
+      ->delimiter(',')
+      ->expected(1, 3)
+      ->allow_extra_args(false);
+  add("--pixel-range", arguments.pixel_range, "X", "The value of white before that: 1 (the default) or 255");
+  add("--channel-order", arguments.channel_order, "ORDER", "rgb (the default) or bgr");
+  add("--layout", arguments.layout, "LAYOUT", "nchw or nhwc, where the input's shape does not show it");
+  add("--labels", arguments.labels, "FILE", "Lines of 'file name,class index'");
+  command.add_option("--batch-size", arguments.batch_size, "Rows per batch, for a model that takes any number")
+      ->type_name("N");
+  return *command
+              .add_option(
+                  "--data", arguments.data,
+                  "Samples: a folder of .npz files or images, one stacked .npz or .npy, or test_data_set_N folders")
+              ->type_name("DATA");
+}
+
+void add_quantize(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, arguments, "quantize", "Quantize a model, and prove the result on the runtime");
+  add_model(command, arguments);
+  add_output(command, arguments, "The quantized model").required();
+  CLI::Option& data = add_data(command, arguments);
+  command.add_option("--stats", arguments.stats, "Statistics from 'calibrate', in place of --data")
+      ->type_name("FILE")
+      ->excludes(&data);
+  command.add_option("--eval-data", arguments.eval_data, "Samples for the verdict (default: a fifth of --data)")
+      ->type_name("DATA");
+  command
+      .add_option("--precision", arguments.precision,
+                  "w8a8, w8-dynamic, w8, fp16 or float (default: chosen by measurement)")
+      ->type_name("P");
+  command
+      .add_option("--calibrator", arguments.calibrator,
+                  "minmax (the default), moving-average, percentile, mse or entropy")
+      ->type_name("C");
+  command.add_option("--config", arguments.config, "Rules per layer, in YAML or JSON")->type_name("FILE");
+  add_target(command, arguments);
+  command.add_option("--effort", arguments.effort, "low, normal or high; today each is calibration alone")
+      ->check(CLI::IsMember({"low", "normal", "high"}).description(""))
+      ->type_name("LEVEL");
+  command.add_flag("--no-verify", arguments.no_verify, "Do not check, run or time the result");
+  add_runtime(command, arguments);
+}
+
+void add_calibrate(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, arguments, "calibrate", "Observe a model on samples, and save the statistics");
+  add_model(command, arguments);
+  add_output(command, arguments, "The statistics").required();
+  add_data(command, arguments).required();
+  command
+      .add_option("--calibrator", arguments.calibrator, "moving-average adds what that needs; the rest need no asking")
+      ->type_name("C");
+  add_runtime(command, arguments);
+}
+
+void add_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App& demo = add_command(app, arguments, "demo", "Quantize a built-in model on built-in samples");
+  add_output(demo, arguments, "Keep the quantized model");
+  add_runtime(demo, arguments);
+
+  add_quantize(app, arguments);
+  add_calibrate(app, arguments);
+
+  CLI::App& merge = add_command(app, arguments, "merge", "Join the statistics of several shards of samples");
+  merge.add_option("STATS", arguments.shards, "Statistics from 'calibrate'")->required()->type_name("");
+  add_output(merge, arguments, "The merged statistics").required();
+
+  CLI::App& inspect =
+      add_command(app, arguments, "inspect", "Show a model's inputs, outputs, paths and what can be quantized");
+  add_model(inspect, arguments);
+  add_target(inspect, arguments);
+  add_runtime(inspect, arguments);
+}
+
+}  // namespace
+
+std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) {
+  Arguments arguments;
+  CLI::App app("Makes ONNX models smaller and faster, and proves it.", "bitwright");
+  app.set_version_flag("--version", "bitwright " + std::string(version()));
+  // An unset shell variable must not pass for an option that was left out.
+  const CLI::Validator not_empty(
+      [](const std::string& text) { return text.empty() ? "it is empty; give a value" : ""; }, "");
+  add_commands(app, arguments);
+  for (CLI::App* command : app.get_subcommands({})) {
+    for (CLI::Option* option : command->get_options()) {
+      if (option->get_expected_min() > 0) option->check(not_empty);
+    }
+  }
+  app.require_subcommand(0, 1);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return 2;
+  }
+  arguments.command = app.get_subcommands()[0]->get_name();
+  return arguments;
+}
+
+}  // namespace bitwright::cli

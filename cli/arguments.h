@@ -1,0 +1,50 @@
+/// The command line, as plain data.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace bitwright::cli {
+
+/// Options that were left out are empty.
+struct Arguments {
+  std::string command;
+  std::string model;
+  std::vector<std::string> shards;
+  std::string output;
+  std::string json;
+  int threads = 0;
+
+  std::string data;
+  std::string eval_data;
+  std::string stats;
+  std::optional<std::int64_t> batch_size;
+
+  std::string resize;
+  std::string crop;
+  std::vector<float> mean;
+  std::vector<float> std;
+  std::optional<float> pixel_range;
+  std::string channel_order;
+  std::string layout;
+  std::string labels;
+
+  std::string precision;
+  std::string calibrator;
+  std::string target;
+  std::string config;
+  std::string effort;
+  bool no_verify = false;
+
+  std::string runtime;
+  std::string provider;
+  std::vector<std::string> custom_ops;
+};
+
+/// The arguments; or an exit status, if help, the version or a usage error has been printed.
+std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv);
+
+}  // namespace bitwright::cli

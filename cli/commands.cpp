@@ -1,0 +1,126 @@
+#include "commands.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "bitwright/bitwright.h"
+#include "bitwright/core/text.h"
+
+namespace bitwright::cli {
+namespace {
+
+template <class Parse>
+auto parsed(const std::string& option, const std::string& text, const Parse& parse) {
+  return text.empty() ? std::nullopt : std::optional(within(option, [&] { return parse(text); }));
+}
+
+class Command {
+ public:
+  Command(const Arguments& arguments, Monitor& monitor) : arguments_(arguments), monitor_(monitor) {
+    if (!arguments.output.empty()) outputs_.emplace_back(arguments.output);
+    if (!arguments.json.empty() && arguments.json != "-") outputs_.emplace_back(arguments.json);
+    protect({arguments.model, arguments.stats, arguments.config, arguments.target, arguments.runtime});
+    protect({arguments.shards.begin(), arguments.shards.end()});
+    protect({arguments.custom_ops.begin(), arguments.custom_ops.end()});
+  }
+
+  void quantize() {
+    const QuantizeOptions options{.precision = parsed("--precision", arguments_.precision, parse_precision),
+                                  .calibrator = parsed("--calibrator", arguments_.calibrator, parse_calibrator),
+                                  .mapping = arguments_.config.empty() ? Mapping{} : load_mapping(arguments_.config),
+                                  .target = target(),
+                                  .verify = !arguments_.no_verify};
+    const Model source = model();
+    if (!arguments_.config.empty())
+      within(fmt::format("'{}'", arguments_.config), [&] { check_rules(source, options.mapping, options.target); });
+    const auto data = samples(arguments_.data, source);
+    const auto eval_data = samples(arguments_.eval_data, source);
+    const auto statistics = arguments_.stats.empty() ? std::nullopt : std::optional(load_statistics(arguments_.stats));
+    if (statistics) within(fmt::format("'{}'", arguments_.stats), [&] { statistics->require_of(source); });
+    finish(bitwright::quantize(source, {data.get(), eval_data.get(), statistics ? &*statistics : nullptr}, options,
+                               context()));
+  }
+
+  void calibrate() {
+    const bool moving_average =
+        parsed("--calibrator", arguments_.calibrator, parse_calibrator) == Calibrator::moving_average;
+    const Model source = model();
+    finish(
+        bitwright::calibrate(source, *samples(arguments_.data, source), {.moving_average = moving_average}, context()));
+  }
+
+  void merge() {
+    finish(merge_statistics(std::vector<Path>(arguments_.shards.begin(), arguments_.shards.end()), monitor_));
+  }
+  void inspect() { finish(bitwright::inspect(model(), target(), context())); }
+  void demo() { finish(bitwright::demo(context())); }
+
+ private:
+  /// Refuses, before any work, an output that cannot be written or would replace one of `inputs`.
+  void protect(const std::vector<Path>& inputs) const { check_outputs(outputs_, inputs); }
+
+  Context context() const {
+    RuntimeOptions options{.library = arguments_.runtime,
+                           .custom_ops = {arguments_.custom_ops.begin(), arguments_.custom_ops.end()}};
+    if (!arguments_.provider.empty()) options.provider = arguments_.provider;
+    return {Runtime(options), arguments_.threads, monitor_};
+  }
+
+  Target target() const { return arguments_.target.empty() ? load_target() : load_target(arguments_.target); }
+
+  Model model() const {
+    Model loaded = load_model(arguments_.model, monitor_);
+    protect(loaded.source.files);
+    return loaded;
+  }
+
+  std::unique_ptr<Dataset> samples(const std::string& path, const Model& source) const {
+    if (path.empty()) return nullptr;
+    const ImageOptions images{
+        .resize = parsed("--resize", arguments_.resize, parse_image_size),
+        .crop = parsed("--crop", arguments_.crop, parse_image_size),
+        .mean = arguments_.mean,
+        .std = arguments_.std,
+        .pixel_range = arguments_.pixel_range,
+        .channel_order =
+            parsed("--channel-order", arguments_.channel_order, parse_channel_order).value_or(ChannelOrder::rgb),
+        .layout = parsed("--layout", arguments_.layout, parse_image_layout),
+        .labels = arguments_.labels};
+    auto dataset = open_dataset(path, source, {arguments_.batch_size, images}, monitor_);
+    protect(dataset->files());
+    return dataset;
+  }
+
+  template <class Result>
+  void finish(const Result& result) const {
+    StagedFiles files;
+    if constexpr (std::is_same_v<Result, Statistics>) files.add(arguments_.output, {serialize(result)});
+    if constexpr (std::is_same_v<Result, QuantizeResult>) {
+      if (!arguments_.output.empty()) stage_model(files, result.model, arguments_.output);
+    }
+    const bool prints_json = arguments_.json == "-";
+    if (!arguments_.json.empty() && !prints_json) files.add(arguments_.json, {to_json(result)});
+    files.commit();
+    std::cout << (prints_json ? to_json(result) : to_text(result));
+    if (!prints_json && !arguments_.output.empty())
+      std::cout << fmt::format("\nWrote {}\n", printable(arguments_.output));
+  }
+
+  const Arguments& arguments_;
+  Monitor& monitor_;
+  std::vector<Path> outputs_;
+};
+
+}  // namespace
+
+void run_command(const Arguments& arguments, Monitor& monitor) {
+  const std::map<std::string, void (Command::*)()> commands{{"quantize", &Command::quantize},
+                                                            {"calibrate", &Command::calibrate},
+                                                            {"merge", &Command::merge},
+                                                            {"inspect", &Command::inspect},
+                                                            {"demo", &Command::demo}};
+  Command command(arguments, monitor);
+  (command.*commands.at(arguments.command))();
+}
+
+}  // namespace bitwright::cli

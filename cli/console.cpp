@@ -1,0 +1,36 @@
+#include "console.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <utility>
+
+#include "bitwright/core/text.h"
+
+namespace bitwright::cli {
+
+Console::Console() : is_terminal_(isatty(STDERR_FILENO) != 0) {}
+
+void Console::progress(std::string_view stage, std::size_t done, std::size_t total) {
+  using namespace std::chrono_literals;
+  constexpr std::size_t bar_width = 30;
+  if (done >= total) return clear_progress();
+  if (Clock::now() - last_shown_ < (is_terminal_ ? 100ms : 2000ms)) return;
+  last_shown_ = Clock::now();
+  showing_progress_ = is_terminal_;
+  const std::string bar(bar_width * done / total, '#');
+  std::cerr << (is_terminal_ ? fmt::format("\r\033[K{} [{:{}}] {}/{}", stage, bar, bar_width, done, total)
+                             : fmt::format("{} {}/{}\n", stage, done, total));
+}
+
+void Console::say(std::string_view kind, const std::string& message) {
+  clear_progress();
+  std::cerr << fmt::format("{}: {}\n", kind, printable(message));
+}
+
+void Console::clear_progress() {
+  if (std::exchange(showing_progress_, false)) std::cerr << "\r\033[K";
+}
+
+}  // namespace bitwright::cli

@@ -1,0 +1,63 @@
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+#include <thread>
+
+#include "arguments.h"
+#include "bitwright/core/error.h"
+#include "bitwright/core/files.h"
+#include "commands.h"
+#include "console.h"
+
+namespace {
+
+constexpr int our_fault = 1;
+constexpr int bad_input = 2;
+
+/// A thread of its own hears the signals, so that an interrupt is obeyed at once even deep inside the runtime.
+void exit_cleanly_on_interrupt() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    // What nohup has switched off stays off.
+    if (signal != SIGHUP || std::signal(SIGHUP, SIG_IGN) != SIG_IGN) {
+      std::ignore = std::signal(signal, SIG_DFL);
+      sigaddset(&signals, signal);
+    }
+  }
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  // A file size limit then shows as a failed write, which is cleaned up.
+  std::ignore = std::signal(SIGXFSZ, SIG_IGN);
+  std::thread([signals] {
+    int heard = 0;
+    sigwait(&signals, &heard);
+    if (!bitwright::abandon_temporary_files()) return;
+    std::cerr << "\nerror: interrupted; no file was changed\n";
+    _exit(bad_input);
+  }).detach();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  bitwright::cli::Console console;
+  try {
+    exit_cleanly_on_interrupt();
+    const auto parsed = bitwright::cli::parse_arguments(argc, argv);
+    if (const int* status = std::get_if<int>(&parsed)) return *status;
+    run_command(std::get<bitwright::cli::Arguments>(parsed), console);
+    if (!std::cout.flush())
+      bitwright::fail("cannot write to standard output; free some space or redirect it elsewhere");
+    return 0;
+  } catch (const bitwright::Error& error) {
+    console.say("error", error.what());
+    return bad_input;
+  } catch (const std::bad_alloc&) {
+    console.say("error", "out of memory; use fewer --threads, or a smaller --batch-size");
+    return bad_input;
+  } catch (const std::exception& error) {
+    console.say("internal error, a fault of Bitwright's", error.what());
+    return our_fault;
+  }
+}

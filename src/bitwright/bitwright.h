@@ -1,0 +1,17 @@
+/// The whole library. docs/library.md shows its use.
+#pragma once
+
+// IWYU pragma: begin_exports
+#include "bitwright/calibrate.h"
+#include "bitwright/core/build_info.h"
+#include "bitwright/core/error.h"
+#include "bitwright/demo.h"
+#include "bitwright/inspect.h"
+#include "bitwright/onnx/load.h"
+#include "bitwright/onnx/save.h"
+#include "bitwright/quant/rules.h"
+#include "bitwright/quantize.h"
+#include "bitwright/report/json.h"
+#include "bitwright/report/terminal.h"
+#include "bitwright/rewrite/simplify.h"
+// IWYU pragma: end_exports

@@ -1,0 +1,65 @@
+/// Samples, as batches that fit a model.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "bitwright/core/monitor.h"
+#include "bitwright/data/image_options.h"
+#include "bitwright/graph/model.h"
+
+namespace bitwright {
+
+struct Batch {
+  /// One tensor for each input of the model, of its type.
+  std::map<std::string, Tensor> inputs;
+  std::optional<Tensor> labels;
+  /// For messages: the file that it came from.
+  std::string source;
+  std::int64_t samples = 1;
+};
+
+/// Batches are read when asked for, by one thread at a time, and quickest in rising order.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual std::size_t size() const = 0;
+  /// Throws `Error` naming the file and the input.
+  virtual Batch read(std::size_t index) = 0;
+  /// What an output must not overwrite.
+  virtual std::vector<Path> files() const { return {}; }
+};
+
+struct DataOptions {
+  /// Rows per batch, for a model that takes any number. If empty, a file in a folder is one batch, and a stacked
+  /// file gives one row at a time.
+  std::optional<std::int64_t> batch_size;
+  ImageOptions images;
+};
+
+/// Opens a folder of .npz or .npy files, one such file with its samples stacked, `test_data_set_N` folders, or a
+/// folder of images. Names and shapes are checked here, before any work is done.
+std::unique_ptr<Dataset> open_dataset(const Path& path, const Model& model, const DataOptions& options = {},
+                                      Monitor& monitor = silent());
+
+/// Some of a dataset's batches, by rising index.
+struct Samples {
+  Dataset* dataset = nullptr;
+  std::vector<std::size_t> indices;
+
+  static Samples all_of(Dataset& dataset);
+};
+
+/// Calls `work(position, batch)` for each of the samples, on `threads` threads, while the calling thread reads a
+/// little ahead. With one thread the calls are in order. An `Error` from `work` gets the batch's source put before it.
+void for_each_batch(const Samples& samples, int threads, std::string_view stage, Monitor& monitor,
+                    const std::function<void(std::size_t, const Batch&)>& work);
+
+}  // namespace bitwright

@@ -1,0 +1,128 @@
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "bitwright/core/error.h"
+#include "bitwright/core/text.h"
+#include "bitwright/data/source.h"
+#include "bitwright/onnx/load.h"
+
+namespace bitwright {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view forms = "give .npz or .npy files, test_data_set_N folders, or PNG or JPEG images";
+
+std::string quoted(const Path& path) { return fmt::format("'{}'", path.string()); }
+std::string extension_of(const Path& path) { return lower_case(path.extension().string()); }
+
+bool is_array_file(const Path& path) { return extension_of(path) == ".npz" || extension_of(path) == ".npy"; }
+bool is_image(const Path& path) {
+  return extension_of(path) == ".png" || extension_of(path) == ".jpg" || extension_of(path) == ".jpeg";
+}
+bool is_test_input(const Path& path) { return RE2::FullMatch(path.filename().string(), R"(input_\d+\.pb)"); }
+
+/// What desktops and archivers leave behind.
+bool is_litter(const Path& path) {
+  const std::string name = lower_case(path.filename().string());
+  return name.starts_with('.') || name == "__macosx" || name == "thumbs.db" || name == "desktop.ini";
+}
+
+/// In the order of a person's counting: "9" comes before "10".
+std::vector<Path> files_under(const Path& folder) {
+  std::vector<Path> files;
+  try {
+    for (auto entry = fs::recursive_directory_iterator(folder, fs::directory_options::follow_directory_symlink);
+         entry != end(entry); ++entry) {
+      if (is_litter(entry->path())) {
+        entry.disable_recursion_pending();
+      } else if (!entry->is_directory()) {
+        files.push_back(entry->path());
+      }
+    }
+  } catch (const fs::filesystem_error& error) {
+    fail("cannot list {}: {}; check its permissions and links", quoted(folder), error.code().message());
+  }
+  std::ranges::sort(files, [](const Path& a, const Path& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+  return files;
+}
+
+Record array_record(const Path& file) {
+  return {quoted(file), [file] { return extension_of(file) == ".npz" ? open_npz(file) : std::vector{open_npy(file)}; }};
+}
+
+/// Tensors go to the inputs by their names if those are the model's, and otherwise by their positions.
+Record test_set_record(const Path& folder, const Model& model) {
+  return {quoted(folder), [folder, inputs = model.inputs()] {
+            std::vector<StoredArray> arrays;
+            for (Path file; fs::exists(file = folder / fmt::format("input_{}.pb", arrays.size()));) {
+              auto [name, tensor] = load_tensor(file);
+              if (std::ranges::find(inputs, name, &Port::name) == inputs.end() && arrays.size() < inputs.size())
+                name.clear();
+              arrays.push_back(StoredArray::of(name, tensor));
+            }
+            return arrays;
+          }};
+}
+
+RecordSet records_in_folder(const Path& folder, const Model& model, const DataOptions& options, Monitor& monitor) {
+  const std::vector<Path> all = files_under(folder);
+  RecordSet set;
+  std::vector<std::string> strays;
+  const auto take = [&](bool (*belongs)(const Path&)) {
+    std::ranges::copy_if(all, back_inserter(set.files), belongs);
+    return !set.files.empty();
+  };
+  if (take(is_test_input)) {
+    for (const Path& file : set.files) {
+      if (file.filename() == "input_0.pb") set.records.push_back(test_set_record(file.parent_path(), model));
+    }
+    return set;
+  }
+  const bool arrays = take(is_array_file);
+  if (arrays) {
+    std::ranges::transform(set.files, back_inserter(set.records), array_record);
+  } else if (take(is_image)) {
+    set.records = image_records(set.files, folder, model, options.images, monitor);
+  }
+  for (const Path& file : all) {
+    std::error_code ignored;
+    if (!(arrays ? is_array_file(file) : is_image(file)) && !fs::equivalent(file, options.images.labels, ignored)) {
+      strays.push_back(file.lexically_relative(folder).string());
+    }
+  }
+  if (set.records.empty() && !strays.empty())
+    fail("{} holds no samples, only {}; {}", quoted(folder), quoted_list(strays, 3), forms);
+  if (!strays.empty()) {
+    monitor.warn(
+        fmt::format("{} also holds {}, which are not read as samples", quoted(folder), quoted_list(strays, 3)));
+  }
+  return set;
+}
+
+}  // namespace
+
+std::unique_ptr<Dataset> open_dataset(const Path& path, const Model& model, const DataOptions& options,
+                                      Monitor& monitor) {
+  std::error_code ignored;
+  if (!fs::exists(path, ignored)) fail("the samples {} do not exist; check the path", quoted(path));
+  RecordSet set;
+  if (fs::is_directory(path, ignored)) {
+    set = records_in_folder(path, model, options, monitor);
+  } else if (is_array_file(path)) {
+    set = {{array_record(path)}, true, {path}};
+  } else {
+    fail("{} is neither a folder nor an .npz or .npy file; {}", quoted(path), forms);
+  }
+  if (options.images != ImageOptions{} && !set.files.empty() && !is_image(set.files[0])) {
+    monitor.warn(fmt::format("{} holds arrays, which the options for images do not change", quoted(path)));
+  }
+  if (!options.images.labels.empty()) set.files.push_back(options.images.labels);
+  auto dataset = fit_to_model(std::move(set), model, options, monitor);
+  if (dataset->size() == 0) fail("{} holds no samples; {}", quoted(path), forms);
+  return dataset;
+}
+
+}  // namespace bitwright

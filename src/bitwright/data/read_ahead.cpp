@@ -1,0 +1,101 @@
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <numeric>
+#include <thread>
+
+#include "bitwright/core/error.h"
+#include "bitwright/data/dataset.h"
+
+namespace bitwright {
+namespace {
+
+using Work = std::function<void(std::size_t, const Batch&)>;
+
+/// Workers that take batches from a queue, which holds at most one for each of them.
+class Workers {
+ public:
+  Workers(std::size_t count, const Work& work) : capacity_(count) {
+    for (std::size_t i = 0; i < count; ++i)
+      threads_.emplace_back([this, &work](const std::stop_token& stop) { serve(stop, work); });
+  }
+
+  void push(std::size_t position, Batch batch) {
+    const std::scoped_lock lock(mutex_);
+    queue_.emplace_back(position, std::move(batch));
+    changed_.notify_all();
+  }
+
+  /// These return how many batches are finished, and throw what a worker threw.
+  std::size_t wait_for_room() {
+    return wait([&] { return queue_.size() < capacity_; });
+  }
+  std::size_t wait_for_more_than(std::size_t finished) {
+    return wait([&] { return finished_ > finished; });
+  }
+
+ private:
+  template <class Condition>
+  std::size_t wait(const Condition& condition) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return failure_ || condition(); });
+    if (failure_) std::rethrow_exception(failure_);
+    return finished_;
+  }
+
+  void serve(const std::stop_token& stop, const Work& work) {
+    std::unique_lock lock(mutex_);
+    while (changed_.wait(lock, stop, [&] { return !queue_.empty() && !failure_; }) && !stop.stop_requested()) {
+      const auto [position, batch] = std::move(queue_.front());
+      queue_.pop_front();
+      changed_.notify_all();
+      lock.unlock();
+      std::exception_ptr failure;
+      try {
+        within(batch.source, [&] { work(position, batch); });
+      } catch (...) {
+        failure = std::current_exception();
+      }
+      lock.lock();
+      if (!failure_) failure_ = failure;
+      ++finished_;
+      changed_.notify_all();
+    }
+  }
+
+  std::size_t capacity_;
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::deque<std::pair<std::size_t, Batch>> queue_;
+  std::size_t finished_ = 0;
+  std::exception_ptr failure_;
+  /// Last, so that they are joined before the rest goes.
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace
+
+Samples Samples::all_of(Dataset& dataset) {
+  Samples samples{&dataset, std::vector<std::size_t>(dataset.size())};
+  std::iota(samples.indices.begin(), samples.indices.end(), 0);
+  return samples;
+}
+
+void for_each_batch(const Samples& samples, int threads, std::string_view stage, Monitor& monitor, const Work& work) {
+  const std::size_t total = samples.indices.size();
+  Workers workers(std::min<std::size_t>(std::max(threads, 1), total), work);
+  std::size_t finished = 0;
+  for (std::size_t position = 0; position < total; ++position) {
+    finished = workers.wait_for_room();
+    monitor.progress(stage, finished, total);
+    workers.push(position, samples.dataset->read(samples.indices[position]));
+  }
+  while (finished < total) {
+    finished = workers.wait_for_more_than(finished);
+    monitor.progress(stage, finished, total);
+  }
+}
+
+}  // namespace bitwright

@@ -1,0 +1,52 @@
+/// Named arrays as they are stored, before they are fitted to a model.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "bitwright/data/dataset.h"
+
+namespace bitwright {
+
+struct StoredArray {
+  /// Empty for an array that goes to an input by its position.
+  std::string name;
+  Shape shape;
+  /// Rows `begin` to `end` of axis 0. A scalar has one row.
+  std::function<Tensor(std::int64_t begin, std::int64_t end)> rows;
+
+  static StoredArray of(std::string name, Tensor tensor);
+  Tensor whole() const { return rows(0, shape.empty() ? 1 : shape[0]); }
+};
+
+/// The arrays that go into the model together: one file, as a rule.
+struct Record {
+  /// For messages.
+  std::string name;
+  std::function<std::vector<StoredArray>()> open;
+  /// The shapes of its arrays, with no reading behind them; set where `open` is too dear to call twice.
+  std::vector<StoredArray> outline;
+};
+
+struct RecordSet {
+  std::vector<Record> records;
+  /// Axis 0 counts samples, and is no batch of the user's choosing.
+  bool stacked = false;
+  std::vector<Path> files;
+};
+
+/// Matches arrays to inputs, adds a missing batch axis, cuts and joins rows to fit, and converts types.
+std::unique_ptr<Dataset> fit_to_model(RecordSet records, const Model& model, const DataOptions& options,
+                                      Monitor& monitor);
+
+/// Each reads only headers until rows are asked for, and throws `Error` for a damaged file.
+StoredArray open_npy(const Path& path);
+std::vector<StoredArray> open_npz(const Path& path);
+
+/// One record per image, laid out for the model's one input. `root` is what a label file's names are relative to.
+std::vector<Record> image_records(const std::vector<Path>& files, const Path& root, const Model& model,
+                                  const ImageOptions& options, Monitor& monitor);
+
+}  // namespace bitwright

@@ -1,0 +1,21 @@
+#include "bitwright/demo.h"
+
+#include <fstream>
+
+#include "bitwright/core/embedded.h"
+#include "bitwright/onnx/load.h"
+#include "bitwright/quantize.h"
+
+namespace bitwright {
+
+QuantizeResult demo(const Context& context) {
+  const EmbeddedFiles files = demo_files();
+  const TemporaryFolder folder;
+  const Path samples = folder.path() / "samples.npz";
+  std::ofstream(samples, std::ios::binary) << files.at("samples.npz");
+  const Model model = parse_model(files.at("model.onnx"), context.monitor());
+  const auto data = open_dataset(samples, model, {}, context.monitor());
+  return quantize(model, {.data = data.get()}, {}, context);
+}
+
+}  // namespace bitwright

@@ -1,0 +1,14 @@
+/// Telling one model from another.
+#pragma once
+
+#include <string>
+
+#include "bitwright/graph/model.h"
+
+namespace bitwright {
+
+/// A hash of the operators, their wiring, the names of values and the weights. Metadata, and where the weights are
+/// stored, do not count. Stored files carry it, so it must never change for a given model.
+std::string fingerprint(const Model& model);
+
+}  // namespace bitwright

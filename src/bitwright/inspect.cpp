@@ -1,0 +1,74 @@
+#include "bitwright/inspect.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "bitwright/graph/operators.h"
+#include "bitwright/observe/observers.h"
+#include "bitwright/onnx/save.h"
+#include "bitwright/onnx/upgrade.h"
+#include "bitwright/quant/support.h"
+#include "bitwright/rewrite/simplify.h"
+
+namespace bitwright {
+namespace {
+
+/// Shapes, indices and lone numbers are not parameters.
+std::int64_t parameters_in(const Model& model, ValueId id) {
+  const Tensor* tensor = model.constant(id);
+  return tensor && tensor->rank() > 0 && tensor->type() != ElemType::int64 ? tensor->size() : 0;
+}
+
+void describe_support(Inspection& inspection, const Model& model, const Target& target) {
+  const auto node_of = [&](OriginId id) -> InspectedNode& { return inspection.nodes.at(static_cast<std::size_t>(id)); };
+  const auto opset_obstacle = upgrade_obstacle(model);
+  std::set<NodeId> absorbed;
+  for (const NodeId id : model.nodes()) {
+    if (absorbed.contains(id) || model[id].origins.empty()) continue;
+    for (const OriginId folded : model[id].origins)
+      node_of(folded).note = fmt::format("folded into '{}'", model.label(id));
+    InspectedNode& node = node_of(model[id].origins[0]);
+    node.note.clear();
+    for (const Precision precision : target.precisions) {
+      auto obstacle = obstacle_to(precision, model, id, target);
+      if (!obstacle && computes_in_integers(precision)) obstacle = opset_obstacle;
+      if (!obstacle && precision != Precision::float32) node.precisions.push_back(precision);
+      if (obstacle && node.note.empty()) node.note = *obstacle;
+    }
+    if (!node.precisions.empty()) node.note.clear();
+    const NodeId clamp = following_clamp(model, id);
+    if (clamp == NodeId::none || std::ranges::count(node.precisions, Precision::w8a8) == 0 ||
+        !target.kernel(model[id].op, Precision::w8a8)->absorbs.contains(model[clamp].op)) {
+      continue;
+    }
+    absorbed.insert(clamp);
+    for (const OriginId origin : model[clamp].origins)
+      node_of(origin).note = fmt::format("runs as part of '{}'", model.label(id));
+  }
+}
+
+}  // namespace
+
+Inspection inspect(const Model& model, const Target& target, const Context& context) {
+  Inspection inspection{target.name,      model.source.bytes > 0 ? model.source.bytes : saved_size(model),
+                        model.ir_version, model.opsets,
+                        model.inputs(),   model.outputs()};
+  for (const Origin& origin : model.origins) {
+    inspection.nodes.push_back({.origin = origin, .note = "computed in advance, or removed as it does nothing"});
+    ++inspection.operators[origin.op];
+  }
+  std::set<ValueId> counted;
+  for (const NodeId id : model.nodes()) {
+    for (const ValueId input : model[id].inputs) {
+      if (counted.insert(input).second) inspection.parameters += parameters_in(model, input);
+      if (!model[id].origins.empty())
+        inspection.nodes.at(static_cast<std::size_t>(model[id].origins[0])).parameters += parameters_in(model, input);
+    }
+  }
+  describe_support(inspection, simplify(model, context.runtime), target);
+  return inspection;
+}
+
+}  // namespace bitwright

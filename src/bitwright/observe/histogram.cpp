@@ -1,0 +1,82 @@
+#include "bitwright/observe/histogram.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "bitwright/core/error.h"
+
+namespace bitwright {
+namespace {
+
+constexpr int dropped_bits = 23 - key_mantissa_bits;
+constexpr std::uint32_t infinity_key = 255 * Histogram::keys_per_octave;
+
+std::uint32_t key_of(float magnitude) { return std::bit_cast<std::uint32_t>(magnitude) >> dropped_bits; }
+
+double magnitude_of(std::uint32_t key) {
+  return key == infinity_key ? 0x1p128 : std::bit_cast<float>(key << dropped_bits);
+}
+
+}  // namespace
+
+std::span<std::uint64_t> Histogram::counts_of(bool negative) {
+  return std::span(counts_).subspan(negative ? keys_per_sign : 0, keys_per_sign);
+}
+
+void Histogram::make_room(bool negative, std::uint32_t key) {
+  std::uint32_t& first = first_key_.at(negative ? 1 : 0);
+  const std::uint32_t end = (key / keys_per_octave + 1) * keys_per_octave;
+  if (end <= first + keys_per_sign) return;
+  const auto counts = counts_of(negative);
+  std::fill(std::shift_left(counts.begin(), counts.end(), std::min(end - keys_per_sign - first, keys_per_sign)),
+            counts.end(), 0);
+  first = end - keys_per_sign;
+}
+
+void Histogram::add(std::span<const float> values, const Summary& summary) {
+  if (summary.max > 0) make_room(false, key_of(summary.max));
+  if (summary.min < 0) make_room(true, key_of(-summary.min));
+  count_keys(values, first_key_[0], first_key_[1], counts_);
+}
+
+void Histogram::merge(const Histogram& other) {
+  for (const bool negative : {false, true}) add_side(negative, other.side(negative));
+}
+
+Histogram::Side Histogram::side(bool negative) const {
+  auto counts = std::span(counts_).subspan(negative ? keys_per_sign : 0, keys_per_sign);
+  std::uint32_t first = first_key_.at(negative ? 1 : 0);
+  while (!counts.empty() && counts.back() == 0) counts = counts.first(counts.size() - 1);
+  for (; !counts.empty() && counts.front() == 0; ++first) counts = counts.subspan(1);
+  return {first, {counts.begin(), counts.end()}};
+}
+
+void Histogram::add_side(bool negative, const Side& side) {
+  if (side.counts.empty()) return;
+  if (side.first_key + side.counts.size() > infinity_key) fail("its histogram reaches beyond the largest float");
+  make_room(negative, side.first_key + side.counts.size() - 1);
+  const std::uint32_t first = first_key_.at(negative ? 1 : 0);
+  for (std::size_t i = 0; i < side.counts.size(); ++i) {
+    if (side.first_key + i >= first) counts_of(negative)[side.first_key + i - first] += side.counts[i];
+  }
+}
+
+std::vector<Histogram::Bin> Histogram::bins(std::uint64_t total) const {
+  std::vector<Bin> all;
+  for (const bool negative : {false, true}) {
+    const auto [first, counts] = side(negative);
+    for (std::uint32_t i = 0; i < counts.size(); ++i) {
+      if (counts[i] == 0) continue;
+      const double inner = magnitude_of(first + i);
+      const double outer = magnitude_of(first + i + 1);
+      all.push_back({negative ? -outer : inner, negative ? -inner : outer, static_cast<double>(counts[i])});
+      total -= std::min(total, counts[i]);
+    }
+  }
+  if (total > 0) all.push_back({0, 0, static_cast<double>(total)});
+  std::ranges::sort(all, {}, &Bin::low);
+  return all;
+}
+
+}  // namespace bitwright

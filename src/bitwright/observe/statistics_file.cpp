@@ -1,0 +1,128 @@
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+#include <limits>
+
+#include "bitwright/core/error.h"
+#include "bitwright/observe/statistics.h"
+
+namespace bitwright {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int statistics_version = 1;
+constexpr std::string_view format_name = "bitwright-statistics";
+
+Json write(const std::optional<Range>& range) { return range ? Json{range->min, range->max} : Json(); }
+
+Json write(const Extent& extent) {
+  Json json{{"range", write(extent.range)},
+            {"count", extent.count},
+            {"sum", {static_cast<std::int64_t>(extent.sum >> 64), static_cast<std::uint64_t>(extent.sum)}}};
+  if (extent.moving_average) json["moving_average"] = write(extent.moving_average);
+  return json;
+}
+
+Json write(const TensorStatistics& tensor) {
+  Json json = write(tensor.whole);
+  json["non_finite"] = tensor.non_finite;
+  json["channels"] = Json::array();
+  for (const Extent& channel : tensor.channels) json["channels"].push_back(write(channel));
+  if (!tensor.histogram) return json;
+  for (const bool negative : {false, true}) {
+    const Histogram::Side side = tensor.histogram->side(negative);
+    json["histogram"][negative ? "negative" : "positive"] = {{"first_key", side.first_key}, {"counts", side.counts}};
+  }
+  return json;
+}
+
+std::uint64_t read_count(const Json& json) {
+  if (!json.is_number_unsigned()) fail("a count is not a whole number of 0 or more");
+  return json.get<std::uint64_t>();
+}
+
+std::optional<Range> read_range(const Json& json) {
+  if (json.is_null()) return std::nullopt;
+  const auto [low, high] = json.get<std::pair<double, double>>();
+  constexpr double largest = std::numeric_limits<float>::max();
+  if (!(-largest <= low && low <= high && high <= largest)) fail("its range [{}, {}] is impossible", low, high);
+  return Range{static_cast<float>(low), static_cast<float>(high)};
+}
+
+Extent read_extent(const Json& json) {
+  const auto [high, low] = json.at("sum").get<std::pair<std::int64_t, std::uint64_t>>();
+  Extent extent{read_range(json.at("range")), read_range(json.value("moving_average", Json())),
+                read_count(json.at("count")), static_cast<__int128_t>(high) << 64 | low};
+  if (extent.range.has_value() != (extent.count > 0)) fail("its range and its count disagree");
+  return extent;
+}
+
+TensorStatistics read_tensor(const Json& json) {
+  TensorStatistics tensor{read_extent(json), read_count(json.at("non_finite"))};
+  for (const Json& channel : json.at("channels")) tensor.channels.push_back(read_extent(channel));
+  if (!json.contains("histogram")) return tensor;
+  Histogram& histogram = tensor.histogram.emplace();
+  std::uint64_t uncounted = tensor.whole.count;
+  for (const bool negative : {false, true}) {
+    const Json& stored = json.at("histogram").at(negative ? "negative" : "positive");
+    Histogram::Side side{static_cast<std::uint32_t>(read_count(stored.at("first_key")))};
+    for (const Json& count : stored.at("counts")) {
+      if (side.counts.emplace_back(read_count(count)) > uncounted) fail("its histogram holds more than its count");
+      uncounted -= side.counts.back();
+    }
+    histogram.add_side(negative, side);
+  }
+  return tensor;
+}
+
+Statistics read_statistics(const Json& json) {
+  Statistics statistics{json.at("fingerprint"), read_count(json.at("batches")), read_count(json.at("samples")),
+                        json.at("moving_average")};
+  for (const auto& [name, tensor] : json.at("tensors").get_ref<const Json::object_t&>()) {
+    statistics.tensors[name] = within(fmt::format("tensor '{}'", name), [&] { return read_tensor(tensor); });
+  }
+  return statistics;
+}
+
+}  // namespace
+
+std::string serialize(const Statistics& statistics) {
+  Json json{{"format", format_name},
+            {"version", statistics_version},
+            {"fingerprint", statistics.fingerprint},
+            {"batches", statistics.batches},
+            {"samples", statistics.samples},
+            {"moving_average", statistics.has_moving_average},
+            {"tensors", Json::object()}};
+  for (const auto& [name, tensor] : statistics.tensors) json["tensors"][name] = write(tensor);
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Statistics parse_statistics(std::string_view text) {
+  constexpr int most_depth = 16;
+  const auto shallow = [](int depth, Json::parse_event_t, const Json&) {
+    if (depth > most_depth) fail("this nests too deep to be a statistics file; make one with 'bitwright calibrate'");
+    return true;
+  };
+  const Json json = Json::parse(text, shallow, false);
+  if (!json.is_object() || json.value("format", Json()) != format_name) {
+    fail("this is not a statistics file, or it is cut short; make one with 'bitwright calibrate'");
+  }
+  if (const Json version = json.value("version", Json()); version != statistics_version) {
+    fail("its version is {}, and this Bitwright reads version {}; upgrade Bitwright", version.dump(),
+         statistics_version);
+  }
+  try {
+    return read_statistics(json);
+  } catch (const std::exception& error) {
+    fail("the file is damaged ({}); make it again with 'bitwright calibrate'", error.what());
+  }
+}
+
+Statistics load_statistics(const Path& path) {
+  const Bytes file = map_file(path);
+  return within(fmt::format("'{}'", path.string()), [&] { return parse_statistics(file.view); });
+}
+
+}  // namespace bitwright

@@ -1,0 +1,20 @@
+/// What libonnx can say about a model.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "bitwright/graph/model.h"
+
+namespace bitwright {
+
+/// Adds what inference finds to the types of values. Unknown operators and shapes are no obstacle.
+void infer_types(Model& model);
+
+/// What the ONNX checker, strict inference included, holds against the model.
+std::optional<std::string> checker_complaint(const Model& model);
+
+/// Whether the standard defines the operator, and has not withdrawn it, in that opset.
+bool is_standard_operator(const std::string& op, std::int64_t opset);
+
+}  // namespace bitwright

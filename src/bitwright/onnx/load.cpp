@@ -1,0 +1,100 @@
+#include "bitwright/onnx/load.h"
+
+#include <onnx/defs/parser.h>
+
+#include <limits>
+
+#include "bitwright/core/error.h"
+#include "bitwright/graph/fingerprint.h"
+#include "bitwright/onnx/check.h"
+#include "bitwright/onnx/proto.h"
+
+namespace bitwright {
+namespace {
+
+bool parse(google::protobuf::MessageLite& message, std::string_view bytes) {
+  return bytes.size() <= std::numeric_limits<int>::max() &&
+         message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
+}
+
+onnx::ModelProto parse_model_proto(std::string_view bytes) {
+  if (bytes.starts_with("version https://git-lfs"))
+    fail("this is a Git LFS pointer, not the model; run 'git lfs pull'");
+  onnx::ModelProto proto;
+  if (!parse(proto, bytes) || !proto.has_graph()) {
+    fail("this is not an ONNX model, or it is cut short; download or export it again");
+  }
+  if (proto.graph().output().empty()) fail("its graph has no outputs; export it again");
+  return proto;
+}
+
+Model finish(onnx::ModelProto& proto, TensorReader& tensors, Monitor& monitor) {
+  Model model = import_model(proto, tensors, monitor);
+  model.source.fingerprint = fingerprint(model);
+  infer_types(model);
+  return model;
+}
+
+void collect_computed(const onnx::GraphProto& graph, std::set<std::string>& names) {
+  for (const auto& node : graph.node()) {
+    names.insert(node.output().begin(), node.output().end());
+    for (const auto& attribute : node.attribute()) {
+      if (attribute.has_g()) collect_computed(attribute.g(), names);
+    }
+  }
+}
+
+}  // namespace
+
+Model load_model(const Path& path, Monitor& monitor) {
+  Bytes file = map_file(path);
+  const std::size_t file_size = file.view.size();
+  const std::string name = fmt::format("'{}'", path.string());
+  return within(name, [&] {
+    onnx::ModelProto proto = parse_model_proto(std::exchange(file, {}).view);
+    TensorReader tensors(path);
+    Model model = finish(proto, tensors, monitor);
+    model.source.name = name;
+    model.source.files = {path};
+    model.source.bytes = file_size;
+    for (const auto& [external, bytes] : tensors.external_files()) {
+      model.source.files.push_back(external);
+      model.source.bytes += bytes.view.size();
+    }
+    return model;
+  });
+}
+
+Model parse_model(std::string_view bytes, Monitor& monitor) {
+  return within("the model", [&] {
+    onnx::ModelProto proto = parse_model_proto(bytes);
+    TensorReader tensors;
+    Model model = finish(proto, tensors, monitor);
+    model.source.bytes = bytes.size();
+    return model;
+  });
+}
+
+Model parse_model_text(const std::string& text) {
+  onnx::ModelProto proto;
+  const auto status = onnx::OnnxParser::Parse(proto, text.c_str());
+  if (!status.IsOK()) fail("the model's text does not parse: {}", status.ErrorMessage());
+  return parse_model(proto.SerializeAsString());
+}
+
+NamedTensor load_tensor(const Path& path) {
+  const Bytes file = map_file(path);
+  return within(fmt::format("'{}'", path.string()), [&] {
+    onnx::TensorProto proto;
+    if (!parse(proto, file.view)) fail("this is not an ONNX tensor, or it is cut short; save it again");
+    return NamedTensor{proto.name(), TensorReader(path).take(proto)};
+  });
+}
+
+std::set<std::string> computed_value_names(const Path& path) {
+  std::set<std::string> names;
+  collect_computed(parse_model_proto(map_file(path).view).graph(), names);
+  return names;
+}
+
+}  // namespace bitwright

@@ -1,0 +1,33 @@
+/// Reading ONNX files. Each function throws `Error` naming the file and the remedy.
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "bitwright/core/monitor.h"
+#include "bitwright/graph/model.h"
+
+namespace bitwright {
+
+/// Local functions are inlined, Constant nodes and initializers become constants, and types are inferred.
+Model load_model(const Path& path, Monitor& monitor = silent());
+
+/// The same from a serialized ModelProto, which cannot have external data.
+Model parse_model(std::string_view bytes, Monitor& monitor = silent());
+
+/// The same from ONNX's text form.
+Model parse_model_text(const std::string& text);
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+/// A serialized TensorProto.
+NamedTensor load_tensor(const Path& path);
+
+/// The names of all that the nodes of a model compute, in any scope. Its weights are not read.
+std::set<std::string> computed_value_names(const Path& path);
+
+}  // namespace bitwright

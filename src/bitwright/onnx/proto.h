@@ -1,0 +1,62 @@
+/// Conversion to and from protobuf messages. Only this folder may include it.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "bitwright/core/monitor.h"
+#include "bitwright/graph/model.h"
+#include "bitwright/graph/names.h"
+
+namespace bitwright {
+
+/// Sub-graphs and function calls may nest this deep.
+constexpr int most_nesting = 64;
+
+/// Takes the contents out of TensorProtos, mapping external data from the model's folder.
+class TensorReader {
+ public:
+  /// Without a model file, external data is refused.
+  explicit TensorReader(std::optional<Path> model_file = {}) : model_file_(std::move(model_file)) {}
+
+  Tensor take(onnx::TensorProto& proto);
+  const std::map<Path, Bytes>& external_files() const { return external_files_; }
+
+ private:
+  Bytes external_bytes(const onnx::TensorProto& proto, std::size_t needed);
+
+  std::optional<Path> model_file_;
+  std::map<Path, Bytes> external_files_;
+};
+
+/// Sets the type and shape only.
+void describe_tensor(const Tensor& tensor, onnx::TensorProto& proto);
+void fill_tensor(const Tensor& tensor, onnx::TensorProto& proto);
+
+ValueType read_type(const onnx::TypeProto& proto);
+void write_type(const ValueType& type, onnx::TypeProto& proto);
+
+/// Replaces each call of a local function by its body, named after the caller.
+void inline_functions(onnx::ModelProto& model);
+
+/// Empties `proto` as it goes, so that weights are never held twice.
+Model import_model(onnx::ModelProto& proto, TensorReader& tensors, Monitor& monitor);
+
+struct Exported {
+  /// An initializer whose contents are yet to be filled in, or placed elsewhere.
+  struct Weight {
+    onnx::TensorProto* proto;
+    Tensor tensor;
+    GraphId scope;
+  };
+
+  onnx::ModelProto proto;
+  ValueNames names;
+  std::vector<Weight> weights;
+};
+Exported export_model(const Model& model);
+
+}  // namespace bitwright

@@ -1,0 +1,154 @@
+#include "bitwright/onnx/upgrade.h"
+
+#include <algorithm>
+#include <array>
+
+#include "bitwright/core/convert.h"
+#include "bitwright/core/error.h"
+#include "bitwright/onnx/check.h"
+
+namespace bitwright {
+namespace {
+
+constexpr std::int64_t quantization_ir_version = 7;
+
+/// From opset `since` on, the attribute is an input.
+struct MovedAttribute {
+  std::string_view op;
+  std::string_view attribute;
+  int slot;
+  std::int64_t since;
+};
+
+constexpr auto moved_attributes = std::to_array<MovedAttribute>({
+    {"Upsample", "scales", 1, 9},
+    {"Slice", "starts", 1, 10},
+    {"Slice", "ends", 2, 10},
+    {"Slice", "axes", 3, 10},
+    {"TopK", "k", 1, 10},
+    {"Clip", "min", 1, 11},
+    {"Clip", "max", 2, 11},
+    {"Pad", "pads", 1, 11},
+    {"Pad", "value", 2, 11},
+    {"Dropout", "ratio", 1, 12},
+    {"Squeeze", "axes", 1, 13},
+    {"Unsqueeze", "axes", 1, 13},
+    {"Split", "split", 1, 13},
+    {"ReduceSum", "axes", 1, 13},
+});
+
+/// A lone float becomes a scalar of the type of the data that it goes with.
+Tensor as_input(const Attribute& attribute, ElemType data_type) {
+  if (const auto* numbers = std::get_if<Ints>(&attribute)) return Tensor::list(*numbers);
+  if (const auto* numbers = std::get_if<std::vector<float>>(&attribute)) return Tensor::list(*numbers);
+  if (const auto* number = std::get_if<std::int64_t>(&attribute)) return Tensor::list(Ints{*number});
+  constexpr float largest_half = 65504;
+  const float number = std::get<float>(attribute);
+  if (data_type == ElemType::float16)
+    return convert(Tensor::scalar(std::clamp(number, -largest_half, largest_half)), data_type);
+  return convert(Tensor::scalar(number), data_type == ElemType::float64 ? data_type : ElemType::float32);
+}
+
+void move_attributes_to_inputs(Model& model, NodeId id) {
+  const Node& node = model[id];
+  for (const auto& moved : moved_attributes) {
+    const auto found = node.attributes.find(moved.attribute);
+    if (node.op != moved.op || model.opset() >= moved.since || found == node.attributes.end()) continue;
+    const std::string name(moved.attribute);
+    const Tensor input = as_input(found->second, model[node.input(0)].type.elem);
+    model.set_input({id, moved.slot}, model.add_constant(node.scope, name, input));
+    Attributes attributes = node.attributes;
+    attributes.erase(name);
+    model.set_operator(id, node.op, attributes);
+  }
+}
+
+/// Before opset 11, nearest-neighbour resizing rounded up along the axes that shrink, and down along the others.
+std::optional<std::string> old_nearest_mode(const Model& model, const Node& node) {
+  const Tensor* scales = model.constant(node.input(1));
+  if (!scales || node.get<std::string>("mode", "nearest") != "nearest") return "floor";
+  const auto factors = to_vector<float>(*scales);
+  if (std::ranges::all_of(factors, [](float factor) { return factor >= 1; })) return "floor";
+  if (std::ranges::all_of(factors, [](float factor) { return factor <= 1; })) return "ceil";
+  return std::nullopt;
+}
+
+void upgrade_resize(Model& model, NodeId id) {
+  const Node& node = model[id];
+  if (model.opset() < 11) {
+    model.set_operator(id, "Resize",
+                       {{"mode", node.get<std::string>("mode", "nearest")},
+                        {"coordinate_transformation_mode", "asymmetric"},
+                        {"nearest_mode", old_nearest_mode(model, node).value_or("floor")}});
+    model.set_input({id, 2}, node.input(1));
+    model.set_input({id, 1}, ValueId::none);
+  } else if (const Tensor* scales = model.constant(node.input(2)); scales && scales->size() == 0) {
+    model.set_input({id, 2}, ValueId::none);
+  }
+}
+
+/// Before opset 13 these operators worked on all axes from `axis` on, as one.
+void upgrade_softmax(Model& model, NodeId id) {
+  const Node& node = model[id];
+  const ValueId input = node.input(0);
+  const ValueId output = node.output();
+  const std::int64_t axis = node.get_int("axis", 1);
+  model.set_operator(id, node.op, {{"axis", std::int64_t{-1}}});
+  const auto& dims = model[input].type.dims;
+  if (axis == -1 || (dims && axis == std::ssize(*dims) - 1)) return;
+
+  const auto value = [&](const char* suffix) { return model.add_value(node.scope, model[output].name + suffix); };
+  const ValueId shape = value("_shape");
+  const ValueId rows = value("_rows");
+  const ValueId result = value("_flat");
+  model.insert_before(id, {"Shape", {input}, {shape}});
+  model.insert_before(id, {"Flatten", {input}, {rows}, {{"axis", axis}}});
+  model.set_input({id, 0}, rows);
+  model.set_node_output(id, 0, result);
+  model.insert_after(id, {"Reshape", {result, shape}, {output}});
+}
+
+bool can_upgrade(const Model& model, const Node& node) {
+  if (node.is("Upsample") || node.is("Scatter")) return true;
+  if (node.is("Resize") && model.opset() < 11) return old_nearest_mode(model, node).has_value();
+  if (node.is("Scan") || node.is("MeanVarianceNormalization")) return model.opset() >= 9;
+  if (node.is("BatchNormalization")) return node.get_int("spatial", 1) == 1;
+  if (node.is("Dropout")) return model.opset() >= 10 || node.outputs.size() == 1;
+  // The runtime keeps some operators of its own in the standard domain, from opset 1 to well past 13.
+  return is_standard_operator(node.op, quantization_opset) || model.opset() >= 10;
+}
+
+}  // namespace
+
+std::optional<std::string> upgrade_obstacle(const Model& model) {
+  if (model.opset() >= quantization_opset) return std::nullopt;
+  for (const NodeId id : model.nodes()) {
+    if (model[id].domain.empty() && !can_upgrade(model, model[id])) {
+      return fmt::format("integer layers need opset {}, which has no equal of the {} '{}' of opset {}",
+                         quantization_opset, model[id].op, model.label(id), model.opset());
+    }
+  }
+  return std::nullopt;
+}
+
+void upgrade_opset(Model& model) {
+  if (model.opset() >= quantization_opset) return;
+  if (const auto obstacle = upgrade_obstacle(model)) fail("{}; export the model with a newer opset", *obstacle);
+  for (const NodeId id : model.nodes()) {
+    const Node& node = model[id];
+    if (!node.domain.empty()) continue;
+    move_attributes_to_inputs(model, id);
+    if (node.is("Upsample") || node.is("Resize")) upgrade_resize(model, id);
+    if (node.is("Softmax") || node.is("LogSoftmax") || node.is("Hardmax")) upgrade_softmax(model, id);
+    if (node.is("Scatter")) model.set_operator(id, "ScatterElements", node.attributes);
+    if (node.is("BatchNormalization")) {
+      Attributes attributes = node.attributes;
+      attributes.erase("spatial");
+      model.set_operator(id, node.op, attributes);
+    }
+  }
+  model.opsets[""] = quantization_opset;
+  model.ir_version = std::max(model.ir_version, quantization_ir_version);
+}
+
+}  // namespace bitwright

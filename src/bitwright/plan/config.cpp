@@ -1,0 +1,92 @@
+#include "bitwright/plan/config.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <span>
+#include <vector>
+
+#include "bitwright/core/error.h"
+#include "bitwright/core/text.h"
+
+namespace bitwright {
+namespace {
+
+constexpr auto precision_names =
+    std::to_array<std::string_view>({"w8a8", "w8a16", "w4a8", "w8-dynamic", "w8", "w4", "fp16", "float"});
+constexpr auto calibrator_names =
+    std::to_array<std::string_view>({"minmax", "moving-average", "percentile", "mse", "entropy"});
+
+std::size_t position_of(std::string_view name, std::span<const std::string_view> names, std::string_view kind) {
+  std::string spelled = lower_case(std::string(name));
+  std::ranges::replace(spelled, '_', '-');
+  const auto found = std::ranges::find(names, spelled);
+  if (found == names.end()) fail("'{}' is not a {}; use one of {}", name, kind, fmt::join(names, ", "));
+  return found - names.begin();
+}
+
+}  // namespace
+
+std::string to_string(Precision precision) {
+  return std::string(precision_names.at(static_cast<std::size_t>(precision)));
+}
+
+std::string to_string(Calibrator calibrator) {
+  return std::string(calibrator_names.at(static_cast<std::size_t>(calibrator)));
+}
+
+Precision parse_precision(std::string_view name) {
+  return static_cast<Precision>(position_of(name, precision_names, "precision"));
+}
+
+Calibrator parse_calibrator(std::string_view name) {
+  return static_cast<Calibrator>(position_of(name, calibrator_names, "calibrator"));
+}
+
+Config Config::over(const Config& base) const {
+  const auto either = [](const auto& own, const auto& inherited) { return own ? own : inherited; };
+  return {either(precision, base.precision),   either(calibrator, base.calibrator),
+          either(percentile, base.percentile), either(per_channel, base.per_channel),
+          either(symmetric, base.symmetric),   either(reduce_range, base.reduce_range),
+          either(input, base.input),           either(output, base.output)};
+}
+
+void Config::validate() const {
+  if (percentile && !(*percentile > 50 && *percentile <= 100)) {
+    fail("percentile is {}; give a percentage above 50 and up to 100, such as 99.99", *percentile);
+  }
+  for (const auto& fixed : {input, output}) {
+    if (fixed && !(std::isnormal(fixed->scale) && fixed->scale > 0))
+      fail("scale is {}; give a positive number", fixed->scale);
+  }
+}
+
+std::string to_string(const std::optional<Config>& config) {
+  if (!config) return "null";
+  if (config->precision && *config == Config{config->precision}) return to_string(*config->precision);
+  std::vector<std::string> fields;
+  const auto add = [&](std::string_view name, const auto& field) {
+    if (!field) return;
+    using T = std::decay_t<decltype(*field)>;
+    if constexpr (std::is_enum_v<T>) {
+      fields.push_back(fmt::format("{}: {}", name, to_string(*field)));
+    } else if constexpr (std::is_same_v<T, FixedEncoding>) {
+      fields.push_back(fmt::format("{}: {{scale: {}, zero_point: {}}}", name, field->scale, field->zero_point));
+    } else {
+      fields.push_back(fmt::format("{}: {}", name, *field));
+    }
+  };
+  add("precision", config->precision);
+  add("calibrator", config->calibrator);
+  add("percentile", config->percentile);
+  add("per_channel", config->per_channel);
+  add("symmetric", config->symmetric);
+  add("reduce_range", config->reduce_range);
+  add("input", config->input);
+  add("output", config->output);
+  return fmt::format("{{{}}}", fmt::join(fields, ", "));
+}
+
+}  // namespace bitwright

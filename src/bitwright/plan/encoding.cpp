@@ -1,0 +1,67 @@
+#include "bitwright/plan/encoding.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "bitwright/core/error.h"
+
+namespace bitwright {
+namespace {
+
+bool is_signed(ElemType type) { return type == ElemType::int8 || type == ElemType::int16 || type == ElemType::int32; }
+
+std::int32_t saturate(double code, const CodeRange& codes) {
+  return static_cast<std::int32_t>(std::clamp<double>(code, codes.min, codes.max));
+}
+
+}  // namespace
+
+Range Range::united(const Range& other) const { return {std::min(min, other.min), std::max(max, other.max)}; }
+
+CodeRange codes_of(ElemType type) {
+  if (!is_signed(type) && type != ElemType::uint8 && type != ElemType::uint16)
+    fail("{} cannot hold codes", to_string(type));
+  const std::int64_t count = std::int64_t{1} << bit_width(type);
+  const std::int64_t least = is_signed(type) ? -count / 2 : 0;
+  return {static_cast<std::int32_t>(least), static_cast<std::int32_t>(least + count - 1)};
+}
+
+CodeRange Scheme::codes() const {
+  if (symmetric && reduce_range && !is_signed(type)) {
+    fail("symmetric {} cannot have a reduced range; turn one of the two off", to_string(type));
+  }
+  const CodeRange whole = codes_of(type);
+  const CodeRange range = custom_codes.value_or(whole);
+  const CodeRange used = reduce_range ? CodeRange{range.min >> 1, range.max >> 1} : range;
+  if (range.min > 0 || range.max < 0 || used.min >= used.max || range.min < whole.min || range.max > whole.max) {
+    fail("the codes [{}, {}] must rise, contain 0 and fit {}", range.min, range.max, to_string(type));
+  }
+  return used;
+}
+
+std::int32_t Encoding::quantize(float value, std::size_t channel) const {
+  return saturate(static_cast<double>(std::nearbyint(value / scales[channel])) + zero_point, codes);
+}
+
+float Encoding::dequantize(std::int32_t code, std::size_t channel) const {
+  return scales[channel] * static_cast<float>(code - zero_point);
+}
+
+Encoding choose_encoding(const std::optional<Range>& observed, const Scheme& scheme) {
+  Encoding encoding{scheme.type, scheme.codes(), {1}};
+  if (!observed) return encoding;
+  const auto [low, high] = observed->united({});
+  const auto [least, most] = encoding.codes;
+  const float steps = static_cast<float>(most) - static_cast<float>(least);
+  float& scale = encoding.scales[0];
+  if (scheme.symmetric) {
+    scale = std::max(std::max(-low, high) / (steps / 2), least_scale);
+    if (!is_signed(scheme.type)) encoding.zero_point = (least + most + (scheme.custom_codes ? 0 : 1)) / 2;
+  } else {
+    scale = std::max(std::isfinite(high - low) ? (high - low) / steps : high / steps - low / steps, least_scale);
+    encoding.zero_point = saturate(least - static_cast<double>(std::nearbyint(low / scale)), encoding.codes);
+  }
+  return encoding;
+}
+
+}  // namespace bitwright

@@ -1,0 +1,62 @@
+/// How real numbers map to integers: x ≈ scale · (code − zero point).
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "bitwright/core/elem_type.h"
+
+namespace bitwright {
+
+struct Range {
+  float min = 0;
+  float max = 0;
+
+  Range united(const Range& other) const;
+  bool operator==(const Range&) const = default;
+};
+
+/// The codes in use, ends included.
+struct CodeRange {
+  std::int32_t min = 0;
+  std::int32_t max = 0;
+  bool operator==(const CodeRange&) const = default;
+};
+
+/// All the codes of an integer type of up to 32 bits.
+CodeRange codes_of(ElemType type);
+
+struct Scheme {
+  ElemType type = ElemType::uint8;
+  bool symmetric = false;
+  /// Halves the range of codes.
+  bool reduce_range = false;
+  /// In place of the type's whole range. It must contain 0.
+  std::optional<CodeRange> custom_codes;
+
+  /// Throws `Error` for a combination that cannot be.
+  CodeRange codes() const;
+};
+
+struct Encoding {
+  ElemType type = ElemType::uint8;
+  CodeRange codes;
+  /// One, or one per channel along `axis`.
+  std::vector<float> scales;
+  std::int32_t zero_point = 0;
+  std::optional<int> axis;
+
+  /// Rounds half to even, and saturates.
+  std::int32_t quantize(float value, std::size_t channel = 0) const;
+  float dequantize(std::int32_t code, std::size_t channel = 0) const;
+  bool operator==(const Encoding&) const = default;
+};
+
+/// No scale chosen from a range is smaller.
+constexpr float least_scale = 0x1p-23F;
+
+/// The encoding that covers `observed` and zero. If nothing was observed: scale 1 and zero point 0.
+Encoding choose_encoding(const std::optional<Range>& observed, const Scheme& scheme);
+
+}  // namespace bitwright

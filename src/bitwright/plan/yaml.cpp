@@ -1,0 +1,75 @@
+#include "bitwright/plan/yaml.h"
+
+#include <algorithm>
+#include <set>
+
+#include "bitwright/core/text.h"
+
+namespace bitwright {
+
+Field Field::parse(std::string_view text, int newest_version) {
+  constexpr std::size_t most_bytes = 16 << 20;
+  if (text.size() > most_bytes) fail("the file is larger than the limit of {}; check the path", byte_size(most_bytes));
+  std::vector<YAML::Node> documents;
+  try {
+    documents = YAML::LoadAll(std::string(text));
+  } catch (const YAML::Exception& error) {
+    fail("line {}: this is not valid YAML ({}); check the indentation, and put patterns in single quotes",
+         error.mark.line + 1, error.msg);
+  }
+  std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
+  if (documents.empty()) fail("the file is empty; start it with 'version: 1' and add its fields");
+  if (documents.size() > 1) fail("the file holds {} YAML documents; join them into one", documents.size());
+  const Field top(documents[0], "", 1);
+  for (const auto& [key, field] : top.entries()) {
+    if (key != "version") continue;
+    const double version = field.number();
+    if (version < 1 || version > newest_version) {
+      field.refuse(fmt::format("this Bitwright reads versions 1 to {}, not {}; upgrade it", newest_version, version));
+    }
+  }
+  return top;
+}
+
+std::vector<Field> Field::items() const {
+  if (!is_list() && !is_null()) refuse("give a list, as in [a, b]");
+  std::vector<Field> fields;
+  for (const auto& item : node_)
+    fields.push_back({item, fmt::format("{}[{}]", path_, fields.size()), item.Mark().line + 1});
+  return fields;
+}
+
+std::vector<std::pair<std::string, Field>> Field::entries() const {
+  if (!is_table() && !is_null()) refuse("give a table of 'key: value' lines, with a space after each colon");
+  std::vector<std::pair<std::string, Field>> fields;
+  for (const auto& entry : node_) {
+    const int line = entry.first.Mark().line + 1;
+    if (!entry.first.IsScalar()) Field(entry.first, path_, line).refuse("a key must be text; put it in single quotes");
+    const std::string key = entry.first.Scalar();
+    fields.emplace_back(key, Field(entry.second, path_.empty() ? key : path_ + "." + key, line));
+  }
+  return fields;
+}
+
+void Field::read(const Readers& readers) const {
+  std::set<std::string> seen;
+  for (const auto& [key, field] : entries()) {
+    if (!seen.insert(key).second) field.refuse("this field is given twice; join the two");
+    if (const auto reader = readers.find(key); reader != readers.end()) {
+      reader->second(field);
+    } else if (!path_.empty() || key != "version") {
+      std::vector<std::string> known;
+      for (const auto& [name, unused] : readers) known.push_back(name);
+      field.refuse(fmt::format("there is no such field; use one of {}",
+                               quoted_list(nearest(key, known, known.size()), known.size())));
+    }
+  }
+}
+
+std::string Field::place() const {
+  return path_.empty() ? fmt::format("line {}", line_) : fmt::format("line {}, {}", line_, path_);
+}
+
+void Field::refuse(const std::string& message) const { fail("{}: {}", place(), message); }
+
+}  // namespace bitwright

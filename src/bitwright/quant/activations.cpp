@@ -1,0 +1,201 @@
+#include <algorithm>
+#include <limits>
+
+#include "bitwright/core/convert.h"
+#include "bitwright/core/error.h"
+#include "bitwright/graph/operators.h"
+#include "bitwright/observe/observers.h"
+#include "bitwright/observe/ranges.h"
+#include "bitwright/quant/draft.h"
+
+namespace bitwright {
+namespace {
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+/// Values that share one quantizer.
+struct Group {
+  /// Those whose ranges count. The rest only hold these values, moved.
+  std::vector<ValueId> sources;
+  /// The strongest rule among the kernels that read or write it.
+  const NodeRule* rule = nullptr;
+  std::optional<FixedEncoding> fixed;
+  /// What the clamps before it demand.
+  Bounds bounds{-infinity, infinity};
+};
+
+class ActivationPlanner {
+ public:
+  explicit ActivationPlanner(Draft& draft) : draft_(draft), model_(draft.model) {}
+
+  void run() {
+    std::vector<NodeId> kernels;
+    std::ranges::copy_if(draft_.order, back_inserter(kernels), [&](NodeId id) { return draft_.is_static(id); });
+    for (const NodeId id : kernels) enrol(id);
+    for (const NodeId id : kernels) {
+      if (has(model_[id], Trait::moves_values) && !draft_.support(id).same_scale) share_across_join(id);
+    }
+    for (const NodeId id : kernels) record(id);
+  }
+
+ private:
+  ValueId root(ValueId id) const {
+    while (parents_.contains(id)) id = parents_.at(id);
+    return id;
+  }
+
+  Group& group_of(ValueId id) { return groups_.try_emplace(root(id), Group{{id}}).first->second; }
+
+  std::vector<Use> computed_inputs(NodeId id) const {
+    std::vector<Use> uses;
+    for (const int slot : data_slots(model_[id])) {
+      if (!model_.constant(model_[id].inputs[slot])) uses.push_back({id, slot});
+    }
+    return uses;
+  }
+
+  /// A kernel that can give floats does, unless some reader would quantize them anyway.
+  bool writes_codes(NodeId id) const {
+    return !draft_.support(id).float_output || draft_.rules.at(id).config.output ||
+           !draft_.static_readers(draft_.results(id)[0]).empty();
+  }
+
+  void touch(ValueId id, const NodeRule& rule, const std::optional<FixedEncoding>& fixed) {
+    Group& group = group_of(id);
+    if (!group.rule || rule.kind > group.rule->kind) group.rule = &rule;
+    if (!fixed) return;
+    if (group.fixed && group.fixed != fixed)
+      fail("rules fix two different scales for '{}'; make them agree", model_[id].name);
+    group.fixed = fixed;
+  }
+
+  void enrol(NodeId id) {
+    const NodeRule& rule = draft_.rules.at(id);
+    for (const Use use : computed_inputs(id)) touch(model_[id].inputs[use.slot], rule, rule.config.input);
+    if (!writes_codes(id)) return;
+    for (const ValueId result : draft_.results(id)) {
+      if (draft_.support(id).same_scale) parents_[result] = root(model_[id].input(0));
+      touch(result, rule, rule.config.output);
+    }
+    if (const NodeId clamp = following_clamp(model_, id); clamp != NodeId::none) {
+      group_of(model_[clamp].output()).bounds =
+          clamp_bounds(model_, model_[clamp]).value_or(Bounds{-infinity, infinity});
+    }
+  }
+
+  Scheme scheme_of(const Config& config) const {
+    Scheme scheme = draft_.target.activations;
+    scheme.symmetric = config.symmetric.value_or(scheme.symmetric);
+    scheme.reduce_range = config.reduce_range.value_or(false);
+    return scheme;
+  }
+
+  std::optional<Range> range_of(const Group& group) {
+    const Config& config = group.rule->config;
+    std::optional<Range> range;
+    for (const ValueId source : group.sources) {
+      if (!draft_.observed.contains(source)) continue;
+      const auto [known, is_new] = ranges_.try_emplace({source, group.rule});
+      if (is_new) {
+        const CodeRange codes = scheme_of(config).codes();
+        known->second = choose_range(*draft_.observed.at(source), config.calibrator.value_or(Calibrator::minmax),
+                                     config.percentile.value_or(default_percentile), codes.max - codes.min + 1)
+                            .value_or(Range{});
+      }
+      range = range.value_or(known->second).united(known->second);
+    }
+    return range;
+  }
+
+  Encoding encoding_of(const Group& group) {
+    const Scheme scheme = scheme_of(group.rule->config);
+    const CodeRange codes = within(group.rule->name, [&] { return scheme.codes(); });
+    if (!group.fixed) return choose_encoding(range_of(group), scheme);
+    if (group.fixed->zero_point < codes.min || group.fixed->zero_point > codes.max) {
+      fail("{}: zero_point is {}; give a code from {} to {}", group.rule->name, group.fixed->zero_point, codes.min,
+           codes.max);
+    }
+    return {scheme.type, codes, {group.fixed->scale}, group.fixed->zero_point};
+  }
+
+  /// Whether saturation does all that a clamp to `bounds` would.
+  static bool enforces(const Encoding& encoding, const Bounds& bounds) {
+    return encoding.quantize(bounds.low) == encoding.codes.min && encoding.quantize(bounds.high) == encoding.codes.max;
+  }
+
+  /// Inputs of a Concat that share its output's quantizer are rounded once, not twice.
+  void share_across_join(NodeId id) {
+    const ValueId output = model_[id].output();
+    for (const Use use : computed_inputs(id)) {
+      const ValueId input = model_[id].inputs[use.slot];
+      const Group& part = group_of(input);
+      Group joined = group_of(output);
+      if (root(input) == root(output) || part.fixed || joined.fixed || part.rule->config != joined.rule->config)
+        continue;
+      std::ranges::copy(part.sources, back_inserter(joined.sources));
+      joined.bounds = {std::max(part.bounds.low, joined.bounds.low), std::min(part.bounds.high, joined.bounds.high)};
+      const Encoding encoding = encoding_of(joined);
+      // Other readers of a narrow input would pay for the wide one.
+      const bool coarsens = (model_[input].uses.size() > 1 || model_[input].output_count > 0) &&
+                            encoding.scales[0] > 2 * encoding_of(part).scales[0];
+      if (coarsens || !enforces(encoding, joined.bounds)) continue;
+      group_of(output) = joined;
+      parents_[root(input)] = root(output);
+    }
+  }
+
+  QuantizerId quantizer_of(ValueId id) {
+    const auto [known, is_new] = quantizers_.try_emplace(root(id));
+    const Group& group = group_of(id);
+    if (is_new)
+      known->second =
+          draft_.plan.add({group.fixed ? Quantizer::Kind::fixed : Quantizer::Kind::observed, encoding_of(group)});
+    return known->second;
+  }
+
+  void record_constant_operands(NodeId id) {
+    for (const int slot : data_slots(model_[id])) {
+      const Tensor* constant = model_.constant(model_[id].inputs[slot]);
+      if (!constant) continue;
+      const Summary summary = summarize(to_vector<float>(*constant));
+      const Encoding encoding = choose_encoding(Range{summary.min, summary.max}, draft_.target.activations);
+      draft_.plan.uses[{id, slot}] = draft_.plan.add({Quantizer::Kind::weight, encoding});
+    }
+  }
+
+  void record(NodeId id) {
+    Plan& plan = draft_.plan;
+    for (const Use use : computed_inputs(id)) plan.uses[use] = quantizer_of(model_[id].inputs[use.slot]);
+    if (!has(model_[id], Trait::product)) record_constant_operands(id);
+    if (!writes_codes(id)) return;
+    const NodeId clamp = following_clamp(model_, id);
+    if (clamp == NodeId::none) {
+      for (const ValueId output : model_[id].outputs) plan.values[output] = quantizer_of(output);
+      return;
+    }
+    const QuantizerId quantizer = quantizer_of(model_[clamp].output());
+    const NodeRule& rule = draft_.rules.at(clamp);
+    const auto bounds = clamp_bounds(model_, model_[clamp]);
+    if (draft_.support(id).absorbs.contains(model_[clamp].op) && bounds &&
+        enforces(plan[quantizer].encoding, *bounds) &&
+        (rule.kind <= RuleKind::global || rule.precision() == Precision::w8a8)) {
+      draft_.kernels[id].absorbed = clamp;
+      plan.values[model_[clamp].output()] = quantizer;
+    } else if (!draft_.support(id).float_output) {
+      plan.values[model_[id].output()] = quantizer;
+    }
+  }
+
+  Draft& draft_;
+  const Model& model_;
+  std::map<ValueId, ValueId> parents_;
+  std::map<ValueId, Group> groups_;
+  std::map<ValueId, QuantizerId> quantizers_;
+  std::map<std::pair<ValueId, const NodeRule*>, Range> ranges_;
+};
+
+}  // namespace
+
+void assign_activations(Draft& draft) { ActivationPlanner(draft).run(); }
+
+}  // namespace bitwright

@@ -1,0 +1,44 @@
+/// A plan in the making, as the planner's steps hand it on. Private to this folder.
+#pragma once
+
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "bitwright/observe/statistics.h"
+#include "bitwright/plan/plan.h"
+#include "bitwright/quant/rules.h"
+
+namespace bitwright {
+
+struct Draft {
+  const Model& model;
+  const Target& target;
+  std::vector<NodeId> order;
+  std::map<NodeId, NodeRule> rules;
+  /// Null if there are none.
+  const Statistics* statistics = nullptr;
+  /// For the values in which calibration saw anything finite.
+  std::unordered_map<ValueId, const TensorStatistics*> observed;
+  std::map<NodeId, Kernel> kernels;
+  Plan plan;
+
+  bool is_static(NodeId id) const { return id != NodeId::none && kernels.at(id).precision == Precision::w8a8; }
+  /// Of a node that `is_static`.
+  const OperatorSupport& support(NodeId id) const { return *target.kernel(model[id].op, Precision::w8a8); }
+  /// The node's outputs or, if a clamp follows it, the clamp's.
+  const std::vector<ValueId>& results(NodeId id) const;
+  /// The static nodes that read the value as data.
+  std::vector<NodeId> static_readers(ValueId id) const;
+};
+
+/// Gives every node its precision and the reason for it.
+void place_kernels(Draft& draft, std::int64_t least_stored_weights);
+
+/// Gives quantizers to the activations of the static kernels, and decides which clamps they stand in for.
+void assign_activations(Draft& draft);
+
+/// Keeps the runtime from rewriting what was planned into something worse.
+void add_guards(Draft& draft);
+
+}  // namespace bitwright

@@ -1,0 +1,56 @@
+#include <algorithm>
+
+#include "bitwright/graph/operators.h"
+#include "bitwright/quant/draft.h"
+
+namespace bitwright {
+namespace {
+
+/// The runtime carries quantizers across these.
+bool lets_quantizers_through(const Model& model, const Node& node) {
+  return has(node, Trait::moves_values) || clamp_bounds(model, node).has_value();
+}
+
+bool comes_from_codes(const Draft& draft, ValueId id) {
+  for (; id != ValueId::none && !draft.plan.values.contains(id); id = draft.model[draft.model[id].producer].input(0)) {
+    const NodeId producer = draft.model[id].producer;
+    if (producer == NodeId::none || !lets_quantizers_through(draft.model, draft.model[producer])) return false;
+  }
+  return id != ValueId::none;
+}
+
+bool goes_into_codes(const Draft& draft, ValueId id) {
+  const Model& model = draft.model;
+  for (; draft.static_readers(id).empty(); id = model[model.sole_consumer(id)].output()) {
+    const NodeId reader = model.sole_consumer(id);
+    if (reader == NodeId::none || !lets_quantizers_through(model, model[reader])) return false;
+  }
+  return true;
+}
+
+void guard_bias(Draft& draft, NodeId id) {
+  const Model& model = draft.model;
+  const auto layer = as_layer(model, model[id]);
+  const NodeId reader = model.sole_consumer(model[id].output());
+  if (!layer || layer->takes_bias || !layer->output_rank || reader == NodeId::none || !model[reader].is("Add")) return;
+  for (const int slot : data_slots(model[reader])) {
+    const Tensor* bias = model.constant(model[reader].inputs[slot]);
+    if (bias && bias->rank() < *layer->output_rank) draft.plan.bias_ranks[{reader, slot}] = *layer->output_rank;
+  }
+}
+
+}  // namespace
+
+void add_guards(Draft& draft) {
+  for (const NodeId id : draft.order) {
+    const Node& node = draft.model[id];
+    if (!has(node, Trait::product) || has(node, Trait::quantized)) continue;
+    if (draft.is_static(id) && draft.target.guard_matmul_bias) guard_bias(draft, id);
+    if (!computes_in_integers(draft.kernels.at(id).precision) && draft.target.guard_float_layers &&
+        comes_from_codes(draft, node.input(0)) && goes_into_codes(draft, node.output())) {
+      draft.plan.guarded.push_back(Layer::input(id));
+    }
+  }
+}
+
+}  // namespace bitwright

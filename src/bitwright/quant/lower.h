@@ -1,0 +1,27 @@
+/// Writes a plan into a standard ONNX graph.
+#pragma once
+
+#include <map>
+
+#include "bitwright/graph/model.h"
+#include "bitwright/plan/plan.h"
+
+namespace bitwright {
+
+struct Lowered {
+  Model model;
+  /// For each Q/DQ kernel, a value that no longer exists once the runtime has really fused it.
+  std::map<NodeId, ValueId> fused_away;
+};
+
+/// Returns `model` with the plan's encodings written out:
+///
+///     w8a8:        y = DQ(Q(Conv(DQ(Q(x)), DQ(w_int8), DQ(b_int32))))
+///     w8-dynamic:  y = Cast(MatMulInteger(DynamicQuantizeLinear(x), w_int8)) * scales + b
+///     w8:          y = Conv(x, Cast(w_int8) * scales)
+///     fp16:        y = Conv(x, Cast(w_fp16))
+///
+/// The runtime folds the last two when it loads the model. Throws `Error` if the plan is another model's.
+[[nodiscard]] Lowered lower(const Model& model, const Plan& plan);
+
+}  // namespace bitwright

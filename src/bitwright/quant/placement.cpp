@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "bitwright/core/convert.h"
+#include "bitwright/core/error.h"
+#include "bitwright/graph/operators.h"
+#include "bitwright/observe/observers.h"
+#include "bitwright/onnx/upgrade.h"
+#include "bitwright/quant/draft.h"
+#include "bitwright/quant/support.h"
+
+namespace bitwright {
+namespace {
+
+/// An operand this many times narrower than the sum would keep two bits of its own.
+constexpr float mask_ratio = 64;
+
+float span_of(const Draft& draft, ValueId id) {
+  const Range range = draft.observed.at(id)->whole.range.value_or(Range{}).united({});
+  return range.max - range.min;
+}
+
+std::optional<std::string> calibration_obstacle(const Draft& draft, NodeId id) {
+  const Model& model = draft.model;
+  const Node& node = model[id];
+  const Config& config = draft.rules.at(id).config;
+  const OperatorSupport& support = *draft.target.kernel(node.op, Precision::w8a8);
+  std::vector<ValueId> needed;
+  for (const int slot : data_slots(node)) {
+    if (!config.input && !model.constant(node.inputs[slot])) needed.push_back(node.inputs[slot]);
+  }
+  if (!config.output && !support.same_scale && !support.float_output) needed.push_back(draft.results(id)[0]);
+  if (!std::ranges::all_of(needed, [&](ValueId value) { return draft.observed.contains(value); })) {
+    if (!draft.statistics && has(node, Trait::product)) {
+      fail(
+          "w8a8 needs the ranges of activations, as for '{}'; give samples with --data or statistics with --stats, or "
+          "choose w8-dynamic or w8",
+          model.label(id));
+    }
+    return std::string(unreached_reason);
+  }
+  if (has(node, Trait::product)) return std::nullopt;
+  const auto is_masked = [&](ValueId value) {
+    const float span = span_of(draft, value);
+    return draft.observed.at(value)->non_finite > 0 ||
+           (node.is("Add") && span > 0 && span * mask_ratio < span_of(draft, needed.back()));
+  };
+  return std::ranges::any_of(needed, is_masked) ? std::optional("its operands differ too much in size, as with a mask")
+                                                : std::nullopt;
+}
+
+std::int64_t weight_count(const Model& model, const Node& node) {
+  std::int64_t count = 0;
+  for (const Weight& weight : weights_of(model, node)) count += model.constant(node.inputs[weight.slot])->size();
+  return count;
+}
+
+/// The best that the node could do by itself.
+Kernel first_choice(const Draft& draft, NodeId id, const std::optional<std::string>& opset_obstacle,
+                    std::int64_t least_stored_weights) {
+  const Model& model = draft.model;
+  const NodeRule& rule = draft.rules.at(id);
+  Kernel kernel{.node = id,
+                .precision = rule.precision(),
+                .is_layer = counts_as_layer(model, id) || rule.kind > RuleKind::global};
+  if (kernel.precision == Precision::float32) {
+    kernel.reason = rule.kind == RuleKind::none ? "no rule selects it" : rule.name + " leaves it in float";
+    return kernel;
+  }
+  auto obstacle = obstacle_to(kernel.precision, model, id, draft.target);
+  if (!obstacle && computes_in_integers(kernel.precision)) obstacle = opset_obstacle;
+  if (!obstacle && kernel.precision == Precision::w8a8) obstacle = calibration_obstacle(draft, id);
+  kernel.reason = obstacle.value_or(rule.name + " asks for it");
+  if (obstacle) {
+    const bool stores = computes_in_integers(kernel.precision) &&
+                        std::ranges::count(draft.target.precisions, Precision::w8) > 0 &&
+                        !obstacle_to(Precision::w8, model, id, draft.target);
+    kernel.precision = stores ? Precision::w8 : Precision::float32;
+  }
+  const bool stored = kernel.precision == Precision::w8 || kernel.precision == Precision::fp16;
+  if (stored && weight_count(model, model[id]) < least_stored_weights) {
+    kernel.precision = Precision::float32;
+    kernel.reason = "it has too few weights to save anything";
+  }
+  return kernel;
+}
+
+/// Whether some input exists only as codes, so that running in float would need a conversion.
+bool follows_codes(const Draft& draft, NodeId id) {
+  const Model& model = draft.model;
+  return std::ranges::any_of(data_slots(model[id]), [&](int slot) {
+    NodeId producer = model[model[id].inputs[slot]].producer;
+    if (producer != NodeId::none && clamp_bounds(model, model[producer]))
+      producer = model[model[producer].input(0)].producer;
+    return draft.is_static(producer) && !draft.support(producer).float_output &&
+           model[producer].scope == model[id].scope &&
+           std::ranges::count(draft.results(producer), model[id].inputs[slot]) > 0;
+  });
+}
+
+/// Operators without weights run in integers only on the way from one integer layer to another. Elsewhere, as in a
+/// decoding tail, 8 bits would cost accuracy and gain nothing.
+void keep_links_between_layers(Draft& draft) {
+  std::vector<NodeId> links;
+  std::ranges::copy_if(draft.order, back_inserter(links),
+                       [&](NodeId id) { return draft.is_static(id) && !has(draft.model[id], Trait::product); });
+  const auto leads_on = [&](NodeId id) {
+    return std::ranges::any_of(draft.results(id),
+                               [&](ValueId result) { return !draft.static_readers(result).empty(); });
+  };
+  bool changed = true;
+  const auto demote = [&](NodeId id, const char* reason) {
+    draft.kernels[id].precision = Precision::float32;
+    draft.kernels[id].reason = reason;
+    changed = true;
+  };
+  while (std::exchange(changed, false)) {
+    for (const NodeId id : links) {
+      if (draft.is_static(id) && !follows_codes(draft, id)) demote(id, "its input is float");
+    }
+    for (const NodeId id : links | std::views::reverse) {
+      if (draft.is_static(id) && !leads_on(id)) demote(id, "no integer layer follows it");
+    }
+  }
+  // Moving codes loses nothing, and is quicker than moving floats.
+  for (const NodeId id : links) {
+    if (draft.support(id).same_scale && follows_codes(draft, id)) {
+      draft.kernels[id].precision = Precision::w8a8;
+      draft.kernels[id].reason = "it only moves codes";
+    }
+  }
+}
+
+}  // namespace
+
+const std::vector<ValueId>& Draft::results(NodeId id) const {
+  const NodeId clamp = following_clamp(model, id);
+  return model[clamp == NodeId::none ? id : clamp].outputs;
+}
+
+std::vector<NodeId> Draft::static_readers(ValueId id) const {
+  std::vector<NodeId> readers;
+  for (const Use use : model[id].uses) {
+    if (is_static(use.node) && std::ranges::count(data_slots(model[use.node]), use.slot) > 0)
+      readers.push_back(use.node);
+  }
+  return readers;
+}
+
+void place_kernels(Draft& draft, std::int64_t least_stored_weights) {
+  const auto opset_obstacle = upgrade_obstacle(draft.model);
+  for (const NodeId id : draft.order) draft.kernels[id] = first_choice(draft, id, opset_obstacle, least_stored_weights);
+  keep_links_between_layers(draft);
+}
+
+}  // namespace bitwright

@@ -1,0 +1,33 @@
+/// From rules about the user's nodes to a config for each node of the rewritten graph.
+#pragma once
+
+#include <map>
+
+#include "bitwright/core/monitor.h"
+#include "bitwright/graph/model.h"
+#include "bitwright/plan/mapping.h"
+#include "bitwright/plan/target.h"
+
+namespace bitwright {
+
+struct NodeRule {
+  /// With the global config's settings in its gaps, and a precision.
+  Config config;
+  RuleKind kind = RuleKind::none;
+  std::string name;
+
+  Precision precision() const { return config.precision.value_or(Precision::float32); }
+};
+
+/// Throws `Error` for a rule that selects nothing, names an op type that does not exist, or asks for a precision that
+/// the target lacks.
+void check_rules(const Model& model, const Mapping& mapping, const Target& target);
+
+/// A node that others were folded into follows the strongest rule among them. Throws `Error` as `check_rules` does,
+/// and for op-type rules that disagree within one fusion.
+std::map<NodeId, NodeRule> resolve_rules(const Model& model, const Mapping& mapping, const Target& target);
+
+/// One config may serve several models, so a rule for an op type that this one lacks is no error.
+void warn_of_absent_op_types(const Model& model, const Mapping& mapping, Monitor& monitor);
+
+}  // namespace bitwright

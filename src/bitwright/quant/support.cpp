@@ -1,0 +1,99 @@
+#include "bitwright/quant/support.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "bitwright/core/convert.h"
+#include "bitwright/graph/operators.h"
+#include "bitwright/onnx/check.h"
+#include "bitwright/plan/plan.h"
+
+namespace bitwright {
+namespace {
+
+bool is_unknown(const Model& model, const Node& node) {
+  return !node.domain.empty() || (!is_standard_operator(node.op, model.opset()) && data_slots(node).empty());
+}
+
+bool reads_codes(const Model& model, const Node& node) {
+  return std::ranges::any_of(node.inputs, [&](ValueId input) {
+    return input != ValueId::none && model[input].producer != NodeId::none &&
+           has(model[model[input].producer], Trait::quantized);
+  });
+}
+
+bool can_be_activation(const Model& model, ValueId id) {
+  return id != ValueId::none && (model[id].type.elem == ElemType::float32 || model[id].type.elem == ElemType::float16);
+}
+
+bool fits(const Tensor& tensor, ElemType type) {
+  const auto narrowed = try_convert(tensor, type);
+  return narrowed && all_finite(*narrowed);
+}
+
+std::optional<std::string> storage_obstacle(Precision precision, const Model& model, const Node& node) {
+  const std::vector<Weight> weights = weights_of(model, node);
+  if (weights.empty()) return "it has no constant weights";
+  for (const Weight& weight : weights) {
+    const Tensor& tensor = *model.constant(node.inputs[weight.slot]);
+    if (!fits(tensor, ElemType::float32)) return "its weights are not all finite";
+    if (precision != Precision::fp16) continue;
+    if (bit_width(tensor.type()) == 16) return "its weights already take 16 bits";
+    if (!fits(tensor, ElemType::float16)) return "its weights are too large for fp16";
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> layer_obstacle(Precision precision, const Model& model, const Node& node) {
+  const auto layer = as_layer(model, node);
+  if (!layer)
+    return weights_of(model, node).empty() ? "both of its operands are computed" : "its weights are on the left";
+  if (!layer->plain) return "its bias is not one constant per channel";
+  if (precision == Precision::w8_dynamic && (layer->convolves || layer->input_axis != -1))
+    return "only a plain matrix product can be dynamic";
+  if (layer->channels != layer->weights.shape()[layer->channel_axis]) return "its groups share weight scales";
+  if (const Tensor* bias = model.constant(node.input(2)); bias && !all_finite(*bias))
+    return "its bias is not all finite";
+  return storage_obstacle(precision, model, node);
+}
+
+std::optional<std::string> operator_obstacle(const Model& model, const Node& node, const OperatorSupport& support) {
+  if (data_slots(node).empty()) return "Bitwright does not know which of its inputs are data";
+  if (support.same_scale && !has(node, Trait::moves_values)) return "it interpolates";
+  if (!std::ranges::all_of(node.outputs, [&](ValueId output) { return can_be_activation(model, output); }))
+    return "it also gives indices";
+  for (const int slot : data_slots(node)) {
+    const Tensor* constant = model.constant(node.inputs[slot]);
+    if (constant && !has(node, Trait::arithmetic))
+      return "it reads a constant table, and has no integer kernel for that";
+    if (constant && !all_finite(*constant)) return "it applies a mask";
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> obstacle_to(Precision precision, const Model& model, NodeId id, const Target& target) {
+  const Node& node = model[id];
+  if (precision == Precision::float32) return std::nullopt;
+  if (has(node, Trait::quantized) || (has(node, Trait::product) && reads_codes(model, node)))
+    return "it is already quantized";
+  if (is_unknown(model, node)) return "Bitwright does not know this operator";
+  if (!computes_in_integers(precision)) return storage_obstacle(precision, model, node);
+
+  const OperatorSupport* support = target.kernel(node.op, precision);
+  if (!support) return fmt::format("{} has no {} kernel for {}", target.name, to_string(precision), node.op);
+  if (!can_be_activation(model, node.output())) return "it computes in neither float32 nor float16";
+  if (has(node, Trait::product)) return layer_obstacle(precision, model, node);
+  if (precision == Precision::w8_dynamic) return "only a plain matrix product can be dynamic";
+  return operator_obstacle(model, node, *support);
+}
+
+bool counts_as_layer(const Model& model, NodeId id) {
+  const Node& node = model[id];
+  return has(node, Trait::product) || !weights_of(model, node).empty() ||
+         (is_unknown(model, node) && !has(node, Trait::quantized));
+}
+
+}  // namespace bitwright

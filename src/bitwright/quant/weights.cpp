@@ -1,0 +1,121 @@
+#include "bitwright/quant/weights.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "bitwright/core/convert.h"
+#include "bitwright/core/kernels.h"
+
+namespace bitwright {
+namespace {
+
+constexpr std::int32_t largest_weight_code = 127;
+
+/// Far below any useful scale, yet its product with an activation's is still a normal float.
+constexpr float least_weight_scale = 0x1p-90F;
+
+AxisSplit split_of(const Tensor& tensor, std::optional<int> axis) {
+  return axis ? AxisSplit(tensor.shape(), *axis) : AxisSplit(Shape{1, tensor.size()}, 0);
+}
+
+/// Calls `visit(i, j, channel)` for the weights whose products one instruction adds: neighbours along the reduction,
+/// which for a convolution runs through the input channels at each kernel position in turn.
+template <class Visit>
+void for_each_pair(const Layer& layer, const Visit& visit) {
+  const AxisSplit split(layer.weights.shape(), layer.reduction_axis);
+  const std::size_t block = split.channels * split.inner;
+  for (std::size_t outer = 0; outer < split.outer; ++outer) {
+    if (layer.channel_axis < layer.reduction_axis) {
+      const auto index = [&](std::size_t step) {
+        return outer * block + step % split.channels * split.inner + step / split.channels;
+      };
+      for (std::size_t step = 0; step + 1 < block; step += 2) visit(index(step), index(step + 1), outer);
+      continue;
+    }
+    for (std::size_t row = 0; row + 1 < split.channels; row += 2) {
+      const std::size_t start = outer * block + row * split.inner;
+      for (std::size_t column = 0; column < split.inner; ++column)
+        visit(start + column, start + split.inner + column, column);
+    }
+  }
+}
+
+template <class Code>
+std::vector<Code> nearest_codes(const Tensor& floats, const Encoding& encoding) {
+  const auto values = floats.values<float>();
+  std::vector<Code> codes(values.size());
+  split_of(floats, encoding.axis).for_each([&](std::size_t index, std::size_t channel) {
+    codes[index] = static_cast<Code>(encoding.quantize(values[index], channel));
+  });
+  return codes;
+}
+
+}  // namespace
+
+Quantizer weight_quantizer(const Tensor& weights, std::optional<int> axis) {
+  Encoding encoding{.type = ElemType::int8, .codes = {-largest_weight_code, largest_weight_code}, .axis = axis};
+  const Tensor floats = convert(weights, ElemType::float32);
+  for (const Summary& channel : summarize(floats.values<float>(), split_of(weights, axis))) {
+    const float largest = std::max(-channel.min, channel.max);
+    encoding.scales.push_back(largest == 0 ? least_scale : std::max(largest / largest_weight_code, least_weight_scale));
+  }
+  return {Quantizer::Kind::weight, encoding};
+}
+
+Quantizer kernel_weight_quantizer(const Layer& layer, bool per_channel, std::optional<int> pair_sum_limit) {
+  // Kernels take one scale per column only for a single matrix.
+  per_channel = per_channel && (layer.convolves || layer.weights.rank() == 2);
+  Quantizer quantizer = weight_quantizer(layer.weights, per_channel ? std::optional(layer.channel_axis) : std::nullopt);
+  if (!pair_sum_limit || layer.depthwise()) return quantizer;
+  quantizer.pair_sum_limit = pair_sum_limit;
+  const Tensor floats = convert(layer.weights, ElemType::float32);
+  const auto values = floats.values<float>();
+  const auto limit = static_cast<float>(*pair_sum_limit);
+  for_each_pair(layer, [&](std::size_t i, std::size_t j, std::size_t channel) {
+    float& scale = quantizer.encoding.scales[per_channel ? channel % quantizer.encoding.scales.size() : 0];
+    scale = std::max(scale, std::abs(values[i] / limit + values[j] / limit));
+  });
+  return quantizer;
+}
+
+Quantizer bias_quantizer(const Tensor& bias, float input_scale, Encoding& weights) {
+  constexpr float largest_bias_code = 0x1p30F;
+  const std::vector<float> values = to_vector<float>(bias);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    float& scale = weights.scales[weights.axis ? i : 0];
+    scale = std::max(scale, std::abs(values[i]) / largest_bias_code / input_scale);
+  }
+  Encoding encoding{.type = ElemType::int32,
+                    .codes = codes_of(ElemType::int32),
+                    .axis = weights.axis ? std::optional(0) : std::nullopt};
+  for (const float scale : weights.scales) encoding.scales.push_back(input_scale * scale);
+  return {Quantizer::Kind::derived, encoding};
+}
+
+Tensor encode(const Tensor& tensor, const Encoding& encoding) {
+  const Tensor floats = convert(tensor, ElemType::float32);
+  if (encoding.type == ElemType::int8) return {tensor.shape(), nearest_codes<std::int8_t>(floats, encoding)};
+  return convert({tensor.shape(), nearest_codes<std::int32_t>(floats, encoding)}, encoding.type);
+}
+
+Tensor encode_weights(const Layer& layer, const Quantizer& quantizer) {
+  const Encoding& encoding = quantizer.encoding;
+  if (!quantizer.pair_sum_limit) return encode(layer.weights, encoding);
+  const Tensor floats = convert(layer.weights, ElemType::float32);
+  const auto values = floats.values<float>();
+  std::vector<std::int8_t> codes = nearest_codes<std::int8_t>(floats, encoding);
+  const int limit = *quantizer.pair_sum_limit;
+  for_each_pair(layer, [&](std::size_t i, std::size_t j, std::size_t channel) {
+    while (std::abs(codes[i] + codes[j]) > limit) {
+      const float scale = encoding.scales[channel % encoding.scales.size()];
+      const auto excess = [&](std::size_t k) {
+        return static_cast<float>(std::abs(codes[k])) - std::abs(values[k] / scale);
+      };
+      std::int8_t& code = codes[excess(i) >= excess(j) ? i : j];
+      code = static_cast<std::int8_t>(code > 0 ? code - 1 : code + 1);
+    }
+  });
+  return {layer.weights.shape(), std::move(codes)};
+}
+
+}  // namespace bitwright

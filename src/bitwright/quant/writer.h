@@ -1,0 +1,53 @@
+/// Small edits that lowering is made of. Private to this folder.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "bitwright/graph/model.h"
+#include "bitwright/plan/plan.h"
+
+namespace bitwright {
+
+/// Adds nodes one after another at one place in a graph.
+class Cursor {
+ public:
+  static Cursor before(Model& model, NodeId node) { return {model, node, ValueId::none}; }
+  static Cursor after_definition(Model& model, ValueId value) { return {model, NodeId::none, value}; }
+
+  /// Adds a node with one output of that type, and returns the output.
+  ValueId add(std::string op, std::vector<ValueId> inputs, const std::string& name, ElemType type,
+              Attributes attributes = {});
+  /// Adds nothing if the value has the type already.
+  ValueId cast(ValueId value, ElemType type);
+
+ private:
+  Cursor(Model& model, NodeId before, ValueId after) : model_(model), before_(before), after_(after) {}
+
+  Model& model_;
+  NodeId before_;
+  ValueId after_;
+};
+
+/// Constants of the main graph, which every scope can read. Equal ones are stored once.
+class ConstantPool {
+ public:
+  explicit ConstantPool(Model& model) : model_(model) {}
+
+  ValueId add(const std::string& name, const Tensor& tensor);
+
+ private:
+  Model& model_;
+  std::multimap<std::size_t, ValueId> by_hash_;
+};
+
+/// Each lowers the kernels of its precisions.
+void write_stored_weights(Model& model, const Plan& plan, ConstantPool& constants);
+void write_dynamic_kernels(Model& model, const Plan& plan, ConstantPool& constants);
+void write_static_kernels(Model& model, const Plan& plan, ConstantPool& constants,
+                          std::map<NodeId, ValueId>& fused_away);
+
+}  // namespace bitwright

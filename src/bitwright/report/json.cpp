@@ -1,0 +1,143 @@
+#include "bitwright/report/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+
+namespace bitwright {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int result_version = 1;
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+/// JSON has no infinity.
+Json decibels(std::optional<double> sqnr_db) {
+  constexpr double limit = 300;
+  return sqnr_db ? Json(std::isnan(*sqnr_db) ? -limit : std::clamp(*sqnr_db, -limit, limit)) : Json();
+}
+
+template <class Items, class Describe>
+Json list_of(const Items& items, const Describe& describe) {
+  Json list = Json::array();
+  for (const auto& item : items) list.push_back(describe(item));
+  return list;
+}
+
+std::string document(const Json& fields) {
+  Json json{{"version", result_version}};
+  json.update(fields);
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Json verdict_json(const Verdict& verdict) {
+  const Quality quality = verdict.quality.value_or(Quality{});
+  const auto& speed = verdict.speed;
+  return {{"sqnr_db", decibels(quality.sqnr_db)},
+          {"cosine", or_null(quality.cosine)},
+          {"agreement", or_null(quality.agreement)},
+          {"accuracy", or_null(quality.accuracy)},
+          {"float_accuracy", or_null(quality.float_accuracy)},
+          {"speedup", speed ? Json(speed->speedup()) : Json()},
+          {"ms", speed ? Json(1000 * speed->seconds) : Json()},
+          {"float_ms", speed ? Json(1000 * speed->float_seconds) : Json()},
+          {"size_ratio", verdict.size_ratio()},
+          {"bytes", verdict.bytes},
+          {"float_bytes", verdict.float_bytes},
+          {"outputs", list_of(quality.outputs,
+                              [](const OutputQuality& output) {
+                                return Json{{"name", output.name},
+                                            {"sqnr_db", decibels(output.sqnr_db)},
+                                            {"cosine", output.cosine}};
+                              })},
+          {"samples", quality.samples},
+          {"held_out", verdict.quality ? Json(verdict.held_out) : Json()},
+          {"loaded", verdict.loaded},
+          {"runtime", verdict.runtime},
+          {"provider", verdict.provider},
+          {"cpu", verdict.cpu}};
+}
+
+Json node_json(const NodeReport& node) {
+  return {{"name", node.name},
+          {"op", node.op},
+          {"precision", to_string(node.precision)},
+          {"reason", node.reason},
+          {"runs_as_integer", or_null(node.runs_as_integer)}};
+}
+
+Json trial_json(const Trial& trial) {
+  return {{"precision", to_string(trial.precision)},
+          {"outcome", trial.outcome},
+          {"sqnr_db", decibels(trial.sqnr_db)},
+          {"speedup", or_null(trial.speedup)},
+          {"size_ratio", or_null(trial.size_ratio)}};
+}
+
+Json port_json(const Port& port) {
+  const auto extent = [](const Dim& dim) {
+    return dim.fixed() ? Json(dim.size) : dim.symbol.empty() ? Json() : Json(dim.symbol);
+  };
+  return {{"name", port.name},
+          {"type", port.type.elem == ElemType::undefined ? Json() : Json(to_string(port.type.elem))},
+          {"shape", port.type.dims ? list_of(*port.type.dims, extent) : Json()}};
+}
+
+Json inspected_json(const InspectedNode& node) {
+  return {{"name", node.origin.name},
+          {"op", node.origin.op},
+          {"paths", node.origin.paths},
+          {"parameters", node.parameters},
+          {"precisions", list_of(node.precisions, [](Precision precision) { return to_string(precision); })},
+          {"note", node.note.empty() ? Json() : Json(node.note)}};
+}
+
+}  // namespace
+
+std::string to_json(const QuantizeResult& result) {
+  return document({{"precision", result.precision ? Json(to_string(*result.precision)) : Json()},
+                   {"target", result.target},
+                   {"verdict", verdict_json(result.verdict)},
+                   {"layers", list_of(result.layers, node_json)},
+                   {"operators", list_of(result.operators, node_json)},
+                   {"trials", list_of(result.trials, trial_json)},
+                   {"warnings", result.warnings}});
+}
+
+std::string to_json(const Verdict& verdict) { return document({{"verdict", verdict_json(verdict)}}); }
+
+std::string to_json(const Inspection& inspection) {
+  return document({{"target", inspection.target},
+                   {"bytes", inspection.bytes},
+                   {"ir_version", inspection.ir_version},
+                   {"opsets", inspection.opsets},
+                   {"inputs", list_of(inspection.inputs, port_json)},
+                   {"outputs", list_of(inspection.outputs, port_json)},
+                   {"parameters", inspection.parameters},
+                   {"operators", inspection.operators},
+                   {"nodes", list_of(inspection.nodes, inspected_json)}});
+}
+
+std::string to_json(const Statistics& statistics) {
+  const auto tensor_json = [](const auto& entry) {
+    const Extent& whole = entry.second.whole;
+    return Json{{"name", entry.first},
+                {"min", whole.range ? Json(whole.range->min) : Json()},
+                {"max", whole.range ? Json(whole.range->max) : Json()},
+                {"mean", whole.range ? Json(whole.mean()) : Json()},
+                {"count", whole.count},
+                {"non_finite", entry.second.non_finite}};
+  };
+  return document({{"fingerprint", statistics.fingerprint},
+                   {"batches", statistics.batches},
+                   {"samples", statistics.samples},
+                   {"tensors", list_of(statistics.tensors, tensor_json)}});
+}
+
+}  // namespace bitwright

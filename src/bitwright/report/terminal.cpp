@@ -1,0 +1,165 @@
+#include "bitwright/report/terminal.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "bitwright/core/text.h"
+
+namespace bitwright {
+namespace {
+
+using Row = std::vector<std::string>;
+
+/// One very long name should not push every other row's columns off the screen.
+constexpr std::size_t widest_column = 48;
+
+std::string table(const std::string& title, const std::vector<Row>& rows) {
+  if (rows.empty()) return "";
+  std::vector<std::size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i + 1 < row.size(); ++i)
+      widths[i] = std::min(std::max(widths[i], row[i].size()), widest_column);
+  }
+  std::string text = printable(title) + "\n";
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) text += fmt::format("  {:{}}", printable(row[i]), widths[i]);
+    text.erase(text.find_last_not_of(' ') + 1);
+    text += '\n';
+  }
+  return text;
+}
+
+std::string paragraphs(std::vector<std::string> parts) {
+  std::erase(parts, "");
+  return fmt::format("{}", fmt::join(parts, "\n"));
+}
+
+std::string decibels(double sqnr_db) {
+  return std::isinf(sqnr_db) && sqnr_db > 0 ? "exact" : fmt::format("{:.1f} dB", sqnr_db);
+}
+std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
+std::string milliseconds(double seconds) {
+  return fmt::format(fmt::runtime(seconds < 0.1 ? "{:.3g} ms" : "{:.0f} ms"), 1000 * seconds);
+}
+
+void add_quality(std::vector<Row>& rows, const Quality& quality) {
+  for (const OutputQuality& output : quality.outputs) {
+    rows.push_back(
+        {"SQNR", decibels(output.sqnr_db), fmt::format("cosine {:.5f}, output '{}'", output.cosine, output.name)});
+  }
+  if (quality.agreement) rows.push_back({"Agreement", percent(*quality.agreement), "same top-1 as float"});
+  if (quality.accuracy && quality.float_accuracy)
+    rows.push_back({"Accuracy", percent(*quality.accuracy), "float " + percent(*quality.float_accuracy)});
+}
+
+std::string trials_text(const std::vector<Trial>& trials) {
+  std::vector<Row> rows;
+  rows.reserve(trials.size());
+  for (const Trial& trial : trials) {
+    rows.push_back({to_string(trial.precision), trial.sqnr_db ? decibels(*trial.sqnr_db) : "",
+                    trial.speedup ? fmt::format("{:.2f}x speed", *trial.speedup) : "",
+                    trial.size_ratio ? fmt::format("{:.2f}x smaller", *trial.size_ratio) : "", trial.outcome});
+  }
+  return table("Tried", rows);
+}
+
+std::string census(const std::vector<const NodeReport*>& nodes) {
+  std::map<std::string, int> counts;
+  for (const NodeReport* node : nodes) ++counts[node->op];
+  std::vector<std::string> parts;
+  parts.reserve(counts.size());
+  for (const auto& [op, count] : counts) parts.push_back(fmt::format("{} {}", count, op));
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+/// Layers that have the global precision are counted. Every other layer is named, with its reason.
+std::string layers_text(const QuantizeResult& result) {
+  std::map<Precision, std::vector<const NodeReport*>> by_precision;
+  std::vector<Row> exceptions;
+  for (const NodeReport& layer : result.layers) {
+    by_precision[layer.precision].push_back(&layer);
+    const bool unfused = computes_in_integers(layer.precision) && layer.runs_as_integer == false;
+    if (layer.precision != result.precision || unfused)
+      exceptions.push_back({layer.name, layer.op, to_string(layer.precision), layer.reason});
+  }
+  for (const NodeReport& node : result.operators) {
+    if (computes_in_integers(node.precision)) by_precision[node.precision].push_back(&node);
+  }
+  std::vector<Row> rows;
+  for (const auto& [precision, nodes] : by_precision) {
+    const char* meaning = computes_in_integers(precision)   ? "run as integers"
+                          : precision == Precision::float32 ? "unchanged"
+                                                            : "stored smaller, run in float";
+    rows.push_back({to_string(precision), meaning, census(nodes)});
+  }
+  return paragraphs({table("Layers", rows), table("Exceptions", exceptions)});
+}
+
+std::string ports_text(const std::string& title, const std::vector<Port>& ports) {
+  std::vector<Row> rows;
+  rows.reserve(ports.size());
+  for (const Port& port : ports) rows.push_back({port.name, to_string(port.type)});
+  return table(title, rows);
+}
+
+}  // namespace
+
+std::string to_text(const Verdict& verdict) {
+  std::vector<Row> rows;
+  if (verdict.quality) {
+    add_quality(rows, *verdict.quality);
+  } else {
+    rows.push_back({"Accuracy", "not measured"});
+  }
+  if (const auto& speed = verdict.speed) {
+    rows.push_back({"Speed", fmt::format("{:.2f}x", speed->speedup()),
+                    fmt::format("{} against {}, on one thread", milliseconds(speed->seconds),
+                                milliseconds(speed->float_seconds))});
+  }
+  rows.push_back({"Size", fmt::format("{:.2f}x smaller", verdict.size_ratio()),
+                  fmt::format("{} against {}", byte_size(verdict.bytes), byte_size(verdict.float_bytes))});
+  const std::string samples =
+      verdict.quality
+          ? " on " + counted(verdict.quality->samples, verdict.held_out ? "held-out sample" : "calibration sample")
+          : "";
+  const std::string machine =
+      fmt::format("ONNX Runtime {}, provider {}, {}", verdict.runtime, verdict.provider, verdict.cpu);
+  return table(fmt::format("Verdict{} ({})", samples, verdict.loaded ? machine : "not loaded or run"), rows);
+}
+
+std::string to_text(const QuantizeResult& result) {
+  return paragraphs({trials_text(result.trials), layers_text(result), to_text(result.verdict)});
+}
+
+std::string to_text(const Inspection& inspection) {
+  std::vector<Row> facts{{"Size", byte_size(inspection.bytes)}, {"Parameters", std::to_string(inspection.parameters)}};
+  for (const auto& [domain, version] : inspection.opsets)
+    facts.push_back({"Opset", fmt::format("{} {}", version, domain)});
+  std::vector<Row> operators;
+  for (const auto& [op, count] : inspection.operators) operators.push_back({op, std::to_string(count)});
+  std::vector<Row> nodes{{"path", "op", "parameters", "precisions"}};
+  for (const InspectedNode& node : inspection.nodes) {
+    std::vector<std::string> precisions;
+    for (const Precision precision : node.precisions) precisions.push_back(to_string(precision));
+    // A node at the root has an empty path, which no name rule can give.
+    const std::string& path = node.origin.paths.at(0);
+    nodes.push_back({path.empty() ? node.origin.name : path, node.origin.op,
+                     node.parameters > 0 ? std::to_string(node.parameters) : "",
+                     precisions.empty() ? node.note : fmt::format("{}", fmt::join(precisions, ", "))});
+  }
+  return paragraphs(
+      {table("Model", facts), ports_text("Inputs", inspection.inputs), ports_text("Outputs", inspection.outputs),
+       table("Operators", operators),
+       table(fmt::format("Nodes, as rules name them, and what {} can make of them", inspection.target), nodes)});
+}
+
+std::string to_text(const Statistics& statistics) {
+  return fmt::format("Statistics of {} over {}\n", counted(statistics.tensors.size(), "tensor"),
+                     counted(statistics.samples, "sample"));
+}
+
+}  // namespace bitwright

@@ -1,0 +1,15 @@
+/// Results as text, for people.
+#pragma once
+
+#include <string>
+
+#include "bitwright/report/results.h"
+
+namespace bitwright {
+
+std::string to_text(const QuantizeResult& result);
+std::string to_text(const Verdict& verdict);
+std::string to_text(const Inspection& inspection);
+std::string to_text(const Statistics& statistics);
+
+}  // namespace bitwright

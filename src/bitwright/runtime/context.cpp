@@ -1,0 +1,37 @@
+#include "bitwright/runtime/context.h"
+
+#include <sched.h>
+
+#include <algorithm>
+
+#include "bitwright/core/error.h"
+
+namespace bitwright {
+
+int Context::workers() const {
+  constexpr int most_by_default = 8;
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof(allowed), &allowed);
+  return threads > 0 ? threads : std::clamp(CPU_COUNT(&allowed), 1, most_by_default);
+}
+
+Session Context::open(const Model& model, const SessionOptions& options) const {
+  try {
+    return {runtime, model, options};
+  } catch (const Error& error) {
+    fail(
+        "{}: ONNX Runtime {} cannot load it ({}); name a newer runtime with --runtime, give its custom operators with "
+        "--custom-ops, or export it again",
+        model.source.name, runtime.version(), error.what());
+  }
+}
+
+std::vector<Tensor> run_on_samples(const Session& session, const Feeds& feeds) {
+  try {
+    return session.run(feeds);
+  } catch (const Error& error) {
+    fail("the model fails on this sample ({}); check its shapes and values", error.what());
+  }
+}
+
+}  // namespace bitwright

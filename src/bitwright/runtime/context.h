@@ -1,0 +1,27 @@
+/// What every job runs with.
+#pragma once
+
+#include <functional>
+
+#include "bitwright/core/monitor.h"
+#include "bitwright/runtime/session.h"
+
+namespace bitwright {
+
+struct Context {
+  Runtime runtime;
+  /// How many batches run at once; 0 for one per core, up to 8, since each needs its own activations.
+  int threads = 0;
+  std::reference_wrapper<Monitor> listener = silent();
+
+  Monitor& monitor() const { return listener; }
+  int workers() const;
+
+  /// A session for the user's model, or a changed copy of it. A refusal throws `Error` naming the model's file.
+  Session open(const Model& model, const SessionOptions& options = {}) const;
+};
+
+/// Runs one batch of the user's samples. A failure throws `Error` with a remedy.
+std::vector<Tensor> run_on_samples(const Session& session, const Feeds& feeds);
+
+}  // namespace bitwright

@@ -1,0 +1,93 @@
+#include "bitwright/runtime/runtime.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <map>
+#include <mutex>
+
+#include "bitwright/core/build_info.h"
+#include "bitwright/core/error.h"
+#include "bitwright/core/text.h"
+#include "bitwright/runtime/api.h"
+
+namespace bitwright {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view remedy =
+    "name the libonnxruntime.so of 'pip install onnxruntime', or its folder, with --runtime";
+
+Path find_library(Path place) {
+  if (const char* named = std::getenv("BITWRIGHT_RUNTIME"); place.empty() && named) place = named;
+  if (place.empty()) place = built_with_runtime_folder();
+  std::error_code error;
+  if (!fs::is_directory(place, error)) return fs::absolute(place, error);
+  for (const Path& folder : {place, place / "capi", place / "lib"}) {
+    for (const auto& entry : fs::directory_iterator(folder, error)) {
+      if (entry.path().filename().string().starts_with("libonnxruntime.so")) return entry.path();
+    }
+  }
+  fail("there is no ONNX Runtime library in '{}'; {}", place.string(), remedy);
+}
+
+const RuntimeLibrary* load_library(const Path& path) {
+  // The first usage report leaves before any call of ours could switch it off.
+  setenv("ORT_DISABLE_TELEMETRY", "1", 1);
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = handle ? dlsym(handle, "OrtGetApiBase") : nullptr;
+  if (!entry) fail("cannot load ONNX Runtime: {}; {}", dlerror(), remedy);
+  const OrtApiBase* base = reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
+  const OrtApi* api = base->GetApi(api_version);
+  if (!api)
+    fail("'{}' is ONNX Runtime {}; install 1.{} or later", path.string(), base->GetVersionString(), api_version);
+
+  auto library = std::make_unique<RuntimeLibrary>(*api, base->GetVersionString());
+  library->environment = library->get<OrtEnv*>(api->CreateEnv, ORT_LOGGING_LEVEL_FATAL, "bitwright");
+  library->check(api->DisableTelemetryEvents(library->environment));
+  library->cpu_memory = library->get<OrtMemoryInfo*>(api->CreateCpuMemoryInfo, OrtDeviceAllocator, OrtMemTypeDefault);
+  return library.release();
+}
+
+const RuntimeLibrary* shared_library(const Path& path) {
+  static std::mutex mutex;
+  // Never destroyed: the runtime's own statics may be gone by then.
+  static auto& loaded = *new std::map<Path, const RuntimeLibrary*>;
+  const std::scoped_lock lock(mutex);
+  if (!loaded[path]) loaded[path] = load_library(path);
+  return loaded[path];
+}
+
+}  // namespace
+
+void RuntimeLibrary::check(OrtStatus* status) const {
+  if (!status) return;
+  const Owned<OrtStatus> owned(status, api.ReleaseStatus);
+  std::string message = api.GetErrorMessage(status);
+  message.erase(message.find_last_not_of(" \n.") + 1);
+  throw Error(message);
+}
+
+Runtime::Runtime(RuntimeOptions options)
+    : options_(std::move(options)), library_(shared_library(find_library(options_.library))) {
+  constexpr std::string_view suffix = "ExecutionProvider";
+  std::string& provider = options_.provider;
+  if (provider.ends_with(suffix)) provider.resize(provider.size() - suffix.size());
+  for (const char* known : {"cpu", "cuda", "tensorrt"}) {
+    if (lower_case(provider) == known) provider = known;
+  }
+}
+
+std::string Runtime::version() const { return library_->version; }
+
+std::string cpu_name() {
+  std::ifstream facts("/proc/cpuinfo");
+  for (std::string line; std::getline(facts, line);) {
+    if (line.starts_with("model name")) return line.substr(line.find(':') + 2);
+  }
+  return "an unnamed CPU";
+}
+
+}  // namespace bitwright

@@ -1,0 +1,43 @@
+/// ONNX Runtime, loaded when it is first needed.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "bitwright/core/files.h"
+
+namespace bitwright {
+
+struct RuntimeOptions {
+  /// The runtime's shared library, or a folder that holds it. If empty: what `BITWRIGHT_RUNTIME` names, or else the
+  /// one that the build installed.
+  Path library;
+  /// An execution provider: "cpu", "cuda", "tensorrt", or a name that the runtime knows, such as "XNNPACK".
+  std::string provider = "cpu";
+  /// Libraries that hold the model's custom operators.
+  std::vector<Path> custom_ops;
+};
+
+struct RuntimeLibrary;
+
+/// A cheap handle. A library stays loaded until the process ends.
+class Runtime {
+ public:
+  /// Throws `Error` if the library is missing or too old.
+  explicit Runtime(RuntimeOptions options);
+  Runtime() : Runtime(RuntimeOptions{}) {}
+
+  const RuntimeOptions& options() const { return options_; }
+  const RuntimeLibrary& library() const { return *library_; }
+  std::string version() const;
+  bool on_cpu() const { return options_.provider == "cpu"; }
+
+ private:
+  RuntimeOptions options_;
+  const RuntimeLibrary* library_;
+};
+
+/// The processor's name, as it gives it.
+std::string cpu_name();
+
+}  // namespace bitwright

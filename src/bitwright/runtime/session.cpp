@@ -1,0 +1,164 @@
+#include "bitwright/runtime/session.h"
+
+#include <chrono>
+
+#include "bitwright/core/error.h"
+#include "bitwright/onnx/save.h"
+#include "bitwright/runtime/api.h"
+
+namespace bitwright {
+namespace {
+
+Owned<OrtValue> to_value(const RuntimeLibrary& library, const Tensor& tensor) {
+  const OrtApi& api = library.api;
+  const auto type = static_cast<ONNXTensorElementDataType>(tensor.type());
+  const Shape& shape = tensor.shape();
+  if (tensor.type() != ElemType::string) {
+    // The runtime only reads its inputs.
+    void* data = const_cast<char*>(tensor.bytes().data());
+    return library.create(api.ReleaseValue, api.CreateTensorWithDataAsOrtValue, library.cpu_memory, data,
+                          tensor.bytes().size(), shape.data(), shape.size(), type);
+  }
+  auto* allocator = library.get<OrtAllocator*>(api.GetAllocatorWithDefaultOptions);
+  auto value =
+      library.create(api.ReleaseValue, api.CreateTensorAsOrtValue, allocator, shape.data(), shape.size(), type);
+  std::vector<const char*> texts;
+  for (const std::string& text : tensor.strings()) texts.push_back(text.c_str());
+  library.check(api.FillStringTensor(value.get(), texts.data(), texts.size()));
+  return value;
+}
+
+void add_provider(const RuntimeLibrary& library, OrtSessionOptions* options, const std::string& provider) {
+  const OrtApi& api = library.api;
+  if (provider == "cuda") {
+    const auto cuda = library.create(api.ReleaseCUDAProviderOptions, api.CreateCUDAProviderOptions);
+    library.check(api.SessionOptionsAppendExecutionProvider_CUDA_V2(options, cuda.get()));
+  } else if (provider == "tensorrt") {
+    const auto tensorrt = library.create(api.ReleaseTensorRTProviderOptions, api.CreateTensorRTProviderOptions);
+    library.check(api.SessionOptionsAppendExecutionProvider_TensorRT_V2(options, tensorrt.get()));
+  } else if (provider != "cpu") {
+    library.check(api.SessionOptionsAppendExecutionProvider(options, provider.c_str(), nullptr, nullptr, 0));
+  }
+}
+
+Owned<OrtSessionOptions> session_options(const Runtime& runtime, const SessionOptions& wanted) {
+  const RuntimeLibrary& library = runtime.library();
+  const OrtApi& api = library.api;
+  auto options = library.create(api.ReleaseSessionOptions, api.CreateSessionOptions);
+  library.check(api.SetIntraOpNumThreads(options.get(), 1));
+  library.check(api.SetSessionLogSeverityLevel(options.get(), ORT_LOGGING_LEVEL_FATAL));
+  if (!wanted.optimize) library.check(api.SetSessionGraphOptimizationLevel(options.get(), ORT_DISABLE_ALL));
+  if (!wanted.optimized_model.empty()) {
+    library.check(api.SetOptimizedModelFilePath(options.get(), wanted.optimized_model.c_str()));
+    library.check(
+        api.AddSessionConfigEntry(options.get(), "session.optimized_model_external_initializers_file_name", "weights"));
+  }
+  for (const Path& custom : runtime.options().custom_ops) {
+    within(fmt::format("cannot load the custom operators in '{}'", custom.string()), [&] {
+      library.check(api.RegisterCustomOpsLibrary_V2(options.get(), std::filesystem::absolute(custom).c_str()));
+    });
+  }
+  const std::string& provider = runtime.options().provider;
+  within(fmt::format("this runtime has no provider '{}' (name one that has it with --runtime)", provider),
+         [&] { add_provider(library, options.get(), provider); });
+  return options;
+}
+
+}  // namespace
+
+Tensor RuntimeLibrary::view(const OrtValue* value) const {
+  if (get<int>(api.HasValue, value) == 0 || get<int>(api.IsTensor, value) == 0) return {};
+  const auto info = create(api.ReleaseTensorTypeAndShapeInfo, api.GetTensorTypeAndShape, value);
+  const auto type = static_cast<ElemType>(get<ONNXTensorElementDataType>(api.GetTensorElementType, info.get()));
+  Shape shape(get<std::size_t>(api.GetDimensionsCount, info.get()));
+  check(api.GetDimensions(info.get(), shape.data(), shape.size()));
+  if (type == ElemType::string) {
+    std::vector<std::string> strings(element_count(shape));
+    for (std::size_t i = 0; i < strings.size(); ++i) {
+      strings[i].resize(get<std::size_t>(api.GetStringTensorElementLength, value, i));
+      check(api.GetStringTensorElement(value, strings[i].size(), i, strings[i].data()));
+    }
+    return {shape, std::move(strings)};
+  }
+  if (bit_width(type) == 0) return {};
+  const auto* data = static_cast<const char*>(get<void*>(api.GetTensorMutableData, const_cast<OrtValue*>(value)));
+  return {type, shape, Bytes{nullptr, {data, byte_count(type, shape)}}};
+}
+
+struct Session::State {
+  State(const Runtime& runtime, const Model& model) : library(runtime.library()) {
+    for (const Port& port : model.outputs()) output_names.push_back(port.name);
+  }
+
+  std::vector<Owned<OrtValue>> run(const Feeds& feeds) const {
+    std::vector<Owned<OrtValue>> owned_inputs;
+    std::vector<const OrtValue*> inputs;
+    std::vector<const char*> input_names;
+    for (const auto& [name, tensor] : feeds) {
+      inputs.push_back(owned_inputs.emplace_back(to_value(library, tensor)).get());
+      input_names.push_back(name.c_str());
+    }
+    std::vector<const char*> names;
+    for (const std::string& name : output_names) names.push_back(name.c_str());
+    std::vector<OrtValue*> outputs(names.size());
+    library.check(library.api.Run(session.get(), nullptr, input_names.data(), inputs.data(), inputs.size(),
+                                  names.data(), names.size(), outputs.data()));
+    std::vector<Owned<OrtValue>> results;
+    for (OrtValue* output : outputs) results.emplace_back(output, library.api.ReleaseValue);
+    return results;
+  }
+
+  const RuntimeLibrary& library;
+  std::vector<std::string> output_names;
+  /// These outlive the session, which may point into them.
+  std::shared_ptr<void> taps;
+  std::vector<NamedTensor> weights;
+  std::vector<Owned<OrtValue>> weight_values;
+  Owned<OrtSession> session{nullptr, nullptr};
+};
+
+Session::Session(const Runtime& runtime, const Model& model, const SessionOptions& options)
+    : state_(std::make_shared<State>(runtime, model)) {
+  const RuntimeLibrary& library = runtime.library();
+  const OrtApi& api = library.api;
+  const auto ort_options = session_options(runtime, options);
+  if (options.listener) state_->taps = register_taps(library, ort_options.get(), options.listener);
+
+  SplitModel split =
+      options.as_saved && fits_one_file(model) ? SplitModel{serialize(model)} : serialize_without_weights(model);
+  state_->weights = std::move(split.weights);
+  for (const auto& [name, tensor] : state_->weights) {
+    const char* key = name.c_str();
+    const OrtValue* value = state_->weight_values.emplace_back(to_value(library, tensor)).get();
+    library.check(api.AddExternalInitializers(ort_options.get(), &key, &value, 1));
+  }
+  state_->session = library.create(api.ReleaseSession, api.CreateSessionFromArray, library.environment,
+                                   static_cast<const void*>(split.proto.data()), split.proto.size(), ort_options.get());
+}
+
+Session Session::of_source_file(const Runtime& runtime, const Model& model) {
+  const RuntimeLibrary& library = runtime.library();
+  auto state = std::make_shared<State>(runtime, model);
+  state->session = library.create(library.api.ReleaseSession, library.api.CreateSession, library.environment,
+                                  model.source.files.at(0).c_str(), session_options(runtime, {}).get());
+  return Session(state);
+}
+
+std::vector<Tensor> Session::run(const Feeds& feeds) const {
+  std::vector<Tensor> results;
+  for (const auto& value : state_->run(feeds)) {
+    const Tensor borrowed = state_->library.view(value.get());
+    const bool borrows = bit_width(borrowed.type()) > 0;
+    results.push_back(borrows ? Tensor(borrowed.type(), borrowed.shape(), Bytes::adopt(std::string(borrowed.bytes())))
+                              : borrowed);
+  }
+  return results;
+}
+
+double Session::time(const Feeds& feeds) const {
+  const auto start = std::chrono::steady_clock::now();
+  state_->run(feeds);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace bitwright

@@ -1,0 +1,53 @@
+/// Running a model.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "bitwright/graph/model.h"
+#include "bitwright/runtime/runtime.h"
+
+namespace bitwright {
+
+using Feeds = std::map<std::string, Tensor>;
+
+/// Hears each tensor that passes a tap, on the thread that runs the model. The tensor's memory is only borrowed.
+using TapListener = std::function<void(std::size_t tap, const Tensor& tensor)>;
+
+/// A tap passes its input on without a copy. Its attribute "tap" is the number that the listener hears.
+constexpr std::string_view tap_domain = "ai.bitwright";
+constexpr std::string_view tap_operator = "Tap";
+
+struct SessionOptions {
+  /// The runtime's graph optimization: all of it, as users have it, or none.
+  bool optimize = true;
+  /// Gives the runtime the very bytes that saving would write, at the cost of a copy of the weights.
+  bool as_saved = false;
+  /// Where the runtime writes the graph that it will really run.
+  Path optimized_model;
+  TapListener listener;
+};
+
+/// Runs on one thread per call; calls may overlap. Failures throw `Error` with the runtime's message.
+class Session {
+ public:
+  Session(const Runtime& runtime, const Model& model, const SessionOptions& options = {});
+  /// The file that `model` was loaded from, as the runtime itself reads it.
+  static Session of_source_file(const Runtime& runtime, const Model& model);
+
+  /// The model's outputs, in order. One that is not a tensor comes back with an undefined type.
+  std::vector<Tensor> run(const Feeds& feeds) const;
+  /// The seconds that one run takes, without the copying of its results.
+  double time(const Feeds& feeds) const;
+
+ private:
+  struct State;
+  explicit Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace bitwright

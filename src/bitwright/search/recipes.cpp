@@ -1,0 +1,115 @@
+#include "bitwright/search/recipes.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace bitwright {
+namespace {
+
+/// Other samples than ours will give a few dB more or less.
+constexpr double least_margin_db = 2;
+constexpr double standard_errors = 2;
+/// Within this of the bar, more samples may change the answer.
+constexpr double close_db = 4;
+/// Anything less is within the noise of timing.
+constexpr double least_speedup = 1.05;
+constexpr PlanOptions plan_options{.least_stored_weights = 128};
+
+double bar_db(const Quality& quality) {
+  return least_sqnr_db + std::max(least_margin_db, standard_errors * quality.sqnr_error_db);
+}
+
+std::optional<std::string> accuracy_objection(Workbench& workbench, Candidate& candidate) {
+  const auto measured = [&](bool thorough) {
+    workbench.measure_quality(candidate, thorough);
+    return candidate.verdict.quality.value_or(Quality{});
+  };
+  Quality quality = measured(false);
+  if (!quality.sqnr_db ||
+      (*quality.sqnr_db > least_sqnr_db - close_db && *quality.sqnr_db < bar_db(quality) + close_db))
+    quality = measured(true);
+  if (quality.sqnr_db) {
+    if (*quality.sqnr_db >= bar_db(quality)) return std::nullopt;
+    if (*quality.sqnr_db >= least_sqnr_db)
+      return fmt::format("too close to {} dB: these samples call for {:.1f}", least_sqnr_db, bar_db(quality));
+    return fmt::format("under {} dB", least_sqnr_db);
+  }
+  if (quality.agreement)
+    return *quality.agreement >= least_agreement ? std::nullopt : std::optional("disagrees with float");
+  const bool only_stored = !candidate.uses(Precision::w8a8) && !candidate.uses(Precision::w8_dynamic);
+  return only_stored ? std::nullopt : std::optional("its accuracy cannot be measured");
+}
+
+std::optional<std::string> objection(Workbench& workbench, Candidate& candidate, Precision precision) {
+  if (precision != Precision::float32 && !candidate.uses(precision)) return "no layer can use it";
+  if (precision != Precision::float32 && candidate.verdict.size_ratio() <= 1) return "no smaller than float";
+  if (!workbench.can_measure()) return std::nullopt;
+  const auto inaccurate = accuracy_objection(workbench, candidate);
+  if (inaccurate && precision != Precision::float32) return inaccurate;
+  workbench.measure_speed(candidate);
+  const bool slow = candidate.verdict.speed && candidate.verdict.speed->speedup() < least_speedup;
+  return computes_in_integers(precision) && slow ? std::optional("no faster than float") : std::nullopt;
+}
+
+class Chooser {
+ public:
+  Chooser(Workbench& workbench, const Mapping& mapping) : workbench_(workbench), mapping_(mapping) {}
+
+  bool found() const { return best_.has_value(); }
+
+  void attempt(Precision precision) {
+    Candidate candidate = workbench_.build(with_precision(mapping_, precision), plan_options);
+    std::optional<std::string> outcome;
+    try {
+      outcome = objection(workbench_, candidate, precision);
+    } catch (const std::logic_error& fault) {
+      if (precision == Precision::float32) throw;
+      outcome = fault.what();
+    }
+    const Verdict& verdict = candidate.verdict;
+    const auto speedup = verdict.speed ? std::optional(verdict.speed->speedup()) : std::nullopt;
+    trials_.push_back({precision, outcome.value_or("not the fastest"),
+                       verdict.quality ? verdict.quality->sqnr_db : std::nullopt, speedup,
+                       candidate.uses(precision) ? std::optional(verdict.size_ratio()) : std::nullopt});
+    if (outcome || (best_ && speedup <= trials_[best_trial_].speedup)) return;
+    best_ = std::move(candidate);
+    best_trial_ = trials_.size() - 1;
+  }
+
+  Choice choice() && {
+    if (!best_) throw std::logic_error("not even float was accepted");
+    trials_[best_trial_].outcome = "chosen";
+    return {trials_[best_trial_].precision, *std::move(best_), trials_};
+  }
+
+ private:
+  Workbench& workbench_;
+  const Mapping& mapping_;
+  std::vector<Trial> trials_;
+  std::optional<Candidate> best_;
+  std::size_t best_trial_ = 0;
+};
+
+}  // namespace
+
+Mapping with_precision(Mapping mapping, Precision precision) {
+  return mapping.set_global(Config{precision}.over(mapping.global().value_or(Config{})));
+}
+
+Choice choose_recipe(Workbench& workbench, const Mapping& mapping, const Target& target) {
+  const auto offers = [&](Precision precision) { return std::ranges::count(target.precisions, precision) > 0; };
+  Chooser chooser(workbench, mapping);
+  if (workbench.can_measure()) {
+    if (offers(Precision::w8a8) && workbench.can_calibrate()) chooser.attempt(Precision::w8a8);
+    if (offers(Precision::w8_dynamic)) chooser.attempt(Precision::w8_dynamic);
+  }
+  for (const Precision storage : {Precision::w8, Precision::fp16}) {
+    if (!chooser.found() && offers(storage)) chooser.attempt(storage);
+  }
+  if (!chooser.found()) chooser.attempt(Precision::float32);
+  return std::move(chooser).choice();
+}
+
+}  // namespace bitwright

@@ -1,0 +1,100 @@
+#include "bitwright/search/workbench.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "bitwright/core/error.h"
+#include "bitwright/observe/collect.h"
+#include "bitwright/observe/ranges.h"
+#include "bitwright/quant/rules.h"
+#include "bitwright/rewrite/simplify.h"
+#include "bitwright/verify/audit.h"
+
+namespace bitwright {
+namespace {
+
+/// With fewer, calibration needs them all.
+constexpr std::size_t least_batches_to_split = 4;
+
+/// About a fifth, spread by the golden ratio so that no period in the data lines up with it. The first and the last
+/// batch, where sorted samples have their extremes, always calibrate.
+bool is_held_out(std::size_t index, std::size_t count) {
+  return index > 0 && index + 1 < count && std::fmod(static_cast<double>(index - 1) * std::numbers::phi, 1.0) < 0.2;
+}
+
+}  // namespace
+
+bool Candidate::uses(Precision precision) const {
+  return std::ranges::count(plan.kernels, precision, &Kernel::precision) > 0;
+}
+
+Workbench::Workbench(const Model& original, const Target& target, const Evidence& evidence, bool measures,
+                     const Context& context)
+    : original_(original),
+      target_(target),
+      evidence_(evidence),
+      context_(context),
+      simplified_(simplify(original, context.runtime)) {
+  if (evidence.data && evidence.statistics)
+    fail("both samples and statistics are given to calibrate on; give one, and samples to judge on as --eval-data");
+  if (evidence.data) calibration_ = Samples::all_of(*evidence.data);
+  if (!measures) return;
+  evaluation_ = evidence.eval_data ? Samples::all_of(*evidence.eval_data) : calibration_;
+  const std::size_t count = calibration_.indices.size();
+  if (evidence.eval_data || count < least_batches_to_split) return;
+  std::erase_if(calibration_.indices, [&](std::size_t index) { return is_held_out(index, count); });
+  std::erase_if(evaluation_.indices, [&](std::size_t index) { return !is_held_out(index, count); });
+}
+
+const Statistics* Workbench::statistics_for(const Mapping& mapping) {
+  if (!evidence_.data) return evidence_.statistics;
+  bool needed = false;
+  CollectOptions options{.histograms = false};
+  for (const auto& [id, rule] : resolve_rules(simplified_, mapping, target_)) {
+    if (rule.precision() != Precision::w8a8) continue;
+    const Calibrator calibrator = rule.config.calibrator.value_or(Calibrator::minmax);
+    needed = true;
+    options.histograms |= needs_histogram(calibrator);
+    options.moving_average |= calibrator == Calibrator::moving_average;
+  }
+  if (needed && !collected_) collected_ = collect_statistics(simplified_, calibration_, options, context_);
+  return collected_ ? &*collected_ : nullptr;
+}
+
+Candidate Workbench::build(const Mapping& mapping, const PlanOptions& options) {
+  Plan plan = make_plan(simplified_, mapping, target_, statistics_for(mapping), options);
+  Lowered lowered = lower(simplified_, plan);
+  Verdict verdict = unmeasured_verdict(original_, lowered.model, context_);
+  return {std::move(plan), std::move(lowered), std::move(verdict)};
+}
+
+Evaluator& Workbench::evaluator() { return evaluator_ ? *evaluator_ : evaluator_.emplace(original_, context_); }
+
+const Session& Workbench::session_of(Candidate& candidate) const {
+  if (candidate.session) return *candidate.session;
+  const Session& session = candidate.session.emplace(check_and_load(candidate.lowered.model, original_, context_));
+  candidate.verdict.loaded = true;
+  return session;
+}
+
+void Workbench::load(Candidate& candidate) const { session_of(candidate); }
+
+void Workbench::measure_speed(Candidate& candidate) {
+  candidate.verdict.speed = evaluator().time(session_of(candidate), evaluation_);
+}
+
+void Workbench::measure_quality(Candidate& candidate, bool thorough) {
+  const bool calibrated = candidate.uses(Precision::w8a8);
+  const bool widens = thorough && !calibrated && !evidence_.eval_data;
+  if (candidate.verdict.quality && !widens) return;
+  const Samples samples = widens ? Samples::all_of(*evaluation_.dataset) : evaluation_;
+  candidate.verdict.quality = evaluator().measure(session_of(candidate), samples, "verifying");
+  const bool same_files = evidence_.data && evidence_.eval_data && !evidence_.data->files().empty() &&
+                          evidence_.data->files() == evidence_.eval_data->files();
+  const bool overlaps = evidence_.eval_data ? same_files || evidence_.data == evidence_.eval_data
+                                            : calibration_.indices == evaluation_.indices;
+  candidate.verdict.held_out = !calibrated || !overlaps;
+}
+
+}  // namespace bitwright

@@ -1,0 +1,64 @@
+/// One model and its samples, on which several precisions can be tried with one calibration.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "bitwright/quant/lower.h"
+#include "bitwright/quant/planner.h"
+#include "bitwright/verify/verdict.h"
+
+namespace bitwright {
+
+/// Any of these may be null, but not both `data` and `statistics` may be set.
+struct Evidence {
+  Dataset* data = nullptr;
+  Dataset* eval_data = nullptr;
+  const Statistics* statistics = nullptr;
+};
+
+struct Candidate {
+  Plan plan;
+  Lowered lowered;
+  Verdict verdict;
+  /// Once it is loaded.
+  std::optional<Session> session;
+
+  bool uses(Precision precision) const;
+};
+
+class Workbench {
+ public:
+  /// With `measures` and no `eval_data`, a fifth of `data` is kept from calibration.
+  Workbench(const Model& original, const Target& target, const Evidence& evidence, bool measures,
+            const Context& context);
+
+  const Model& simplified() const { return simplified_; }
+  bool can_calibrate() const { return evidence_.data || evidence_.statistics; }
+  bool can_measure() const { return evaluation_.dataset != nullptr; }
+
+  /// Calibrates first, if the rules need it and that has not been done.
+  Candidate build(const Mapping& mapping, const PlanOptions& options = {});
+  /// Checks and loads it. Throws `Error` if the runtime refuses the float model too.
+  void load(Candidate& candidate) const;
+  void measure_speed(Candidate& candidate);
+  /// On the evaluation samples. With `thorough`, a candidate that needed no calibration gets those of `data` too.
+  void measure_quality(Candidate& candidate, bool thorough);
+
+ private:
+  const Statistics* statistics_for(const Mapping& mapping);
+  Evaluator& evaluator();
+  const Session& session_of(Candidate& candidate) const;
+
+  const Model& original_;
+  const Target& target_;
+  Evidence evidence_;
+  Context context_;
+  Model simplified_;
+  Samples calibration_;
+  Samples evaluation_;
+  std::optional<Statistics> collected_;
+  std::optional<Evaluator> evaluator_;
+};
+
+}  // namespace bitwright

@@ -1,0 +1,69 @@
+/// Measuring a model against the user's float one, on the real runtime.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bitwright/data/dataset.h"
+#include "bitwright/runtime/context.h"
+
+namespace bitwright {
+
+struct OutputQuality {
+  std::string name;
+  double sqnr_db = 0;
+  double cosine = 0;
+};
+
+/// What does not apply is empty.
+struct Quality {
+  /// The float outputs.
+  std::vector<OutputQuality> outputs;
+  /// The lowest of them.
+  std::optional<double> sqnr_db;
+  std::optional<double> cosine;
+  /// The standard error of `sqnr_db`, from how it moves when each batch is left out.
+  double sqnr_error_db = 0;
+  /// The share of rows of the first output whose arg-max is the float model's; of equal values, if it is not float.
+  std::optional<double> agreement;
+  /// Top-1 against the labels.
+  std::optional<double> accuracy;
+  std::optional<double> float_accuracy;
+  std::uint64_t samples = 0;
+};
+
+struct Speed {
+  double float_seconds = 0;
+  double seconds = 0;
+
+  double speedup() const { return float_seconds / seconds; }
+};
+
+class Evaluator {
+ public:
+  /// `model` is the user's, as loaded. Throws `Error` if the runtime refuses it.
+  Evaluator(const Model& model, const Context& context);
+
+  /// A failure of the float model throws `Error`; one of `candidate` alone is our fault.
+  Quality measure(const Session& candidate, const Samples& samples, std::string_view stage);
+  /// On one thread, over a few of the samples.
+  Speed time(const Session& candidate, const Samples& samples) const;
+
+ private:
+  /// The float model's outputs, which are kept while they fit a budget.
+  std::vector<Tensor> reference(const Dataset* dataset, std::size_t index, const Batch& batch);
+
+  std::vector<Port> outputs_;
+  Context context_;
+  Session session_;
+  std::mutex mutex_;
+  std::map<std::pair<const Dataset*, std::size_t>, std::vector<Tensor>> kept_;
+  std::size_t kept_bytes_ = 0;
+  bool warned_of_labels_ = false;
+};
+
+}  // namespace bitwright

@@ -1,0 +1,42 @@
+#include "bitwright/verify/verdict.h"
+
+#include <fmt/format.h>
+
+#include "bitwright/onnx/save.h"
+
+namespace bitwright {
+
+std::vector<std::string> Verdict::warnings() const {
+  constexpr double least_speedup = 0.95;
+  constexpr std::string_view remedy =
+      "leave out --precision to have one chosen, or keep some layers in float with --config";
+  std::vector<std::string> found;
+  if (!quality || (!quality->sqnr_db && !quality->agreement)) {
+    found.emplace_back(quality ? "accuracy was not measured, as no output is a numeric tensor"
+                               : "accuracy was not measured; that takes samples, and no --no-verify");
+  } else if (quality->sqnr_db && !(*quality->sqnr_db >= least_sqnr_db)) {
+    found.push_back(fmt::format("the result is inaccurate: its SQNR is {:.1f} dB, under {} dB; {}", *quality->sqnr_db,
+                                least_sqnr_db, remedy));
+  } else if (!quality->sqnr_db && quality->agreement < least_agreement) {
+    found.push_back(fmt::format("the result is inaccurate: it agrees with float on {:.1f}%; {}",
+                                100 * quality->agreement.value_or(0), remedy));
+  }
+  if (quality && !held_out)
+    found.emplace_back("the verdict is on samples that calibration may have seen, so it may flatter; give --eval-data");
+  if (speed && speed->speedup() < least_speedup) {
+    found.push_back(fmt::format(
+        "the result is slower than float, at {:.2f} times its speed; --precision w8 keeps float's", speed->speedup()));
+  }
+  if (bytes >= float_bytes) found.emplace_back("the result is no smaller than the float model");
+  return found;
+}
+
+Verdict unmeasured_verdict(const Model& original, const Model& result, const Context& context) {
+  return {.float_bytes = original.source.bytes > 0 ? original.source.bytes : saved_size(original),
+          .bytes = saved_size(result),
+          .runtime = context.runtime.version(),
+          .provider = context.runtime.options().provider,
+          .cpu = cpu_name()};
+}
+
+}  // namespace bitwright

@@ -1,0 +1,41 @@
+/// What quantizing a model cost and gained.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bitwright/plan/plan.h"
+#include "bitwright/verify/evaluator.h"
+
+namespace bitwright {
+
+/// Below this, a model is called inaccurate.
+constexpr double least_sqnr_db = 20;
+/// The same for a model with no float output.
+constexpr double least_agreement = 0.99;
+
+struct Verdict {
+  /// Empty without samples.
+  std::optional<Quality> quality;
+  std::optional<Speed> speed;
+  /// Whether calibration saw none of the samples behind `quality`.
+  bool held_out = false;
+  /// Whether the checker passed it and the runtime loaded it.
+  bool loaded = false;
+  std::uint64_t float_bytes = 0;
+  std::uint64_t bytes = 0;
+  std::string runtime;
+  std::string provider;
+  std::string cpu;
+
+  double size_ratio() const { return static_cast<double>(float_bytes) / static_cast<double>(bytes); }
+  /// In plain words: inaccurate, slower, larger, or not measured.
+  std::vector<std::string> warnings() const;
+};
+
+/// The sizes and the machine, with nothing run yet.
+Verdict unmeasured_verdict(const Model& original, const Model& result, const Context& context);
+
+}  // namespace bitwright

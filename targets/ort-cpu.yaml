@@ -1,0 +1,41 @@
+version: 1
+name: ort-cpu
+description: ONNX Runtime's CPU provider, safe on any x86
+precisions: [w8a8, w8-dynamic, w8, fp16, float]
+
+# Signed activations with several readers stay in float on x86.
+activations: {type: uint8, symmetric: false}
+# Without VNNI, two products are summed in 16 bits: 255 x 128 is the most that fits.
+weights: {per_channel: true, pair_sum_limit: 128}
+
+guard_float_layers: true
+guard_matmul_bias: true
+
+# Softmax has an integer kernel too, but 256 levels are too few for probabilities.
+operators:
+  Conv: {precisions: [w8a8], absorbs: [Relu, Clip]}
+  Gemm: {precisions: [w8a8, w8-dynamic], float_output: true, absorbs: [Relu, Clip]}
+  MatMul: {precisions: [w8a8, w8-dynamic], float_output: true, absorbs: [Relu, Clip]}
+  Add: {precisions: [w8a8], absorbs: [Relu, Clip]}
+  Mul: {precisions: [w8a8], absorbs: [Relu, Clip]}
+  AveragePool: &integer {precisions: [w8a8]}
+  GlobalAveragePool: *integer
+  LeakyRelu: *integer
+  Sigmoid: *integer
+  Concat: *integer
+  DepthToSpace: &moving {precisions: [w8a8], same_scale: true}
+  Expand: *moving
+  Flatten: *moving
+  Gather: *moving
+  MaxPool: *moving
+  ReduceMax: *moving
+  ReduceMin: *moving
+  Reshape: *moving
+  Resize: *moving
+  Slice: *moving
+  Split: *moving
+  Squeeze: *moving
+  Tile: *moving
+  Transpose: *moving
+  Unsqueeze: *moving
+  Upsample: *moving
