@@ -1,0 +1,44 @@
+"""What the benchmarks share."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+ROOT = Path(__file__).resolve().parent.parent
+BITWRIGHT = ROOT / "build" / "bin" / "bitwright"
+
+
+@dataclass
+class Cost:
+    seconds: float
+    peak_mb: float
+
+
+def cost_of(*command: object) -> Cost:
+    """The wall time and peak resident memory of a whole process."""
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen([str(word) for word in command], stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        if status != 0:
+            log.seek(0)
+            raise SystemExit(f"{process.args!r} failed:\n{log.read()}")
+    return Cost(seconds, usage.ru_maxrss / 1024)
+
+
+def print_table(title: str, rows: Iterable[list[str]]) -> None:
+    """In Markdown, each row as soon as it is measured."""
+    print(f"\n{title}\n")
+    for index, row in enumerate(rows):
+        print(f"| {' | '.join(row)} |", flush=True)
+        if index == 0:
+            print("|---" * len(row) + "|")

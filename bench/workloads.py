@@ -1,0 +1,103 @@
+"""Measures Bitwright on real models beside ONNX Runtime's quantizer, and prints the tables of docs/benchmarks.md.
+
+The workloads, the judge and the peer's recipe come from a folder outside the project.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from measure import BITWRIGHT, ROOT, Cost, cost_of, print_table
+
+CNNS = "resnet18 resnet8 kws_dscnn vww_mobilenet fastestdet ultraface yunet superres ppocr_cls"
+OTHERS = "mnist magika silero_vad gtcrn basic_pitch minilm distilbert_sst2 vit_base"
+PEER = "ort-tuned-7bit"
+
+Row = list[str]
+
+
+class Bench:
+    def __init__(self, scripts: Path, scratch: Path) -> None:
+        self.scripts = scripts
+        self.scratch = scratch
+
+    def script(self, name: str, *arguments: object) -> list[str]:
+        command = [sys.executable, "-B", self.scripts / name, *arguments]
+        return subprocess.check_output([str(word) for word in command], text=True).splitlines()
+
+    def workload(self, name: str) -> Path:
+        return Path(self.script("prepare.py", name)[-1])
+
+    def judge(self, workload: Path, *models: Path) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in self.script("judge.py", workload, *models)]
+
+    def quantize(self, workload: Path, *options: str) -> tuple[Path, Cost, str]:
+        out, report = self.scratch / "ours.onnx", self.scratch / "ours.json"
+        job = [BITWRIGHT, "quantize", workload / "model.onnx", "--data", workload / "calib"]
+        cost = cost_of(*job, "-o", out, "--json", report, *options)
+        return out, cost, json.loads(report.read_text())["precision"]
+
+    def w8a8(self, names: list[str]) -> Iterator[Row]:
+        yield ["Workload", "SQNR, dB", "Peer's", "Speed", "Peer's", "Job, s", "Peer's"]
+        for name in names or CNNS.split():
+            workload, peer_model = self.workload(name), self.scratch / "peer.onnx"
+            model, cost, _ = self.quantize(workload, "--precision", "w8a8")
+            peer_cost = json.loads(self.script("peer.py", PEER, workload, peer_model)[-1])
+            scores = self.judge(workload, model, peer_model)
+            yield [
+                name,
+                *(f"{score['sqnr_db']:.1f}" for score in scores),
+                *(f"{score['speedup']:.2f}" for score in scores),
+                *(f"{seconds:.1f}" for seconds in (cost.seconds, peer_cost["seconds"])),
+            ]
+
+    def default(self, names: list[str]) -> Iterator[Row]:
+        yield ["Workload", "Chosen", "SQNR, dB", "Speed", "Times smaller", "Job, s"]
+        for name in names or f"{CNNS} {OTHERS}".split():
+            workload = self.workload(name)
+            model, cost, precision = self.quantize(workload)
+            (score,) = self.judge(workload, model)
+            figures = [f"{score['sqnr_db']:.1f}", f"{score['speedup']:.2f}", f"{score['size_ratio']:.2f}"]
+            yield [name, precision, *figures, f"{cost.seconds:.1f}"]
+
+    def calibration(self, names: list[str]) -> Iterator[Row]:
+        yield ["Workload", "Samples", "Plain inference, s", "calibrate, s", "Ratio", "Peak MB"]
+        for name in names or ["resnet18"]:
+            workload = self.workload(name)
+            for copies in (1, 10):
+                samples = self.scratch / f"{name}-{copies}"
+                samples.mkdir()
+                for copy in range(copies):
+                    for file in (workload / "calib").iterdir():
+                        (samples / f"{copy}-{file.name}").symlink_to(file)
+                model = workload / "model.onnx"
+                plain = float(subprocess.check_output([sys.executable, ROOT / "bench/inference.py", model, samples]))
+                job = [BITWRIGHT, "calibrate", model, "--data", samples, "--threads", "1"]
+                cost = cost_of(*job, "-o", self.scratch / "stats")
+                figures = [f"{plain:.1f}", f"{cost.seconds:.1f}", f"{cost.seconds / plain:.2f}", f"{cost.peak_mb:.0f}"]
+                yield [name, str(len(list(samples.iterdir()))), *figures]
+
+
+def main() -> None:
+    tables = {"w8a8": Bench.w8a8, "default": Bench.default, "calibration": Bench.calibration}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scripts", type=Path, default=ROOT.parent / "shared" / "workloads", help="that folder")
+    parser.add_argument("--table", choices=tables, action="append", help="only this table")
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="only these workloads")
+    arguments = parser.parse_args()
+    if not (arguments.scripts / "judge.py").is_file():
+        parser.error(f"{arguments.scripts} holds no judge.py; name the workloads' folder with --scripts")
+    with tempfile.TemporaryDirectory() as scratch:
+        for table in arguments.table or tables:
+            print_table(table, tables[table](Bench(arguments.scripts, Path(scratch)), arguments.names))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""The rules of docs/architecture.md about what may include what."""
+
+import re
+
+from support import ROOT
+
+LIBRARY = ROOT / "src" / "bitwright"
+LAYERS = ["core", "graph", "plan", "onnx", "data", "runtime", "rewrite", "observe", "quant", "verify", "search", "report", "bitwright"]
+OWNERS = {"onnx/": "onnx", "google/protobuf/": "onnx", "onnxruntime": "runtime", "hwy/": "core"}
+
+
+def includes(file):
+    return re.findall(r'^#include [<"](.+)[>"]', file.read_text(), re.MULTILINE)
+
+
+def reached(file):
+    """All that a file includes, through our own headers too."""
+    for name in includes(file):
+        yield name
+        if name.startswith("bitwright/"):
+            yield from reached(LIBRARY.parent / name)
+
+
+def sources():
+    files = [file for file in LIBRARY.rglob("*") if file.suffix in (".h", ".cpp")]
+    assert len(files) > 100
+    return files
+
+
+def test_a_folder_includes_only_from_those_before_it():
+    upward = [
+        (file.name, name)
+        for file in sources()
+        for name in includes(file)
+        if name.startswith("bitwright/") and LAYERS.index(name.split("/")[-2]) > LAYERS.index(file.parent.name)
+    ]
+    assert upward == []
+
+
+def test_heavy_headers_stay_in_their_folder():
+    leaks = {
+        (file.name, name)
+        for file in sources()
+        for name in reached(file)
+        for start, owner in OWNERS.items()
+        if name.startswith(start) and file.parent.name != owner
+    }
+    assert leaks == set()

@@ -1,0 +1,87 @@
+"""Config files, from the command line to the written graph."""
+
+from pathlib import Path
+
+import onnx
+import pytest
+from support import draw, input_quantizer, lay_out, operators, perceptron, precisions, quantize, refuses, residual_net, sqnr
+
+STEM, CONV1, CONV2, HEAD = "/stem/Conv", "/body/conv1/Conv", "/body/conv2/Conv", "/head/Gemm"
+
+
+def test_all_five_kinds_of_rule_in_one_model():
+    model = lay_out(residual_net())
+    config = r"""
+        global: w8a8
+        op_types: {Gemm: w8-dynamic}
+        regexes: {'body\.conv': w8}
+        names: {body.conv2: fp16}
+        order: [{scope: body, op_type: Conv, index: 0, config: null}]"""
+    report = quantize(config=config, precision=None)
+    assert precisions(report) == {STEM: "w8a8", CONV1: "float", CONV2: "fp16", HEAD: "w8-dynamic"}
+    assert "order rule" in report["layers"][1]["reason"]
+    assert sqnr(draw(model, 4)) > 30
+
+
+def test_name_follows_its_node_into_a_fusion():
+    lay_out(residual_net())
+    assert precisions(quantize(config="names: {stem.norm: null}"))[STEM] == "float"
+
+
+def test_without_a_global_rule_the_rest_stays_float():
+    lay_out(residual_net())
+    report = quantize(config="names: {head: w8}", precision=None)
+    assert precisions(report) == {STEM: "float", CONV1: "float", CONV2: "float", HEAD: "w8"}
+
+
+def test_paths_come_from_torch_metadata():
+    model = perceptron()
+    model.graph.node[0].name = "node_MatMul_88"
+    model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'enc', 'enc.fc', 'linear']")
+    lay_out(model)
+    assert precisions(quantize(config="names: {enc.fc: null}")) == {"node_MatMul_88": "float", "/fc2/MatMul": "w8a8"}
+
+
+def test_fixed_observer():
+    lay_out(perceptron())
+    quantize(config="names: {fc1: {input: {scale: 0.125, zero_point: 7}}}")
+    assert input_quantizer("x") == (0.125, 7)
+
+
+def test_symmetric_activations():
+    lay_out(perceptron())
+    quantize(config="global: {symmetric: true}")
+    assert input_quantizer("x") == (pytest.approx(1 / 127.5, rel=0.01), 128)
+
+
+def test_reduced_range_is_enforced_by_a_clip():
+    model = lay_out(perceptron())
+    quantize(config="global: {reduce_range: true}")
+    assert input_quantizer("x")[0] == pytest.approx(2 / 127, rel=0.01)
+    assert operators()["Clip"] == 2
+    assert sqnr(draw(model, 8)) > 27
+
+
+def test_one_scale_per_tensor():
+    lay_out(residual_net())
+    quantize(config="global: {per_channel: false}")
+    stored = onnx.load("out.onnx").graph.initializer
+    assert {len(tensor.dims) for tensor in stored if tensor.data_type == onnx.TensorProto.FLOAT} == {0}
+
+
+@pytest.mark.parametrize(
+    ("config", "pattern"),
+    [
+        ("names: {body.conv3: null}", "selects nothing.*'body.conv1'"),
+        ("regexes: {conv1: null}", "from the start"),
+        ("op_types: {conv: null}", "'Conv'"),
+        ("op_types: {Conv: w8a8, Relu: null}", "disagree"),
+        ("globl: w8a8", "line 1.*'global'"),
+        ("global: [w8a8, w8]", "one config"),
+        ("names: {stem: {input: {scale: 1, zero_point: 300}}}", "zero_point"),
+    ],
+)
+def test_bad_config_is_refused(config, pattern):
+    lay_out(residual_net())
+    Path("rules.yaml").write_text(config)
+    refuses("quantize model.onnx --data samples --precision w8a8 --config rules.yaml -o out.onnx", pattern)
