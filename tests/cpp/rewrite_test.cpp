@@ -112,7 +112,8 @@ TEST(UpgradeOpset, KeepsResults) {
       {7, "(float[1,1,2,3] x) => (float[1,1,4,6] y) { y = Upsample<mode=\"linear\", scales=[1.0,1.0,2.0,2.0]>(x) }"},
       {9, "(float[1,1,2,3] x) => (float[1,1,4,6] y) <float[4] s = {1,1,2,2}> { y = Upsample(x, s) }"},
       {10, "(float[1,1,2,3] x) => (float[1,1,4,6] y) <float[4] s = {1,1,2,2}> { y = Resize<mode=\"linear\">(x, s) }"},
-      {10, "(float[1,1,5,5] x) => (float[1,1,3,7] y) <float[4] s = {1,1,0.6,1.5}> { y = Resize(x, s) }"},
+      {10, "(float[1,1,5,5] x) => (float[1,1,6,7] y) <float[4] s = {1,1,1.3,1.5}> { y = Resize(x, s) }"},
+      {10, "(float[1,1,5,5] x) => (float[1,1,3,4] y) <float[4] s = {1,1,0.6,0.9}> { y = Resize(x, s) }"},
       {11, "(float[2,3,4] x) => (float[2,3,4] y) { y = Softmax(x) }"},
       {11, "(float[2,3,4] x) => (float[2,3,4] y) { y = Hardmax<axis=1>(x) }"},
       {9, "(float[2,3] x) => (float[2,3] y) { y = LogSoftmax(x) }"},
@@ -132,6 +133,12 @@ TEST(UpgradeOpset, KeepsResults) {
     EXPECT_EQ(after.opset(), 13);
     expect_same_results(before, after);
   }
+}
+
+TEST(UpgradeOpset, DeclinesAResizeThatRoundsBothWays) {
+  const Model model =
+      model_of("(float[1,1,5,5] x) => (float[1,1,3,7] y) <float[4] s = {1,1,0.6,1.5}> { y = Resize(x, s) }", 10);
+  EXPECT_NE(upgrade_obstacle(model), std::nullopt);
 }
 
 }  // namespace

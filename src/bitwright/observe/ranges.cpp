@@ -96,12 +96,14 @@ std::pair<double, double> least_error_range(const Bins& bins, const Range& seen,
 double divergence(const std::vector<double>& counts, int end, int levels) {
   const double kept = std::reduce(counts.begin(), counts.begin() + end);
   const double clipped = std::reduce(counts.begin() + end, counts.end());
+  // An outlier that is clipped into an empty cell must cost much, but not infinitely much.
+  constexpr double least_count = 1e-4;
   double sum = 0;
   for (int cell = 0; cell < levels; ++cell) {
     const auto begin = counts.begin() + cell * end / levels;
     const auto stop = counts.begin() + (cell + 1) * end / levels;
     const auto occupied = static_cast<double>(std::count_if(begin, stop, [](double count) { return count > 0; }));
-    const double merged = std::reduce(begin, stop) / std::max(occupied, 1.0) / kept;
+    const double merged = std::max(std::reduce(begin, stop) / std::max(occupied, 1.0), least_count) / kept;
     for (auto bin = begin; bin != stop; ++bin) {
       const double share = (*bin + (bin + 1 == counts.begin() + end ? clipped : 0)) / (kept + clipped);
       if (share > 0) sum += share * std::log(share / merged);

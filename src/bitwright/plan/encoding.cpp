@@ -28,7 +28,7 @@ CodeRange codes_of(ElemType type) {
 
 CodeRange Scheme::codes() const {
   if (symmetric && reduce_range && !is_signed(type)) {
-    fail("symmetric {} cannot have a reduced range; turn one of the two off", to_string(type));
+    fail("symmetric {} cannot have reduce_range; turn one of the two off", to_string(type));
   }
   const CodeRange whole = codes_of(type);
   const CodeRange range = custom_codes.value_or(whole);

@@ -42,19 +42,19 @@ std::vector<Field> Field::items() const {
 std::vector<std::pair<std::string, Field>> Field::entries() const {
   if (!is_table() && !is_null()) refuse("give a table of 'key: value' lines, with a space after each colon");
   std::vector<std::pair<std::string, Field>> fields;
+  std::set<std::string> seen;
   for (const auto& entry : node_) {
     const int line = entry.first.Mark().line + 1;
     if (!entry.first.IsScalar()) Field(entry.first, path_, line).refuse("a key must be text; put it in single quotes");
     const std::string key = entry.first.Scalar();
     fields.emplace_back(key, Field(entry.second, path_.empty() ? key : path_ + "." + key, line));
+    if (!seen.insert(key).second) fields.back().second.refuse("this is given twice; keep one, or join the two");
   }
   return fields;
 }
 
 void Field::read(const Readers& readers) const {
-  std::set<std::string> seen;
   for (const auto& [key, field] : entries()) {
-    if (!seen.insert(key).second) field.refuse("this field is given twice; join the two");
     if (const auto reader = readers.find(key); reader != readers.end()) {
       reader->second(field);
     } else if (!path_.empty() || key != "version") {

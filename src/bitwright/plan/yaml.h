@@ -29,10 +29,10 @@ class Field {
   bool boolean() const { return as<bool>("true or false"); }
   int integer() const { return as<int>("a whole number"); }
   double number() const { return as<double>("a number"); }
-  /// Null is an empty list, or table.
+  /// Null is an empty list, or table. A repeated key is an error.
   std::vector<Field> items() const;
   std::vector<std::pair<std::string, Field>> entries() const;
-  /// Hands each field of a table to its reader. An unknown or repeated field is an error.
+  /// Hands each field of a table to its reader. An unknown field is an error.
   void read(const Readers& readers) const;
 
   [[noreturn]] void refuse(const std::string& message) const;
