@@ -25,6 +25,7 @@ test-cpp: build/build.ninja
 	build/bin/bitwright_tests --gtest_brief=1 $(if $(FILTER),--gtest_filter='$(FILTER)')
 
 test-python: build $(TOOLCHAIN)/test.done
+	$(CMAKE) --build --preset release --target quantize_example
 	$(PY) -m pytest $(if $(FILTER),-k '$(FILTER)')
 
 sanitize: $(TOOLCHAIN)/prefix.done

@@ -8,7 +8,17 @@ import numpy as np
 import onnx
 import pytest
 from support import (
-    ROOT, draw, input_quantizer, lay_out, perceptron, quantize, refuses, residual_net, run, save_samples, sqnr,
+    ROOT,
+    draw,
+    input_quantizer,
+    lay_out,
+    perceptron,
+    quantize,
+    refuses,
+    residual_net,
+    run,
+    save_samples,
+    sqnr,
 )
 
 STORED = ROOT / "tests" / "stored"
@@ -55,7 +65,7 @@ def test_histogram_calibrators_clip_tails_and_stay_accurate(calibrator):
 
 def test_shards_in_any_order_give_the_very_same_model():
     model = residual_net()
-    samples = [{"image": sample["image"] * 3**(index % 5)} for index, sample in enumerate(draw(model, 12))]
+    samples = [{"image": sample["image"] * 3 ** (index % 5)} for index, sample in enumerate(draw(model, 12))]
     lay_out(model, samples)
     whole = calibrate("samples", "whole", "--threads", 1)
     for shard in range(3):

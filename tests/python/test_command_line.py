@@ -19,7 +19,9 @@ def test_bad_usage(arguments):
     refuses(arguments, "help")
 
 
-@pytest.mark.parametrize("output", ["model.onnx", "./samples/../model.onnx", "link.onnx", "weights.bin", "samples/3.npz"])
+@pytest.mark.parametrize(
+    "output", ["model.onnx", "./samples/../model.onnx", "link.onnx", "weights.bin", "samples/3.npz"]
+)
 def test_no_input_is_overwritten(output):
     onnx.save(lay_out(perceptron()), "model.onnx", save_as_external_data=True, location="weights.bin")
     Path("link.onnx").symlink_to("model.onnx")

@@ -16,7 +16,9 @@ OPTIMIZE_CASES = {"fold_batch_norm", "pad_with_a_value", "full_slice_and_reversa
 
 
 def script(path, *arguments):
-    result = subprocess.run([sys.executable, "-B", SHARED / path, *arguments], capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        [sys.executable, "-B", SHARED / path, *arguments], capture_output=True, text=True, check=False
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout.splitlines()
 

@@ -27,7 +27,9 @@ def pixel_probe(shape, kind="float"):
 
 def fed(options=""):
     run(*JOB.split(), *options.split())
-    return np.array([channel["range"][0] for channel in json.loads(Path("stats").read_text())["tensors"]["flat"]["channels"]])
+    return np.array(
+        [channel["range"][0] for channel in json.loads(Path("stats").read_text())["tensors"]["flat"]["channels"]]
+    )
 
 
 @pytest.mark.parametrize("name", ["a.png", "b.JPG"])

@@ -5,7 +5,21 @@ import re
 from support import ROOT
 
 LIBRARY = ROOT / "src" / "bitwright"
-LAYERS = ["core", "graph", "plan", "onnx", "data", "runtime", "rewrite", "observe", "quant", "verify", "search", "report", "bitwright"]
+LAYERS = [
+    "core",
+    "graph",
+    "plan",
+    "onnx",
+    "data",
+    "runtime",
+    "rewrite",
+    "observe",
+    "quant",
+    "verify",
+    "search",
+    "report",
+    "bitwright",
+]
 OWNERS = {"onnx/": "onnx", "google/protobuf/": "onnx", "onnxruntime": "runtime", "hwy/": "core"}
 
 

@@ -6,8 +6,20 @@ import numpy as np
 import onnx
 import pytest
 from support import (
-    all_nodes, build, draw, kernels, lay_out, operators, perceptron, precisions, quantize, refuses, report_of,
-    residual_net, run, sqnr,
+    all_nodes,
+    build,
+    draw,
+    kernels,
+    lay_out,
+    operators,
+    perceptron,
+    precisions,
+    quantize,
+    refuses,
+    report_of,
+    residual_net,
+    run,
+    sqnr,
 )
 
 JOB = "quantize model.onnx --data samples -o out.onnx"
@@ -67,7 +79,15 @@ def in_opset(version):
     return change
 
 
-FORMS = [external_data, constant_nodes, weights_as_inputs, renamed(""), renamed("same"), unsorted, *map(in_opset, (7, 11, 21))]
+FORMS = [
+    external_data,
+    constant_nodes,
+    weights_as_inputs,
+    renamed(""),
+    renamed("same"),
+    unsorted,
+    *map(in_opset, (7, 11, 21)),
+]
 
 
 @pytest.mark.parametrize("save", FORMS)
@@ -134,6 +154,7 @@ def test_operator_that_the_runtime_lacks_stops_only_what_must_run():
 def test_opset_newer_than_ours_passes_through():
     model = build("(float[n,32] x) => (float[n,32] y) { h = MatMul(x, w)  y = Novel<depth=2>(h) }", 99, w=(32, 32))
     model.ir_version = 99
+    model.graph.node[-1].ClearField("domain")
     lay_out(model)
     run("quantize", "model.onnx", "--precision", "w8", "-o", "out.onnx")
     result = onnx.load("out.onnx")
@@ -205,7 +226,7 @@ def test_weights_outside_the_models_folder_are_refused():
 @pytest.mark.parametrize(
     ("body", "opset", "culprit"),
     [
-        ("a = Add(x, b)  b = Neg(a)  y = Neg(b)", 17, "cycle"),
+        ("a = Add(x, b)  b = Neg(a)  y = Neg(b)", 17, "'a' depends on its own output"),
         ("y = Add(x, lost)", 17, "'lost'"),
         ("y = Neg(x)  y = Abs(x)", 17, "'y' is defined twice"),
         ("z = Neg(x)", 17, "output 'y'"),

@@ -6,7 +6,18 @@ import numpy as np
 import onnx
 import pytest
 from support import (
-    build, draw, kernels, lay_out, operators, outputs, perceptron, precisions, quantize, refuses, residual_net, sqnr,
+    build,
+    draw,
+    kernels,
+    lay_out,
+    operators,
+    outputs,
+    perceptron,
+    precisions,
+    quantize,
+    refuses,
+    residual_net,
+    sqnr,
 )
 
 FLOAT_KERNELS = {"Conv", "FusedConv", "Gemm", "FusedGemm", "MatMul", "FusedMatMul"}

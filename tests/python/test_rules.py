@@ -4,7 +4,18 @@ from pathlib import Path
 
 import onnx
 import pytest
-from support import draw, input_quantizer, lay_out, operators, perceptron, precisions, quantize, refuses, residual_net, sqnr
+from support import (
+    draw,
+    input_quantizer,
+    lay_out,
+    operators,
+    perceptron,
+    precisions,
+    quantize,
+    refuses,
+    residual_net,
+    sqnr,
+)
 
 STEM, CONV1, CONV2, HEAD = "/stem/Conv", "/body/conv1/Conv", "/body/conv2/Conv", "/head/Gemm"
 

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-
 from support import build, draw, lay_out, perceptron, quantize, refuses, report_of, run, save_samples
 
 JOB = "calibrate model.onnx -o stats --data"

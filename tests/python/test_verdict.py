@@ -5,7 +5,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import (
-    build, draw, lay_out, outputs, perceptron, quantize, report_of, residual_net, run, save_samples, sqnr,
+    build,
+    draw,
+    lay_out,
+    outputs,
+    perceptron,
+    quantize,
+    report_of,
+    residual_net,
+    run,
+    save_samples,
+    sqnr,
 )
 
 
@@ -23,7 +33,9 @@ def test_figures_are_those_of_numpy():
     assert verdict["sqnr_db"] == pytest.approx(sqnr(samples), abs=1e-3)
     assert verdict["cosine"] == pytest.approx(np.sum(want * got) / np.linalg.norm(want) / np.linalg.norm(got))
     assert verdict["agreement"] == np.mean(want.argmax(1) == got.argmax(1))
-    assert (verdict["float_accuracy"], verdict["accuracy"]) == tuple(np.mean(y.argmax(1) == labels) for y in (want, got))
+    assert (verdict["float_accuracy"], verdict["accuracy"]) == tuple(
+        np.mean(y.argmax(1) == labels) for y in (want, got)
+    )
     assert verdict["size_ratio"] == Path("model.onnx").stat().st_size / Path("out.onnx").stat().st_size
     assert verdict["speedup"] == pytest.approx(verdict["float_ms"] / verdict["ms"])
     assert (verdict["samples"], verdict["held_out"]) == (120, True)
