@@ -22,6 +22,13 @@ class Cost:
     peak_mb: float
 
 
+def output_of(*command: object) -> str:
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise SystemExit(f"{result.args!r} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
 def cost_of(*command: object) -> Cost:
     """The wall time and peak resident memory of a whole process."""
     with tempfile.TemporaryFile("w+") as log:

@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from measure import BITWRIGHT, ROOT, Cost, cost_of, print_table
+from measure import BITWRIGHT, ROOT, Cost, cost_of, output_of, print_table
 
 CNNS = "resnet18 resnet8 kws_dscnn vww_mobilenet fastestdet ultraface yunet superres ppocr_cls"
 OTHERS = "mnist magika silero_vad gtcrn basic_pitch minilm distilbert_sst2 vit_base"
@@ -30,13 +29,15 @@ class Bench:
 
     def script(self, name: str, *arguments: object) -> list[str]:
         command = [sys.executable, "-B", self.scripts / name, *arguments]
-        return subprocess.check_output([str(word) for word in command], text=True).splitlines()
+        return output_of(*command).splitlines()
 
     def workload(self, name: str) -> Path:
         return Path(self.script("prepare.py", name)[-1])
 
     def judge(self, workload: Path, *models: Path) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.script("judge.py", workload, *models)]
+        """For each model, the run with its median speed."""
+        runs = [[json.loads(line) for line in self.script("judge.py", workload, *models)] for _ in range(3)]
+        return [sorted(scores, key=lambda score: score["speedup"])[1] for scores in zip(*runs, strict=True)]
 
     def quantize(self, workload: Path, *options: str) -> tuple[Path, Cost, str]:
         out, report = self.scratch / "ours.onnx", self.scratch / "ours.json"
@@ -78,7 +79,7 @@ class Bench:
                     for file in (workload / "calib").iterdir():
                         (samples / f"{copy}-{file.name}").symlink_to(file)
                 model = workload / "model.onnx"
-                plain = float(subprocess.check_output([sys.executable, ROOT / "bench/inference.py", model, samples]))
+                plain = float(output_of(sys.executable, ROOT / "bench/inference.py", model, samples))
                 job = [BITWRIGHT, "calibrate", model, "--data", samples, "--threads", "1"]
                 cost = cost_of(*job, "-o", self.scratch / "stats")
                 figures = [f"{plain:.1f}", f"{cost.seconds:.1f}", f"{cost.seconds / plain:.2f}", f"{cost.peak_mb:.0f}"]
