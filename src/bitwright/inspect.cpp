@@ -21,6 +21,18 @@ std::int64_t parameters_in(const Model& model, ValueId id) {
   return tensor && tensor->rank() > 0 && tensor->type() != ElemType::int64 ? tensor->size() : 0;
 }
 
+void list_precisions(InspectedNode& node, const Model& model, NodeId id, const Target& target,
+                     const std::optional<std::string>& opset_obstacle) {
+  node.note.clear();
+  for (const Precision precision : target.precisions) {
+    auto obstacle = obstacle_to(precision, model, id, target);
+    if (!obstacle && computes_in_integers(precision)) obstacle = opset_obstacle;
+    if (!obstacle && precision != Precision::float32) node.precisions.push_back(precision);
+    if (obstacle && node.note.empty()) node.note = *obstacle;
+  }
+  if (!node.precisions.empty()) node.note.clear();
+}
+
 void describe_support(Inspection& inspection, const Model& model, const Target& target) {
   const auto node_of = [&](OriginId id) -> InspectedNode& { return inspection.nodes.at(static_cast<std::size_t>(id)); };
   const auto opset_obstacle = upgrade_obstacle(model);
@@ -30,14 +42,7 @@ void describe_support(Inspection& inspection, const Model& model, const Target& 
     for (const OriginId folded : model[id].origins)
       node_of(folded).note = fmt::format("folded into '{}'", model.label(id));
     InspectedNode& node = node_of(model[id].origins[0]);
-    node.note.clear();
-    for (const Precision precision : target.precisions) {
-      auto obstacle = obstacle_to(precision, model, id, target);
-      if (!obstacle && computes_in_integers(precision)) obstacle = opset_obstacle;
-      if (!obstacle && precision != Precision::float32) node.precisions.push_back(precision);
-      if (obstacle && node.note.empty()) node.note = *obstacle;
-    }
-    if (!node.precisions.empty()) node.note.clear();
+    list_precisions(node, model, id, target, opset_obstacle);
     const NodeId clamp = following_clamp(model, id);
     if (clamp == NodeId::none || std::ranges::count(node.precisions, Precision::w8a8) == 0 ||
         !target.kernel(model[id].op, Precision::w8a8)->absorbs.contains(model[clamp].op)) {

@@ -1,5 +1,7 @@
 #include "support.h"
 
+#include <fmt/ranges.h>
+
 #include "bitwright/core/convert.h"
 #include "bitwright/onnx/load.h"
 

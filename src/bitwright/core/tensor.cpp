@@ -26,7 +26,7 @@ std::size_t byte_count(ElemType type, const Shape& shape) { return (element_coun
 std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ",")); }
 
 Bytes Bytes::adopt(std::string content) {
-  auto owner = std::make_shared<const std::string>(std::move(content));
+  const auto owner = std::make_shared<const std::string>(std::move(content));
   return {owner, *owner};
 }
 

@@ -87,7 +87,7 @@ class Tensor {
  private:
   template <class T>
   static Bytes own(std::vector<T> values) {
-    auto owner = std::make_shared<const std::vector<T>>(std::move(values));
+    const auto owner = std::make_shared<const std::vector<T>>(std::move(values));
     return {owner, {reinterpret_cast<const char*>(owner->data()), owner->size() * sizeof(T)}};
   }
 

@@ -51,7 +51,8 @@ Form form_of(const Shape& shape, const Port& input, bool stacked) {
   if (fits(shape, input, 1, 1)) return Form::rows;
   if (fits(shape, input, 1, 0)) return Form::stack;
   // Where every extent is free, a stack of single numbers would look like one row too.
-  if (fits(shape, input, 0, 1) && (!stacked || shape.empty() || input.type.dims->back().fixed())) return Form::one_row;
+  const auto& dims = input.type.dims;
+  if (dims && fits(shape, input, 0, 1) && (!stacked || shape.empty() || dims->back().fixed())) return Form::one_row;
   refuse_shape(shape, input);
 }
 
@@ -68,10 +69,7 @@ std::optional<std::size_t> leading_input(const Binding& binding, std::span<const
   return std::nullopt;
 }
 
-}  // namespace
-
-Binding bind_arrays(std::span<const StoredArray> arrays, std::span<const Port> inputs, bool stacked,
-                    std::optional<std::int64_t> batch_size) {
+Binding match_names(std::span<const StoredArray> arrays, std::span<const Port> inputs, bool stacked) {
   Binding binding;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].type.elem == ElemType::undefined)
@@ -87,7 +85,14 @@ Binding bind_arrays(std::span<const StoredArray> arrays, std::span<const Port> i
       binding.ignored.insert(arrays[i].name);
     }
   }
+  return binding;
+}
 
+}  // namespace
+
+Binding bind_arrays(std::span<const StoredArray> arrays, std::span<const Port> inputs, bool stacked,
+                    std::optional<std::int64_t> batch_size) {
+  Binding binding = match_names(arrays, inputs, stacked);
   const auto leader = leading_input(binding, arrays, inputs, stacked || batch_size.has_value());
   if (!leader) return binding;
   const auto [array, form] = binding.inputs[*leader];

@@ -80,7 +80,7 @@ StoredArray open_array(std::string name, const ReadBytes& read, std::uint64_t fi
   const Header header = read_header(read, file_size);
   if (header.shape.empty()) return {std::move(name), {}, [=](auto, auto) { return read_block(read, header, 0, {}); }};
   // The rows of a column-ordered array lie all over the file, so it is read whole, once.
-  auto in_row_order = std::make_shared<std::optional<Tensor>>();
+  const auto in_row_order = std::make_shared<std::optional<Tensor>>();
   return {std::move(name), header.shape, [=](std::int64_t begin, std::int64_t end) {
             Shape shape = header.shape;
             if (header.fortran_order) {
@@ -142,7 +142,7 @@ class ZipEntry {
 
 StoredArray open_npy(const Path& path) {
   // Not mapped: mapped pages would count as memory in use, more with every sample.
-  auto file = std::make_shared<std::ifstream>(path, std::ios::binary);
+  const auto file = std::make_shared<std::ifstream>(path, std::ios::binary);
   std::error_code error;
   const std::uint64_t file_size = std::filesystem::file_size(path, error);
   if (error || !*file) fail("the file cannot be read; check the path and its permissions");

@@ -89,7 +89,7 @@ struct Node {
   }
 
   template <class T>
-  T get(std::string_view attribute, T otherwise) const {
+  T get(std::string_view attribute, const T& otherwise) const {
     const T* found = find<T>(attribute);
     return found ? *found : otherwise;
   }

@@ -29,8 +29,8 @@ void Histogram::make_room(bool negative, std::uint32_t key) {
   const std::uint32_t end = (key / keys_per_octave + 1) * keys_per_octave;
   if (end <= first + keys_per_sign) return;
   const auto counts = counts_of(negative);
-  std::fill(std::shift_left(counts.begin(), counts.end(), std::min(end - keys_per_sign - first, keys_per_sign)),
-            counts.end(), 0);
+  std::ranges::fill(std::shift_left(counts.begin(), counts.end(), std::min(end - keys_per_sign - first, keys_per_sign)),
+                    counts.end(), 0);
   first = end - keys_per_sign;
 }
 

@@ -19,6 +19,13 @@ bool is_observer(const Model& model, NodeId id, const Node& prototype) {
          model[node.output()].name == model[node.input(0)].name + std::string(observed_suffix);
 }
 
+bool is_calibrated(const Model& model, ValueId id) {
+  if (id == ValueId::none || model.constant(id)) return false;
+  const Value& value = model[id];
+  return value.used() && (value.type.elem == ElemType::float32 || value.type.elem == ElemType::float16) &&
+         (value.producer == NodeId::none || following_clamp(model, value.producer) == NodeId::none);
+}
+
 }  // namespace
 
 NodeId following_clamp(const Model& model, NodeId node) {
@@ -32,10 +39,7 @@ std::vector<ObservedValue> values_to_calibrate(const Model& model) {
   std::unordered_map<ValueId, std::size_t> positions;
   NamePool keys;
   const auto add = [&](ValueId id, std::optional<int> axis) {
-    if (id == ValueId::none || model.constant(id)) return;
-    const Value& value = model[id];
-    if (!value.used() || (value.type.elem != ElemType::float32 && value.type.elem != ElemType::float16)) return;
-    if (value.producer != NodeId::none && following_clamp(model, value.producer) != NodeId::none) return;
+    if (!is_calibrated(model, id)) return;
     if (positions.emplace(id, values.size()).second) values.push_back({id, keys.take(qualified_name(model, id))});
     if (auto& known = values[positions[id]].channel_axis; !known) known = axis;
   };

@@ -1,5 +1,7 @@
 #include "bitwright/quant/writer.h"
 
+#include <utility>
+
 namespace bitwright {
 
 ValueId Cursor::add(std::string op, std::vector<ValueId> inputs, const std::string& name, ElemType type,

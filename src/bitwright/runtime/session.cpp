@@ -138,7 +138,7 @@ Session::Session(const Runtime& runtime, const Model& model, const SessionOption
 
 Session Session::of_source_file(const Runtime& runtime, const Model& model) {
   const RuntimeLibrary& library = runtime.library();
-  auto state = std::make_shared<State>(runtime, model);
+  const auto state = std::make_shared<State>(runtime, model);
   state->session = library.create(library.api.ReleaseSession, library.api.CreateSession, library.environment,
                                   model.source.files.at(0).c_str(), session_options(runtime, {}).get());
   return Session(state);

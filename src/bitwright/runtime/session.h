@@ -18,8 +18,8 @@ using Feeds = std::map<std::string, Tensor>;
 using TapListener = std::function<void(std::size_t tap, const Tensor& tensor)>;
 
 /// A tap passes its input on without a copy. Its attribute "tap" is the number that the listener hears.
-constexpr std::string_view tap_domain = "ai.bitwright";
-constexpr std::string_view tap_operator = "Tap";
+constexpr const char* tap_domain = "ai.bitwright";
+constexpr const char* tap_operator = "Tap";
 
 struct SessionOptions {
   /// The runtime's graph optimization: all of it, as users have it, or none.

@@ -55,7 +55,7 @@ OrtStatus* compute(void* state, OrtKernelContext* context) {
 OrtCustomOp tap_interface() {
   OrtCustomOp op{};
   op.version = api_version;
-  op.GetName = [](const OrtCustomOp*) { return tap_operator.data(); };
+  op.GetName = [](const OrtCustomOp*) { return tap_operator; };
   op.GetExecutionProviderType = [](const OrtCustomOp*) -> const char* { return nullptr; };
   op.GetInputTypeCount = op.GetOutputTypeCount = [](const OrtCustomOp*) -> std::size_t { return 1; };
   op.GetInputType =
@@ -79,9 +79,9 @@ OrtCustomOp tap_interface() {
 
 std::shared_ptr<void> register_taps(const RuntimeLibrary& library, OrtSessionOptions* options, TapListener listener) {
   const OrtApi& api = library.api;
-  auto tap = std::make_shared<TapOperator>(
-      tap_interface(), library, std::move(listener),
-      library.create(api.ReleaseCustomOpDomain, api.CreateCustomOpDomain, tap_domain.data()));
+  auto tap =
+      std::make_shared<TapOperator>(tap_interface(), library, std::move(listener),
+                                    library.create(api.ReleaseCustomOpDomain, api.CreateCustomOpDomain, tap_domain));
   library.check(api.CustomOpDomain_Add(tap->domain.get(), tap.get()));
   library.check(api.AddCustomOpDomain(options, tap->domain.get()));
   return tap;

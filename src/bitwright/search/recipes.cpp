@@ -46,7 +46,7 @@ std::optional<std::string> objection(Workbench& workbench, Candidate& candidate,
   if (precision != Precision::float32 && !candidate.uses(precision)) return "no layer can use it";
   if (precision != Precision::float32 && candidate.verdict.size_ratio() <= 1) return "no smaller than float";
   if (!workbench.can_measure()) return std::nullopt;
-  const auto inaccurate = accuracy_objection(workbench, candidate);
+  auto inaccurate = accuracy_objection(workbench, candidate);
   if (inaccurate && precision != Precision::float32) return inaccurate;
   workbench.measure_speed(candidate);
   const bool slow = candidate.verdict.speed && candidate.verdict.speed->speedup() < least_speedup;

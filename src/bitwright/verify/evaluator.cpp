@@ -168,8 +168,10 @@ Speed Evaluator::time(const Session& candidate, const Samples& samples) const {
   constexpr double enough_seconds = 0.1;
   const std::size_t count = std::min(most_batches, samples.indices.size());
   std::vector<Feeds> feeds;
-  for (double seconds = 0; feeds.size() < count && seconds < enough_seconds; seconds += session_.time(feeds.back())) {
+  double seconds = 0;
+  while (feeds.size() < count && seconds < enough_seconds) {
     feeds.push_back(samples.dataset->read(samples.indices[feeds.size() * samples.indices.size() / count]).inputs);
+    seconds += session_.time(feeds.back());
   }
   const std::vector<double> times = best_times(std::vector{session_, candidate}, feeds, context_.monitor());
   return {times[0], times[1]};
