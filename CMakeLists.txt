@@ -1,23 +1,33 @@
 cmake_minimum_required(VERSION 3.28)
-project(bitwright VERSION 0.1.0 LANGUAGES CXX)
 
-option(BITWRIGHT_TESTS "Build the C++ tests and examples" OFF)
+if(SKBUILD)
+  # pip builds from a bare checkout, which must first get its compiler and libraries.
+  execute_process(COMMAND "${Python_EXECUTABLE}" tools/toolchain.py prefix .toolchain/prefix
+                  WORKING_DIRECTORY "${CMAKE_CURRENT_LIST_DIR}" COMMAND_ERROR_IS_FATAL ANY)
+  set(CMAKE_TOOLCHAIN_FILE "${CMAKE_CURRENT_LIST_DIR}/cmake/toolchain.cmake")
+endif()
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(bitwright VERSION ${version} LANGUAGES CXX)
+
+option(BITWRIGHT_TESTS "Build the C++ tests" OFF)
+option(BITWRIGHT_PYTHON "Build the Python package's native module" OFF)
 set(BITWRIGHT_RUNTIME_FOLDER "" CACHE PATH "Where to look for ONNX Runtime's library when the user names none")
-if(NOT BITWRIGHT_RUNTIME_FOLDER)
+if(NOT BITWRIGHT_RUNTIME_FOLDER AND NOT SKBUILD)
   file(GLOB BITWRIGHT_RUNTIME_FOLDER "${PROJECT_SOURCE_DIR}/.toolchain/venv/lib/python*/site-packages/onnxruntime/capi")
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 # Fused multiply-adds would make scales, and so the written model, depend on the CPU that the program was built for.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
-add_link_options(-Wl,--as-needed)
+add_link_options(LINKER:--as-needed "LINKER:-rpath-link,${BITWRIGHT_PREFIX}/lib")
 
 find_package(Threads REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
@@ -45,17 +55,21 @@ set(STANDARD_HEADERS <algorithm> <filesystem> <functional> <map> <memory> <mutex
                      <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(bitwright STATIC ${library_sources})
+add_library(bitwright SHARED ${library_sources})
+# Only our own symbols are exported, so that no other copy of a library that we use can be confused with ours.
+file(CONFIGURE OUTPUT exports.map CONTENT "{ global: *9bitwright*; local: *; };")
+target_link_options(bitwright PRIVATE "LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map")
+target_compile_options(bitwright PRIVATE -fno-semantic-interposition)
 add_library(bitwright::bitwright ALIAS bitwright)
 embed_folder(bitwright builtin_target_files "${PROJECT_SOURCE_DIR}/targets")
 embed_folder(bitwright demo_files "${PROJECT_SOURCE_DIR}/examples/demo")
 target_compile_features(bitwright PUBLIC cxx_std_20)
-target_include_directories(bitwright PUBLIC src)
+target_include_directories(bitwright PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>" "$<INSTALL_INTERFACE:include>")
 target_include_directories(bitwright SYSTEM PRIVATE "${ONNXRUNTIME_HEADERS}")
 target_precompile_headers(bitwright PRIVATE ${STANDARD_HEADERS})
 target_link_libraries(
   bitwright
-  PUBLIC fmt::fmt Threads::Threads
+  PUBLIC $<BUILD_INTERFACE:fmt::fmt> $<BUILD_INTERFACE:Threads::Threads>
   PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf hwy::hwy nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp
           re2::re2 libjpeg-turbo::turbojpeg PNG::PNG "${ZIP_LIBRARY}" ${CMAKE_DL_LIBS})
 set_source_files_properties(
@@ -79,6 +93,10 @@ if(BITWRIGHT_TESTS)
   enable_testing()
   add_test(NAME bitwright_tests COMMAND bitwright_tests --gtest_brief=1)
 
-  add_executable(quantize_example examples/quantize.cpp)
-  target_link_libraries(quantize_example PRIVATE bitwright::bitwright)
+  add_subdirectory(examples/cpp)
 endif()
+
+if(BITWRIGHT_PYTHON)
+  add_subdirectory(python)
+endif()
+include(cmake/install.cmake)

@@ -25,7 +25,7 @@ test-cpp: build/build.ninja
 	build/bin/bitwright_tests --gtest_brief=1 $(if $(FILTER),--gtest_filter='$(FILTER)')
 
 test-python: build $(TOOLCHAIN)/test.done
-	$(CMAKE) --build --preset release --target quantize_example
+	$(CMAKE) --build --preset release --target _core
 	$(PY) -m pytest $(if $(FILTER),-k '$(FILTER)')
 
 sanitize: $(TOOLCHAIN)/prefix.done
@@ -49,7 +49,7 @@ build/build.ninja: $(TOOLCHAIN)/prefix.done
 	$(CMAKE) --preset release
 
 $(TOOLCHAIN)/prefix.done: tools/toolchain.py $(TOOLCHAIN)/build.done
-	$(PY) tools/toolchain.py "$(TOOLCHAIN)/prefix"
+	$(PY) tools/toolchain.py prefix "$(TOOLCHAIN)/prefix"
 	touch $@
 
 $(TOOLCHAIN)/%.done: tools/requirements-%.txt | $(VENV)/bin/python

@@ -88,6 +88,11 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
       ->type_name("C");
   command.add_option("--config", arguments.config, "Rules per layer, in YAML or JSON")->type_name("FILE");
   add_target(command, arguments);
+  command
+      .add_option("--format", arguments.format,
+                  "qdq, or qoperator for QLinearConv and its like (default: the target's)")
+      ->type_name("F");
+  command.add_flag("--external-data", arguments.external_data, "Put the weights in OUT.data, as happens above 2 GB");
   command.add_option("--effort", arguments.effort, "low, normal or high; today each is calibration alone")
       ->check(CLI::IsMember({"low", "normal", "high"}).description(""))
       ->type_name("LEVEL");

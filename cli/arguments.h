@@ -36,7 +36,9 @@ struct Arguments {
   std::string calibrator;
   std::string target;
   std::string config;
+  std::string format;
   std::string effort;
+  bool external_data = false;
   bool no_verify = false;
 
   std::string runtime;

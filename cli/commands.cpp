@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "bitwright/bitwright.h"
+#include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
 
 namespace bitwright::cli {
@@ -18,6 +19,7 @@ class Command {
  public:
   Command(const Arguments& arguments, Monitor& monitor) : arguments_(arguments), monitor_(monitor) {
     if (!arguments.output.empty()) outputs_.emplace_back(arguments.output);
+    if (arguments.external_data) outputs_.emplace_back(arguments.output + ".data");
     if (!arguments.json.empty() && arguments.json != "-") outputs_.emplace_back(arguments.json);
     protect({arguments.model, arguments.stats, arguments.config, arguments.target, arguments.runtime});
     protect({arguments.shards.begin(), arguments.shards.end()});
@@ -29,7 +31,8 @@ class Command {
                                   .calibrator = parsed("--calibrator", arguments_.calibrator, parse_calibrator),
                                   .mapping = arguments_.config.empty() ? Mapping{} : load_mapping(arguments_.config),
                                   .target = target(),
-                                  .verify = !arguments_.no_verify};
+                                  .verify = !arguments_.no_verify,
+                                  .format = parsed("--format", arguments_.format, parse_format)};
     const Model source = model();
     if (!arguments_.config.empty())
       within(fmt::format("'{}'", arguments_.config), [&] { check_rules(source, options.mapping, options.target); });
@@ -96,7 +99,7 @@ class Command {
     StagedFiles files;
     if constexpr (std::is_same_v<Result, Statistics>) files.add(arguments_.output, {serialize(result)});
     if constexpr (std::is_same_v<Result, QuantizeResult>) {
-      if (!arguments_.output.empty()) stage_model(files, result.model, arguments_.output);
+      if (!arguments_.output.empty()) stage_model(files, result.model, arguments_.output, {arguments_.external_data});
     }
     const bool prints_json = arguments_.json == "-";
     if (!arguments_.json.empty() && !prints_json) files.add(arguments_.json, {to_json(result)});

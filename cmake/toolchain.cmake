@@ -7,6 +7,8 @@ set(CMAKE_C_COMPILER "${BITWRIGHT_PREFIX}/bin/x86_64-conda-linux-gnu-gcc")
 set(CMAKE_CXX_COMPILER "${BITWRIGHT_PREFIX}/bin/x86_64-conda-linux-gnu-g++")
 list(APPEND CMAKE_PREFIX_PATH "${BITWRIGHT_PREFIX}")
 set(CMAKE_BUILD_RPATH "${BITWRIGHT_PREFIX}/lib")
+# With paths made relative, a wheel or another clone reuses this checkout's objects.
+get_filename_component(checkout "${CMAKE_CURRENT_LIST_DIR}" DIRECTORY)
 set(CMAKE_CXX_COMPILER_LAUNCHER
-    "${BITWRIGHT_PREFIX}/bin/ccache" compiler_check=content
+    "${BITWRIGHT_PREFIX}/bin/ccache" compiler_check=content "base_dir=${checkout}" ignore_options=-Werror
     sloppiness=pch_defines,time_macros,include_file_mtime,include_file_ctime)

@@ -1,12 +1,12 @@
-"""Creates the compiler and the C++ libraries in a folder, from conda-forge.
-
-toolchain.py PREFIX
-"""
+"""Fetches what a build needs from conda-forge."""
 
 from __future__ import annotations
 
 import argparse
 import asyncio
+import platform
+import sys
+import sysconfig
 from pathlib import Path
 
 import rattler
@@ -15,6 +15,7 @@ PACKAGES = [
     "gxx_linux-64 16.*",
     "sysroot_linux-64 2.28.*",
     "ccache",
+    "patchelf",
     "libonnx 1.22.*",
     "libprotobuf",
     "onnxruntime-cpp * *cpu*",
@@ -34,15 +35,40 @@ PACKAGES = [
 ]
 
 
-async def create(prefix: Path) -> None:
-    records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
+async def create(prefix: Path, packages: list[str]) -> None:
+    done = prefix / "packages.txt"
+    if done.is_file() and done.read_text().splitlines() == packages:
+        return
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, target_prefix=prefix, show_progress=False)
+    done.write_text("\n".join(packages))
+
+
+def python_headers(folder: Path) -> Path:
+    """This Python's own if it has them, and else those of the same version."""
+    own = Path(sysconfig.get_path("include"))
+    if (own / "Python.h").is_file():
+        return own
+    version = sysconfig.get_python_version()
+    asyncio.run(create(folder / version, [f"python {version}.*"]))
+    return folder / version / "include" / f"python{version}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prefix", type=Path)
-    asyncio.run(create(parser.parse_args().prefix.resolve()))
+    parser.add_argument(
+        "what",
+        choices=["prefix", "python-headers"],
+        help="the compiler and C++ libraries; or Python's headers, whose folder is printed",
+    )
+    parser.add_argument("folder", type=Path, help="where to put them")
+    arguments = parser.parse_args()
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        sys.exit(f"Bitwright builds on Linux for x86-64, and this is {platform.system()} on {platform.machine()}")
+    if arguments.what == "prefix":
+        asyncio.run(create(arguments.folder.resolve(), PACKAGES))
+    else:
+        print(python_headers(arguments.folder.resolve()))
 
 
 if __name__ == "__main__":

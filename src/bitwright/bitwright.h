@@ -4,9 +4,11 @@
 // IWYU pragma: begin_exports
 #include "bitwright/calibrate.h"
 #include "bitwright/core/build_info.h"
-#include "bitwright/core/error.h"
+#include "bitwright/core/exceptions.h"
+#include "bitwright/data/memory.h"
 #include "bitwright/demo.h"
 #include "bitwright/inspect.h"
+#include "bitwright/observe/callbacks.h"
 #include "bitwright/onnx/load.h"
 #include "bitwright/onnx/save.h"
 #include "bitwright/quant/rules.h"
@@ -14,4 +16,5 @@
 #include "bitwright/report/json.h"
 #include "bitwright/report/terminal.h"
 #include "bitwright/rewrite/simplify.h"
+#include "bitwright/stages.h"
 // IWYU pragma: end_exports

@@ -8,7 +8,12 @@
 namespace bitwright {
 
 Statistics calibrate(const Model& model, Dataset& data, const CollectOptions& options, const Context& context) {
-  return collect_statistics(simplify(model, context.runtime), Samples::all_of(data), options, context);
+  return calibrate(model, Samples::all_of(data).stream(), options, context);
+}
+
+Statistics calibrate(const Model& model, const BatchStream& batches, const CollectOptions& options,
+                     const Context& context) {
+  return collect_statistics(simplify(model, context.runtime), batches, options, context);
 }
 
 Statistics merge_statistics(std::span<const Path> files, Monitor& monitor) {

@@ -4,32 +4,11 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
-#include "bitwright/quant/rules.h"
+#include "bitwright/graph/fingerprint.h"
 #include "bitwright/verify/audit.h"
 
 namespace bitwright {
 namespace {
-
-/// Whether the user has said what to quantize. Rules that only keep layers in float leave the choice to us.
-bool names_a_precision(const Mapping& mapping) {
-  if (mapping.has_global() && (!mapping.global() || mapping.global().value_or(Config{}).precision)) return true;
-  return std::ranges::any_of(mapping.configs(), [](const Config& config) {
-    return config.precision.value_or(Precision::float32) != Precision::float32;
-  });
-}
-
-Mapping with_overrides(const QuantizeOptions& options, Monitor& monitor) {
-  Mapping mapping = options.mapping;
-  const Config global = mapping.global().value_or(Config{});
-  if (options.precision && global.precision && options.precision != global.precision) {
-    monitor.note(fmt::format("the precision {} overrides the config's global {}", to_string(*options.precision),
-                             to_string(*global.precision)));
-  }
-  if (!options.precision && !options.calibrator) return mapping;
-  Config overrides{options.precision, options.calibrator};
-  if (!options.precision && !global.precision && names_a_precision(mapping)) overrides.precision = Precision::float32;
-  return mapping.set_global(overrides.over(global));
-}
 
 Candidate build_and_verify(Workbench& workbench, const Mapping& mapping) {
   Candidate candidate = workbench.build(mapping);
@@ -61,6 +40,10 @@ void report_nodes(QuantizeResult& result, const Model& model, const Plan& plan, 
         "this runtime does not fuse {} into integer kernels, which costs speed; a rule can leave them in float",
         quoted_list(in_float, 3)));
   }
+  if (!plan.idle_tensor_rules.empty()) {
+    result.warnings.push_back(fmt::format("the rules for {} have no effect, as no quantized node reads or writes them",
+                                          quoted_list(plan.idle_tensor_rules, 3)));
+  }
   const auto unreached =
       std::ranges::count_if(result.layers, [](const NodeReport& layer) { return layer.reason == unreached_reason; });
   if (unreached > 0) {
@@ -78,11 +61,9 @@ void report_nodes(QuantizeResult& result, const Model& model, const Plan& plan, 
 
 QuantizeResult quantize(const Model& model, const Evidence& evidence, const QuantizeOptions& options,
                         const Context& context) {
-  const Mapping mapping = with_overrides(options, context.monitor());
-  check_rules(model, mapping, options.target);
-  warn_of_absent_op_types(model, mapping, context.monitor());
-  const bool chooses = !names_a_precision(mapping);
-  Workbench workbench(model, options.target, evidence, options.verify || chooses, context);
+  const auto [mapping, target, names_a_precision] = Request(model, options, context.monitor());
+  const bool chooses = !names_a_precision;
+  Workbench workbench(model, target, evidence, options.verify || chooses, context);
   if (chooses && !options.verify && workbench.can_measure())
     context.monitor().note("choosing a precision takes measurements; give one to skip them");
   if (chooses && evidence.statistics && !workbench.can_measure()) {
@@ -90,12 +71,12 @@ QuantizeResult quantize(const Model& model, const Evidence& evidence, const Quan
         "with no samples to judge on, the statistics are not used; give --eval-data, or --precision w8a8");
   }
 
-  Choice choice = chooses ? choose_recipe(workbench, mapping, options.target)
-                          : Choice{.candidate = build_and_verify(workbench, mapping)};
+  Choice choice =
+      chooses ? choose_recipe(workbench, mapping, target) : Choice{.candidate = build_and_verify(workbench, mapping)};
   Candidate& candidate = choice.candidate;
-  QuantizeResult result{.model = candidate.lowered.model,
+  QuantizeResult result{.model = as_new_model(candidate.lowered.model, "the quantized model"),
                         .precision = chooses ? choice.precision : mapping.global().value_or(Config{}).precision,
-                        .target = options.target.name,
+                        .target = target.name,
                         .trials = choice.trials};
   try {
     if (options.verify) workbench.load(candidate);
@@ -106,7 +87,7 @@ QuantizeResult quantize(const Model& model, const Evidence& evidence, const Quan
   candidate.session.reset();
   result.verdict = candidate.verdict;
   std::ranges::copy(result.verdict.warnings(), back_inserter(result.warnings));
-  report_nodes(result, workbench.simplified(), candidate.plan, options.target,
+  report_nodes(result, workbench.simplified(), candidate.plan, target,
                result.verdict.loaded ? unfused_kernels(candidate.lowered, context) : std::nullopt);
   if (chooses && choice.precision == Precision::float32)
     result.warnings.emplace_back("no precision was both accurate and of use, so the result is in float");

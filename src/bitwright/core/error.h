@@ -1,25 +1,14 @@
-/// What the library throws. Anything else that escapes it is a fault of ours.
+/// Refusing bad input. No installed header includes this one, so users need no fmt.
 #pragma once
 
 #include <fmt/format.h>
 
-#include <stdexcept>
 #include <string>
 #include <utility>
 
+#include "bitwright/core/exceptions.h"
+
 namespace bitwright {
-
-/// Bad input. The message names the file, node or field, and the remedy.
-class Error : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-/// The caller's Monitor asked for the job to stop.
-class Cancelled : public std::runtime_error {
- public:
-  Cancelled() : std::runtime_error("cancelled") {}
-};
 
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {

@@ -72,6 +72,12 @@ Bytes map_file(const Path& path) {
           {static_cast<const char*>(address), size}};
 }
 
+FileStamp FileStamp::of(const Path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return {};
+  return {status.st_ino, status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+}
+
 void check_outputs(const std::vector<Path>& outputs, const std::vector<Path>& inputs) {
   std::set<Path> seen;
   for (const Path& output : outputs) {

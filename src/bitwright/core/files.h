@@ -15,6 +15,16 @@ using Path = std::filesystem::path;
 /// Maps a whole file into memory. Throws `Error` naming it if it cannot be read.
 Bytes map_file(const Path& path);
 
+/// Tells whether a file has changed. All zero for one that is missing.
+struct FileStamp {
+  std::uint64_t inode = 0;
+  std::int64_t size = 0;
+  std::int64_t modified_ns = 0;
+
+  static FileStamp of(const Path& path);
+  bool operator==(const FileStamp&) const = default;
+};
+
 /// Throws `Error` unless each output can be created, and is neither one of `inputs` nor another output.
 void check_outputs(const std::vector<Path>& outputs, const std::vector<Path>& inputs = {});
 

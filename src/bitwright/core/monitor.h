@@ -16,7 +16,7 @@ class Monitor {
   virtual void note(const std::string& /*message*/) {}
   /// The result may not be what the user wants.
   virtual void warn(const std::string& /*message*/) {}
-  /// Throw `Cancelled` from here to stop the job.
+  /// A total of 0 is not yet known. Throw `Cancelled` from here to stop the job.
   virtual void progress(std::string_view /*stage*/, std::size_t /*done*/, std::size_t /*total*/) {}
 };
 

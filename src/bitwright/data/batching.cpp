@@ -32,27 +32,39 @@ Tensor read_piece(const StoredArray& array, Form form, const Piece& piece) {
 
 class FittedDataset final : public Dataset {
  public:
-  FittedDataset(RecordSet set, const Model& model, const DataOptions& options, Monitor& monitor)
-      : set_(std::move(set)), inputs_(model.inputs()), batch_size_(options.batch_size) {
-    std::set<std::string> ignored;
-    for (std::size_t index = 0; index < set_.records.size(); ++index) {
-      monitor.progress("checking samples", index, set_.records.size());
-      const Record& record = set_.records[index];
-      const Binding binding =
-          within(record.name, [&] { return bound(record.outline.empty() ? record.open() : record.outline); });
-      ignored.insert(binding.ignored.begin(), binding.ignored.end());
-      add_rows(index, binding);
-    }
-    monitor.progress("checking samples", set_.records.size(), set_.records.size());
-    if (!ignored.empty()) {
+  FittedDataset(bool stacked, std::vector<Path> files, const Model& model, const DataOptions& options)
+      : set_{{}, stacked, std::move(files)}, inputs_(model.inputs()), batch_size_(options.batch_size) {
+    if (batch_size_ && *batch_size_ < 1) fail("the batch size is {}; give 1 or more", *batch_size_);
+  }
+
+  void add(Record record) {
+    const Binding binding =
+        within(record.name, [&] { return bound(record.outline.empty() ? record.open() : record.outline); });
+    ignored_.insert(binding.ignored.begin(), binding.ignored.end());
+    add_rows(set_.records.size(), binding);
+    set_.records.push_back(std::move(record));
+  }
+
+  /// After the last record.
+  void finish(Monitor& monitor) {
+    if (!ignored_.empty()) {
       monitor.note(fmt::format("the model has no input for the arrays {}; they are ignored",
-                               quoted_list({ignored.begin(), ignored.end()})));
+                               quoted_list({ignored_.begin(), ignored_.end()})));
     }
     if (missing_rows_ > 0) {
       monitor.note(
           fmt::format("the last batch is {} short of the model's fixed size, and repeats its samples", missing_rows_));
       fill_last_batch();
     }
+  }
+
+  /// How many batches wait for no more rows.
+  std::size_t complete() const { return batches_.size() - (missing_rows_ > 0 ? 1 : 0); }
+
+  /// Frees the records that only earlier batches read.
+  void forget_before(std::size_t batch) {
+    const std::size_t needed = batch < batches_.size() ? batches_[batch][0].record : set_.records.size();
+    for (; forgotten_ < needed; ++forgotten_) set_.records[forgotten_] = {};
   }
 
   std::size_t size() const override { return batches_.size(); }
@@ -127,7 +139,7 @@ class FittedDataset final : public Dataset {
       try {
         return convert(stored, inputs_[input].type.elem);
       } catch (const Error& error) {
-        fail("{}; save the samples in the model's type", error.what());
+        fail("{}; give the samples in the model's type", error.what());
       }
     });
   }
@@ -135,10 +147,10 @@ class FittedDataset final : public Dataset {
   Tensor read_labels(const StoredArray& array, const Piece& piece) const {
     const bool per_row = binding_.rows > 1 && !array.shape.empty() && array.shape[0] == binding_.rows;
     if (binding_.rows > 1 && !per_row) {
-      fail("its shape is {} for {}; save one row per sample", to_string(array.shape), counted(binding_.rows, "sample"));
+      fail("its shape is {} for {}; give one row per sample", to_string(array.shape), counted(binding_.rows, "sample"));
     }
     const auto labels = try_convert(per_row ? array.rows(piece.begin, piece.end) : array.whole(), ElemType::int64);
-    if (!labels) fail("these are not whole numbers; save class indices, or leave the array out");
+    if (!labels) fail("these are not whole numbers; give class indices, or leave the array out");
     return labels->reshaped({labels->size()});
   }
 
@@ -148,6 +160,8 @@ class FittedDataset final : public Dataset {
   std::vector<std::vector<Piece>> batches_;
   std::int64_t open_batch_size_ = 0;
   std::int64_t missing_rows_ = 0;
+  std::set<std::string> ignored_;
+  std::size_t forgotten_ = 0;
 
   std::optional<std::size_t> open_record_;
   std::vector<StoredArray> arrays_;
@@ -165,8 +179,32 @@ StoredArray StoredArray::of(std::string name, Tensor tensor) {
 
 std::unique_ptr<Dataset> fit_to_model(RecordSet records, const Model& model, const DataOptions& options,
                                       Monitor& monitor) {
-  if (options.batch_size && *options.batch_size < 1) fail("the batch size is {}; give 1 or more", *options.batch_size);
-  return std::make_unique<FittedDataset>(std::move(records), model, options, monitor);
+  auto dataset = std::make_unique<FittedDataset>(records.stacked, std::move(records.files), model, options);
+  const std::size_t count = records.records.size();
+  for (std::size_t index = 0; index < count; ++index) {
+    monitor.progress("checking samples", index, count);
+    dataset->add(std::move(records.records[index]));
+  }
+  monitor.progress("checking samples", count, count);
+  dataset->finish(monitor);
+  return dataset;
+}
+
+BatchStream fit_to_model(std::function<std::optional<Record>()> next_record, const Model& model,
+                         const DataOptions& options, Monitor& monitor) {
+  return {[dataset = std::make_shared<FittedDataset>(false, std::vector<Path>{}, model, options),
+           next_record = std::move(next_record), &monitor, position = std::size_t{0},
+           ended = false]() mutable -> std::optional<Batch> {
+    while (!ended && position == dataset->complete()) {
+      std::optional<Record> record = next_record();
+      ended = !record;
+      record ? dataset->add(*std::move(record)) : dataset->finish(monitor);
+    }
+    if (position == dataset->size()) return std::nullopt;
+    Batch batch = dataset->read(position);
+    dataset->forget_before(++position);
+    return batch;
+  }};
 }
 
 }  // namespace bitwright

@@ -41,8 +41,10 @@ std::size_t array_for(std::span<const StoredArray> arrays, std::span<const Port>
   for (const StoredArray& array : arrays) {
     if (!array.name.empty()) present.push_back(array.name);
   }
-  fail("there is no array for the input '{}' (the named arrays are {}); save one under that name, in an .npz file",
-       name, quoted_list(nearest(name, present, present.size())));
+  fail(
+      "there is no array for the input '{}' (the named arrays are {}); give one under that name, in an .npz file or a "
+      "dictionary",
+      name, quoted_list(nearest(name, present, present.size())));
 }
 
 /// The form that an array must have, judged by itself.
@@ -73,7 +75,7 @@ Binding match_names(std::span<const StoredArray> arrays, std::span<const Port> i
   Binding binding;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].type.elem == ElemType::undefined)
-      fail("the input '{}' is not a tensor, so no file can feed it", inputs[i].name);
+      fail("the input '{}' is not a tensor, so no array can feed it", inputs[i].name);
     const std::size_t array = array_for(arrays, inputs, i);
     binding.inputs.push_back({array, form_of(arrays[array].shape, inputs[i], stacked)});
   }

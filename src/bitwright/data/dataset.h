@@ -49,17 +49,26 @@ struct DataOptions {
 std::unique_ptr<Dataset> open_dataset(const Path& path, const Model& model, const DataOptions& options = {},
                                       Monitor& monitor = silent());
 
+/// Batches that can be read once, in order.
+struct BatchStream {
+  /// Empty at the end.
+  std::function<std::optional<Batch>()> next;
+  /// 0 if it is not known.
+  std::size_t size = 0;
+};
+
 /// Some of a dataset's batches, by rising index.
 struct Samples {
   Dataset* dataset = nullptr;
   std::vector<std::size_t> indices;
 
   static Samples all_of(Dataset& dataset);
+  BatchStream stream() const;
 };
 
-/// Calls `work(position, batch)` for each of the samples, on `threads` threads, while the calling thread reads a
-/// little ahead. With one thread the calls are in order. An `Error` from `work` gets the batch's source put before it.
-void for_each_batch(const Samples& samples, int threads, std::string_view stage, Monitor& monitor,
+/// Calls `work(position, batch)` for each batch, on `threads` threads, while the calling thread reads a little ahead.
+/// With one thread the calls are in order. An `Error` from `work` gets the batch's source put before it.
+void for_each_batch(const BatchStream& batches, int threads, std::string_view stage, Monitor& monitor,
                     const std::function<void(std::size_t, const Batch&)>& work);
 
 }  // namespace bitwright

@@ -83,14 +83,25 @@ Samples Samples::all_of(Dataset& dataset) {
   return samples;
 }
 
-void for_each_batch(const Samples& samples, int threads, std::string_view stage, Monitor& monitor, const Work& work) {
-  const std::size_t total = samples.indices.size();
-  Workers workers(std::min<std::size_t>(std::max(threads, 1), total), work);
+BatchStream Samples::stream() const {
+  return {[samples = *this, position = std::size_t{0}]() mutable -> std::optional<Batch> {
+            if (position == samples.indices.size()) return std::nullopt;
+            return samples.dataset->read(samples.indices[position++]);
+          },
+          indices.size()};
+}
+
+void for_each_batch(const BatchStream& batches, int threads, std::string_view stage, Monitor& monitor,
+                    const Work& work) {
+  Workers workers(std::max(threads, 1), work);
   std::size_t finished = 0;
-  for (std::size_t position = 0; position < total; ++position) {
+  std::size_t total = 0;
+  for (;; ++total) {
     finished = workers.wait_for_room();
-    monitor.progress(stage, finished, total);
-    workers.push(position, samples.dataset->read(samples.indices[position]));
+    monitor.progress(stage, finished, batches.size);
+    std::optional<Batch> batch = batches.next();
+    if (!batch) break;
+    workers.push(total, *std::move(batch));
   }
   while (finished < total) {
     finished = workers.wait_for_more_than(finished);

@@ -41,6 +41,10 @@ struct RecordSet {
 std::unique_ptr<Dataset> fit_to_model(RecordSet records, const Model& model, const DataOptions& options,
                                       Monitor& monitor);
 
+/// The same for records that come one by one, and are not kept.
+BatchStream fit_to_model(std::function<std::optional<Record>()> next_record, const Model& model,
+                         const DataOptions& options, Monitor& monitor);
+
 /// Each reads only headers until rows are asked for, and throws `Error` for a damaged file.
 StoredArray open_npy(const Path& path);
 std::vector<StoredArray> open_npz(const Path& path);

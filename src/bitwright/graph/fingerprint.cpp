@@ -65,4 +65,12 @@ std::string fingerprint(const Model& model) {
   return fmt::format("{:016x}", hasher.hash());
 }
 
+Model as_new_model(Model model, std::string name) {
+  model.restart_origins();
+  model.source.name = std::move(name);
+  model.source.bytes = 0;
+  model.source.fingerprint = fingerprint(model);
+  return model;
+}
+
 }  // namespace bitwright

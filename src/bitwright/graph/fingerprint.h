@@ -11,4 +11,8 @@ namespace bitwright {
 /// stored, do not count. Stored files carry it, so it must never change for a given model.
 std::string fingerprint(const Model& model);
 
+/// Makes what a job has made a model in its own right: the statistics, plans and file of the one that it came from no
+/// longer stand for it. Saving still spares that one's files.
+[[nodiscard]] Model as_new_model(Model model, std::string name);
+
 }  // namespace bitwright

@@ -237,6 +237,17 @@ void Model::add_origins(NodeId id, const std::vector<OriginId>& more) {
   std::ranges::copy(more, back_inserter(edit(id).node.origins));
 }
 
+void Model::restart_origins() {
+  std::vector<Origin> restarted;
+  for (const NodeId id : nodes()) {
+    Node& node = edit(id).node;
+    restarted.push_back(
+        {label(id), node.op, node.origins.empty() ? paths_from_name(label(id)) : (*this)[node.origins[0]].paths});
+    node.origins = {static_cast<OriginId>(restarted.size() - 1)};
+  }
+  origins = std::move(restarted);
+}
+
 void Model::set_constant(ValueId id, Tensor tensor) {
   Value& value = edit(id);
   value.type = ValueType::of(tensor);

@@ -11,6 +11,7 @@
 #include "bitwright/core/files.h"
 #include "bitwright/graph/attributes.h"
 #include "bitwright/graph/origin.h"
+#include "bitwright/graph/source.h"
 
 namespace bitwright {
 
@@ -117,17 +118,6 @@ struct Graph {
   std::string carried;
 };
 
-/// Where a model came from.
-struct Source {
-  /// For messages.
-  std::string name = "the model";
-  /// The model's file, then those of its external data. Empty for a model from memory.
-  std::vector<Path> files;
-  std::uint64_t bytes = 0;
-  /// Identifies the graph and weights as loaded. Rewrites keep it.
-  std::string fingerprint;
-};
-
 /// Nodes stay in an order in which they can run, and values know their uses; so edits go through the methods.
 /// References stay valid while the model grows.
 class Model {
@@ -196,6 +186,8 @@ class Model {
   /// Gives a node the name, metadata and origins of the one that it replaces.
   void take_identity(NodeId id, NodeId predecessor);
   void add_origins(NodeId id, const std::vector<OriginId>& more);
+  /// Makes each node its own origin, as it would be once the model is saved and loaded.
+  void restart_origins();
 
   void set_name(ValueId id, std::string name) { edit(id).name = std::move(name); }
   void set_type(ValueId id, ValueType type) { edit(id).type = std::move(type); }

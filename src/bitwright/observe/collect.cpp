@@ -17,7 +17,7 @@ struct Observer {
 
 }  // namespace
 
-Statistics collect_statistics(const Model& model, const Samples& samples, const CollectOptions& options,
+Statistics collect_statistics(const Model& model, const BatchStream& batches, const CollectOptions& options,
                               const Context& context) {
   const std::vector<ObservedValue> values = values_to_calibrate(model);
   std::vector<Observer> observers(values.size());
@@ -32,14 +32,16 @@ Statistics collect_statistics(const Model& model, const Samples& samples, const 
                      observers[tap].statistics.add(tensor, values[tap].channel_axis, options.moving_average);
                    }});
 
+  std::atomic<std::uint64_t> batch_count = 0;
   std::atomic<std::uint64_t> sample_count = 0;
-  for_each_batch(samples, options.moving_average ? 1 : context.workers(), "calibrating", context.monitor(),
+  for_each_batch(batches, options.moving_average ? 1 : context.workers(), "calibrating", context.monitor(),
                  [&](std::size_t, const Batch& batch) {
                    run_on_samples(session, batch.inputs);
+                   ++batch_count;
                    sample_count += batch.samples;
                  });
 
-  Statistics statistics{model.source.fingerprint, samples.indices.size(), sample_count, options.moving_average};
+  Statistics statistics{model.source.fingerprint, batch_count, sample_count, options.moving_average};
   bool warned = false;
   for (std::size_t i = 0; i < values.size(); ++i) {
     const TensorStatistics& tensor = statistics.tensors[values[i].key] = std::move(observers[i].statistics);

@@ -14,7 +14,7 @@ struct CollectOptions {
 };
 
 /// Observes a simplified model. Memory does not grow with the number of samples.
-Statistics collect_statistics(const Model& model, const Samples& samples, const CollectOptions& options,
+Statistics collect_statistics(const Model& model, const BatchStream& batches, const CollectOptions& options,
                               const Context& context);
 
 }  // namespace bitwright

@@ -1,7 +1,11 @@
 #include "bitwright/observe/observers.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <unordered_map>
 
+#include "bitwright/core/text.h"
 #include "bitwright/graph/names.h"
 #include "bitwright/graph/operators.h"
 #include "bitwright/runtime/session.h"
@@ -9,14 +13,20 @@
 namespace bitwright {
 namespace {
 
-constexpr std::string_view observed_suffix = ".observed";
+/// An observer is known by its name, which survives saving; its output's does not, if it is one of the model's.
+constexpr std::string_view observer_suffix = ".observer";
 
-bool is_observer(const Model& model, NodeId id, const Node& prototype) {
-  if (id == NodeId::none) return false;
-  const Node& node = model[id];
-  return node.op == prototype.op && node.domain == prototype.domain && node.input(0) != ValueId::none &&
-         node.output() != ValueId::none &&
-         model[node.output()].name == model[node.input(0)].name + std::string(observed_suffix);
+bool is_observer(const Model& model, NodeId id) {
+  return id != NodeId::none && model[id].inputs.size() == 1 && model[id].outputs.size() == 1 &&
+         model[id].name.find(observer_suffix) != std::string::npos;
+}
+
+bool is_observed_by(const Model& model, ValueId id, const Node& prototype) {
+  const auto& uses = model[id].uses;
+  if (uses.size() != 1 || !is_observer(model, uses[0].node)) return false;
+  const Node& observer = model[uses[0].node];
+  return (observer.op == prototype.op && observer.domain == prototype.domain) ||
+         is_observed_by(model, observer.output(), prototype);
 }
 
 bool is_calibrated(const Model& model, ValueId id) {
@@ -57,14 +67,40 @@ std::vector<ObservedValue> values_to_calibrate(const Model& model) {
   return values;
 }
 
+std::vector<ObservedValue> float_values(const Model& model, Monitor& monitor) {
+  std::vector<ValueId> computed;
+  for (const GraphId graph : model.graphs()) {
+    for (const Port& port : model[graph].inputs) computed.push_back(port.value);
+  }
+  for (const NodeId id : model.nodes()) {
+    if (!is_observer(model, id)) std::ranges::remove_copy(model[id].outputs, back_inserter(computed), ValueId::none);
+  }
+  std::unordered_map<std::string, int> namesakes;
+  for (const ValueId id : computed) ++namesakes[model[id].name];
+  std::vector<ObservedValue> values;
+  std::vector<std::string> untyped;
+  for (const ValueId id : computed) {
+    const Value& value = model[id];
+    if (is_float(value.type.elem))
+      values.push_back({id, namesakes[value.name] > 1 ? qualified_name(model, id) : value.name});
+    if (value.type.elem == ElemType::undefined) untyped.push_back(value.name);
+  }
+  if (!untyped.empty()) {
+    monitor.warn(
+        fmt::format("not observed, as they are not known to be tensors of floats: {}", quoted_list(untyped, 3)));
+  }
+  return values;
+}
+
 void insert_observers(Model& model, std::span<const ObservedValue> values,
                       const std::function<Node(std::size_t)>& make) {
   for (std::size_t i = 0; i < values.size(); ++i) {
     const ValueId id = values[i].value;
     const Value& value = model[id];
     Node observer = make(i);
-    if (is_observer(model, value.producer, observer) || is_observer(model, model.sole_consumer(id), observer)) continue;
-    const ValueId observed = model.add_value(value.scope, value.name + std::string(observed_suffix), value.type);
+    if (is_observed_by(model, id, observer)) continue;
+    const ValueId observed = model.add_value(value.scope, value.name + ".observed", value.type);
+    observer.name = value.name + std::string(observer_suffix);
     observer.inputs = {id};
     observer.outputs = {observed};
     model.opsets.emplace(observer.domain, 1);

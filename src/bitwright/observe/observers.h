@@ -7,13 +7,14 @@
 #include <string>
 #include <vector>
 
+#include "bitwright/core/monitor.h"
 #include "bitwright/graph/model.h"
 
 namespace bitwright {
 
 struct ObservedValue {
   ValueId value;
-  /// Its name in statistics.
+  /// Its name in statistics, or for a callback.
   std::string key;
   std::optional<int> channel_axis;
 };
@@ -24,6 +25,10 @@ NodeId following_clamp(const Model& model, NodeId node);
 /// The float values that a plan for any target can need, in running order, in sub-graphs too. A value on its way
 /// into a clamp is left out: it can share the quantizer of the clamp's output, and a tap would split the two.
 std::vector<ObservedValue> values_to_calibrate(const Model& model);
+
+/// Every float input and result of a node, in sub-graphs too, but for those of observers. Each has its own name or, if
+/// another graph uses that too, its qualified one.
+std::vector<ObservedValue> float_values(const Model& model, Monitor& monitor);
 
 /// Puts the node that `make` gives for each position after that value's definition, to read it and stand in for it
 /// under the name `<value>.observed`. Values that already have such an observer are skipped.

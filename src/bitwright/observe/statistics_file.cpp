@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/stored_json.h"
 #include "bitwright/observe/statistics.h"
 
 namespace bitwright {
@@ -11,8 +12,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int statistics_version = 1;
-constexpr std::string_view format_name = "bitwright-statistics";
+constexpr StoredFormat statistics_format{"statistics", 1, "'bitwright calibrate'"};
 
 Json write(const std::optional<Range>& range) { return range ? Json{range->min, range->max} : Json(); }
 
@@ -88,37 +88,17 @@ Statistics read_statistics(const Json& json) {
 }  // namespace
 
 std::string serialize(const Statistics& statistics) {
-  Json json{{"format", format_name},
-            {"version", statistics_version},
-            {"fingerprint", statistics.fingerprint},
-            {"batches", statistics.batches},
-            {"samples", statistics.samples},
-            {"moving_average", statistics.has_moving_average},
-            {"tensors", Json::object()}};
+  Json json = statistics_format.header();
+  json.update({{"fingerprint", statistics.fingerprint},
+               {"batches", statistics.batches},
+               {"samples", statistics.samples},
+               {"moving_average", statistics.has_moving_average},
+               {"tensors", Json::object()}});
   for (const auto& [name, tensor] : statistics.tensors) json["tensors"][name] = write(tensor);
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-Statistics parse_statistics(std::string_view text) {
-  constexpr int most_depth = 16;
-  const auto shallow = [](int depth, Json::parse_event_t, const Json&) {
-    if (depth > most_depth) fail("this nests too deep to be a statistics file; make one with 'bitwright calibrate'");
-    return true;
-  };
-  const Json json = Json::parse(text, shallow, false);
-  if (!json.is_object() || json.value("format", Json()) != format_name) {
-    fail("this is not a statistics file, or it is cut short; make one with 'bitwright calibrate'");
-  }
-  if (const Json version = json.value("version", Json()); version != statistics_version) {
-    fail("its version is {}, and this Bitwright reads version {}; upgrade Bitwright", version.dump(),
-         statistics_version);
-  }
-  try {
-    return read_statistics(json);
-  } catch (const std::exception& error) {
-    fail("the file is damaged ({}); make it again with 'bitwright calibrate'", error.what());
-  }
-}
+Statistics parse_statistics(std::string_view text) { return statistics_format.parse<Json>(text, read_statistics); }
 
 Statistics load_statistics(const Path& path) {
   const Bytes file = map_file(path);

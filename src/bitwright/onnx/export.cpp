@@ -7,9 +7,6 @@
 namespace bitwright {
 namespace {
 
-/// Smaller constants are shapes, scales and the like, whose contents inference needs.
-constexpr std::size_t least_weight_bytes = 4096;
-
 /// From this version on, an initializer need not be listed as an input.
 constexpr std::int64_t least_ir_version = 4;
 
@@ -19,7 +16,8 @@ void restore(google::protobuf::MessageLite& message, const std::string& carried)
 
 class Exporter {
  public:
-  Exporter(const Model& model, Exported& result) : model_(model), result_(result) {
+  Exporter(const Model& model, const ExportOptions& options, Exported& result)
+      : model_(model), options_(options), result_(result) {
     for (const auto& [id, name] : result.names.of) {
       if (model.constant(id)) constants_[model[id].scope].insert(id);
     }
@@ -53,7 +51,8 @@ class Exporter {
     for (const ValueId id : node.outputs) {
       if (id == ValueId::none || model_[id].output_count > 0) continue;
       const Value& value = model_[id];
-      if (!value.declaration.empty() || (!node.domain.empty() && value.type.elem != ElemType::undefined)) {
+      if (!value.declaration.empty() ||
+          ((options_.declare_types || !node.domain.empty()) && value.type.elem != ElemType::undefined)) {
         declare(*graph.add_value_info(), name_of(id), value.declaration, value.type);
       }
     }
@@ -62,7 +61,7 @@ class Exporter {
   void write_initializer(ValueId id, onnx::TensorProto& proto) {
     const Tensor& tensor = *model_.constant(id);
     proto.set_name(name_of(id));
-    if (tensor.bytes().size() < least_weight_bytes) return fill_tensor(tensor, proto);
+    if (tensor.bytes().size() < options_.least_weight_bytes) return fill_tensor(tensor, proto);
     describe_tensor(tensor, proto);
     result_.weights.push_back({&proto, tensor, model_[id].scope});
   }
@@ -136,6 +135,7 @@ class Exporter {
   }
 
   const Model& model_;
+  const ExportOptions& options_;
   Exported& result_;
   std::map<GraphId, std::set<ValueId>> constants_;
   NamePool node_names_;
@@ -143,7 +143,7 @@ class Exporter {
 
 }  // namespace
 
-Exported export_model(const Model& model) {
+Exported export_model(const Model& model, const ExportOptions& options) {
   Exported result{.names = unique_value_names(model)};
   restore(result.proto, model.carried);
   result.proto.set_ir_version(std::max(model.ir_version, least_ir_version));
@@ -152,7 +152,7 @@ Exported export_model(const Model& model) {
     entry.set_domain(domain);
     entry.set_version(version);
   }
-  Exporter(model, result).write(GraphId::main, *result.proto.mutable_graph());
+  Exporter(model, options, result).write(GraphId::main, *result.proto.mutable_graph());
   return result;
 }
 

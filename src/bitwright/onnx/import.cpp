@@ -218,6 +218,16 @@ class Importer {
 
 }  // namespace
 
+Node import_lone_node(const onnx::NodeProto& proto) {
+  Node node{.op = proto.op_type(), .domain = standard_as_empty(proto.domain())};
+  for (const auto& attribute : proto.attribute()) {
+    if (attribute.has_g() || !attribute.graphs().empty())
+      fail("its attribute '{}' is a graph, which cannot be copied; use an operator without one", attribute.name());
+    node.attributes[attribute.name()] = OpaqueAttribute{attribute.SerializeAsString()};
+  }
+  return node;
+}
+
 Model import_model(onnx::ModelProto& proto, TensorReader& tensors, Monitor& monitor) {
   inline_functions(proto);
   GraphParts graph(*proto.mutable_graph());

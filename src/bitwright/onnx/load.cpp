@@ -55,12 +55,8 @@ Model load_model(const Path& path, Monitor& monitor) {
     TensorReader tensors(path);
     Model model = finish(proto, tensors, monitor);
     model.source.name = name;
-    model.source.files = {path};
-    model.source.bytes = file_size;
-    for (const auto& [external, bytes] : tensors.external_files()) {
-      model.source.files.push_back(external);
-      model.source.bytes += bytes.view.size();
-    }
+    model.source.add_file(path, file_size);
+    for (const auto& [external, bytes] : tensors.external_files()) model.source.add_file(external, bytes.view.size());
     return model;
   });
 }
@@ -80,6 +76,12 @@ Model parse_model_text(const std::string& text) {
   const auto status = onnx::OnnxParser::Parse(proto, text.c_str());
   if (!status.IsOK()) fail("the model's text does not parse: {}", status.ErrorMessage());
   return parse_model(proto.SerializeAsString());
+}
+
+Node parse_node(std::string_view bytes) {
+  onnx::NodeProto proto;
+  if (!parse(proto, bytes) || proto.op_type().empty()) fail("this is not an ONNX node; give one with an op_type");
+  return import_lone_node(proto);
 }
 
 NamedTensor load_tensor(const Path& path) {

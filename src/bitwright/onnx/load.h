@@ -19,6 +19,9 @@ Model parse_model(std::string_view bytes, Monitor& monitor = silent());
 /// The same from ONNX's text form.
 Model parse_model_text(const std::string& text);
 
+/// The operator and attributes of a serialized NodeProto, which cannot hold sub-graphs.
+Node parse_node(std::string_view bytes);
+
 struct NamedTensor {
   std::string name;
   Tensor tensor;

@@ -45,6 +45,15 @@ void inline_functions(onnx::ModelProto& model);
 /// Empties `proto` as it goes, so that weights are never held twice.
 Model import_model(onnx::ModelProto& proto, TensorReader& tensors, Monitor& monitor);
 
+/// Without its inputs and outputs.
+Node import_lone_node(const onnx::NodeProto& proto);
+
+struct ExportOptions {
+  /// Smaller constants are shapes, scales and the like, whose contents inference needs.
+  std::size_t least_weight_bytes = 4096;
+  bool declare_types = false;
+};
+
 struct Exported {
   /// An initializer whose contents are yet to be filled in, or placed elsewhere.
   struct Weight {
@@ -57,6 +66,6 @@ struct Exported {
   ValueNames names;
   std::vector<Weight> weights;
 };
-Exported export_model(const Model& model);
+Exported export_model(const Model& model, const ExportOptions& options = {});
 
 }  // namespace bitwright

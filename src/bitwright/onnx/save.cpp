@@ -1,5 +1,6 @@
 #include "bitwright/onnx/save.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "bitwright/core/error.h"
@@ -11,8 +12,13 @@ namespace {
 /// Protobuf's limit, less room for the length fields that `total_bytes` leaves out.
 constexpr std::uint64_t most_proto_bytes = std::numeric_limits<int>::max() - (1U << 24);
 
-/// Lets a runtime map each weight of an external file.
+/// Lets a runtime map each large weight of an external file.
 constexpr std::size_t page_size = 4096;
+constexpr std::size_t least_mapped_bytes = 16 * page_size;
+constexpr std::size_t cache_line_size = 64;
+
+/// The runtime's shape inference cannot read a shape that is external.
+constexpr std::size_t least_external_bytes = 128;
 
 std::uint64_t total_bytes(const Exported& exported) {
   std::uint64_t bytes = exported.proto.ByteSizeLong();
@@ -39,6 +45,11 @@ std::string bytes_of(const onnx::ModelProto& proto) {
   return proto.SerializeAsString();
 }
 
+std::string filled_bytes(const Exported& exported) {
+  for (const auto& weight : exported.weights) fill_tensor(weight.tensor, *weight.proto);
+  return bytes_of(exported.proto);
+}
+
 }  // namespace
 
 bool fits_one_file(const Model& model) { return total_bytes(export_model(model)) <= most_proto_bytes; }
@@ -47,8 +58,7 @@ std::string serialize(const Model& model) {
   const Exported exported = export_model(model);
   if (total_bytes(exported) > most_proto_bytes)
     fail("the model is over 2 GB, too large for one message; save it to a file");
-  for (const auto& weight : exported.weights) fill_tensor(weight.tensor, *weight.proto);
-  return bytes_of(exported.proto);
+  return filled_bytes(exported);
 }
 
 SplitModel serialize_without_weights(const Model& model) {
@@ -73,19 +83,25 @@ std::uint64_t saved_size(const Model& model) {
   return exported.proto.ByteSizeLong();
 }
 
-void stage_model(StagedFiles& files, const Model& model, const Path& path) {
+void stage_model(StagedFiles& files, const Model& model, const Path& path, const SaveOptions& options) {
   check_outputs({path}, model.source.files);
-  if (fits_one_file(model)) return files.add(path, {serialize(model)});
+  const Exported exported =
+      export_model(model, {std::max(options.least_external_bytes, least_external_bytes), options.declare_types});
+  if (exported.weights.empty() || (!options.external_data && total_bytes(exported) <= most_proto_bytes))
+    return files.add(path, {filled_bytes(exported)});
 
-  const Path data_path = path.string() + ".data";
-  check_outputs({data_path}, model.source.files);
-  const Exported exported = export_model(model);
+  const Path data_file = options.data_file.empty() ? path.filename().string() + ".data" : options.data_file;
+  if (data_file.has_parent_path())
+    fail("external data goes beside the model, so it cannot go to '{}'; give a plain file name", options.data_file);
+  const Path data_path = path.parent_path() / data_file;
+  check_outputs({path, data_path}, model.source.files);
   const std::string zeros(page_size, '\0');
   std::vector<std::string_view> parts;
   std::size_t offset = 0;
   for (const auto& weight : exported.weights) {
-    const std::size_t padding = (page_size - offset % page_size) % page_size;
-    mark_external(weight, data_path.filename().string(), offset + padding);
+    const std::size_t alignment = weight.tensor.bytes().size() < least_mapped_bytes ? cache_line_size : page_size;
+    const std::size_t padding = (alignment - offset % alignment) % alignment;
+    mark_external(weight, data_file, offset + padding);
     parts.push_back(std::string_view(zeros).substr(0, padding));
     parts.push_back(weight.tensor.bytes());
     offset += padding + weight.tensor.bytes().size();
@@ -94,9 +110,9 @@ void stage_model(StagedFiles& files, const Model& model, const Path& path) {
   files.add(path, {bytes_of(exported.proto)});
 }
 
-void save_model(const Model& model, const Path& path) {
+void save_model(const Model& model, const Path& path, const SaveOptions& options) {
   StagedFiles files;
-  stage_model(files, model, path);
+  stage_model(files, model, path, options);
   files.commit();
 }
 

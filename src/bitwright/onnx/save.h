@@ -26,9 +26,20 @@ SplitModel serialize_without_weights(const Model& model);
 /// The bytes that `save_model` writes.
 std::uint64_t saved_size(const Model& model);
 
-void stage_model(StagedFiles& files, const Model& model, const Path& path);
+struct SaveOptions {
+  /// Puts the weights in a file beside the model's, even if they would fit in that.
+  bool external_data = false;
+  /// That file's name; if empty, the model's with ".data" added.
+  std::string data_file;
+  /// Smaller weights stay in the model's file.
+  std::size_t least_external_bytes = 1024;
+  /// Writes down the inferred type and shape of every value.
+  bool declare_types = false;
+};
+
+void stage_model(StagedFiles& files, const Model& model, const Path& path, const SaveOptions& options = {});
 
 /// Writes the model whole or not at all, and never over one of the files that it was loaded from.
-void save_model(const Model& model, const Path& path);
+void save_model(const Model& model, const Path& path, const SaveOptions& options = {});
 
 }  // namespace bitwright

@@ -18,6 +18,7 @@ constexpr auto precision_names =
     std::to_array<std::string_view>({"w8a8", "w8a16", "w4a8", "w8-dynamic", "w8", "w4", "fp16", "float"});
 constexpr auto calibrator_names =
     std::to_array<std::string_view>({"minmax", "moving-average", "percentile", "mse", "entropy"});
+constexpr auto format_names = std::to_array<std::string_view>({"qdq", "qoperator"});
 
 std::size_t position_of(std::string_view name, std::span<const std::string_view> names, std::string_view kind) {
   std::string spelled = lower_case(std::string(name));
@@ -36,6 +37,10 @@ std::string to_string(Precision precision) {
 std::string to_string(Calibrator calibrator) {
   return std::string(calibrator_names.at(static_cast<std::size_t>(calibrator)));
 }
+
+std::string to_string(Format format) { return std::string(format_names.at(static_cast<std::size_t>(format))); }
+
+Format parse_format(std::string_view name) { return static_cast<Format>(position_of(name, format_names, "format")); }
 
 Precision parse_precision(std::string_view name) {
   return static_cast<Precision>(position_of(name, precision_names, "precision"));

@@ -11,11 +11,27 @@ namespace bitwright {
 enum class Precision : std::uint8_t { w8a8, w8a16, w4a8, w8_dynamic, w8, w4, fp16, float32 };
 enum class Calibrator : std::uint8_t { minmax, moving_average, percentile, mse, entropy };
 
+/// Float operators between QuantizeLinear and DequantizeLinear, or integer ones such as QLinearConv.
+enum class Format : std::uint8_t { qdq, qoperator };
+
 /// As users spell them: "w8-dynamic", "float", "moving-average". Parsing throws `Error` listing the choices.
 std::string to_string(Precision precision);
 std::string to_string(Calibrator calibrator);
+std::string to_string(Format format);
+Format parse_format(std::string_view name);
 Precision parse_precision(std::string_view name);
 Calibrator parse_calibrator(std::string_view name);
+
+/// How static kernels are written. It changes no result beyond rounding.
+struct Notation {
+  Format format = Format::qdq;
+  /// Q and DQ are ONNX Runtime's own, as they must be for 16 bits before opset 21.
+  bool contrib_qdq = false;
+  /// Each reader of an activation gets a Q and a DQ of its own.
+  bool dedicated_pairs = false;
+  /// Weights stay floats, with a Q before their DQ.
+  bool float_weights = false;
+};
 
 /// A fixed observer: parameters that the user gives.
 struct FixedEncoding {

@@ -26,10 +26,18 @@ CodeRange codes_of(ElemType type) {
   return {static_cast<std::int32_t>(least), static_cast<std::int32_t>(least + count - 1)};
 }
 
+ElemType parse_code_type(std::string_view name) {
+  for (const ElemType type : {ElemType::uint8, ElemType::int8, ElemType::uint16, ElemType::int16}) {
+    if (name == to_string(type)) return type;
+  }
+  fail("'{}' cannot hold codes; give uint8, int8, uint16 or int16", name);
+}
+
 CodeRange Scheme::codes() const {
   if (symmetric && reduce_range && !is_signed(type)) {
     fail("symmetric {} cannot have reduce_range; turn one of the two off", to_string(type));
   }
+  if (reduce_range && bit_width(type) > 8) fail("{} cannot have reduce_range; turn it off", to_string(type));
   const CodeRange whole = codes_of(type);
   const CodeRange range = custom_codes.value_or(whole);
   const CodeRange used = reduce_range ? CodeRange{range.min >> 1, range.max >> 1} : range;
@@ -50,7 +58,8 @@ float Encoding::dequantize(std::int32_t code, std::size_t channel) const {
 Encoding choose_encoding(const std::optional<Range>& observed, const Scheme& scheme) {
   Encoding encoding{scheme.type, scheme.codes(), {1}};
   if (!observed) return encoding;
-  const auto [low, high] = observed->united({});
+  const float low = observed->united({}).min;
+  const float high = std::max(observed->united({}).max, low + scheme.least_range);
   const auto [least, most] = encoding.codes;
   const float steps = static_cast<float>(most) - static_cast<float>(least);
   float& scale = encoding.scales[0];

@@ -27,6 +27,9 @@ struct CodeRange {
 /// All the codes of an integer type of up to 32 bits.
 CodeRange codes_of(ElemType type);
 
+/// "uint8", "int8", "uint16" or "int16". Throws `Error` for anything else.
+ElemType parse_code_type(std::string_view name);
+
 struct Scheme {
   ElemType type = ElemType::uint8;
   bool symmetric = false;
@@ -34,6 +37,8 @@ struct Scheme {
   bool reduce_range = false;
   /// In place of the type's whole range. It must contain 0.
   std::optional<CodeRange> custom_codes;
+  /// A narrower range of real values is widened to this.
+  float least_range = 0;
 
   /// Throws `Error` for a combination that cannot be.
   CodeRange codes() const;
@@ -52,6 +57,9 @@ struct Encoding {
   float dequantize(std::int32_t code, std::size_t channel = 0) const;
   bool operator==(const Encoding&) const = default;
 };
+
+/// Weights, unless a target or a rule says otherwise.
+constexpr Scheme signed_weights{.type = ElemType::int8, .symmetric = true};
 
 /// No scale chosen from a range is smaller.
 constexpr float least_scale = 0x1p-23F;

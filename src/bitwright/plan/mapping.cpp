@@ -139,6 +139,22 @@ Mapping& Mapping::set_order(const OrderKey& key, const std::optional<Config>& co
   return *this;
 }
 
+Mapping& Mapping::set_tensor(const std::string& name, const TensorRule& rule) {
+  rule.validate();
+  tensors_[name] = rule;
+  return *this;
+}
+
+Mapping& Mapping::set_all(const Mapping& other) {
+  if (other.has_global_) set_global(other.global_);
+  for (const auto& [op_type, config] : other.op_types_) set_op_type(op_type, config);
+  for (const auto& [pattern, config] : other.regexes_) set_regex(pattern, config);
+  for (const auto& [name, config] : other.names_) set_name(name, config);
+  for (const auto& [key, config] : other.orders_) set_order(key, config);
+  for (const auto& [name, rule] : other.tensors_) set_tensor(name, rule);
+  return *this;
+}
+
 std::vector<Config> Mapping::configs() const {
   std::vector<Config> all;
   const auto add = [&](const auto& rules) {

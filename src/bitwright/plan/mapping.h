@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,6 +12,7 @@
 #include "bitwright/core/files.h"
 #include "bitwright/graph/origin.h"
 #include "bitwright/plan/config.h"
+#include "bitwright/plan/tensor_rule.h"
 
 namespace bitwright {
 
@@ -46,6 +48,10 @@ class Mapping {
   /// A path, an ancestor of one, or a node's full name.
   Mapping& set_name(const std::string& name, const std::optional<Config>& config);
   Mapping& set_order(const OrderKey& key, const std::optional<Config>& config);
+  /// An activation or a weight, by its name.
+  Mapping& set_tensor(const std::string& name, const TensorRule& rule);
+  /// Sets each of the other's rules here.
+  Mapping& set_all(const Mapping& other);
 
   /// Whether the global rule was set, even to nothing.
   bool has_global() const { return has_global_; }
@@ -54,6 +60,7 @@ class Mapping {
   const Rules<std::string>& regexes() const { return regexes_; }
   const Rules<std::string>& names() const { return names_; }
   const Rules<OrderKey>& orders() const { return orders_; }
+  const std::map<std::string, TensorRule>& tensors() const { return tensors_; }
   /// The configs of all rules that have one.
   std::vector<Config> configs() const;
 
@@ -70,6 +77,7 @@ class Mapping {
   Rules<std::string> regexes_;
   Rules<std::string> names_;
   Rules<OrderKey> orders_;
+  std::map<std::string, TensorRule> tensors_;
 };
 
 /// Read a config file, which is YAML or JSON. They throw `Error` naming the line, the field and the remedy.

@@ -62,6 +62,24 @@ void read_order(const Field& entry, Mapping& mapping) {
   mapping.set_order(key, config);
 }
 
+void read_tensors(const Field& table, Mapping& mapping) {
+  for (const auto& [name, entry] : table.entries()) {
+    TensorRule rule;
+    entry.read({{"type", [&](const Field& field) { rule.type = field.word(parse_code_type); }},
+                {"symmetric", [&](const Field& field) { rule.symmetric = field.boolean(); }},
+                {"reduce_range", [&](const Field& field) { rule.reduce_range = field.boolean(); }},
+                {"min", [&](const Field& field) { rule.min = field.number(); }},
+                {"max", [&](const Field& field) { rule.max = field.number(); }},
+                {"zero_point", [&](const Field& field) { rule.zero_point = field.integer(); }},
+                {"axis", [&](const Field& field) { rule.axis = field.integer(); }},
+                {"scale", [&](const Field& field) {
+                   for (const Field& item : field.is_list() ? field.items() : std::vector{field})
+                     rule.scales.push_back(static_cast<float>(item.number()));
+                 }}});
+    entry.blame([&] { mapping.set_tensor(name, rule); });
+  }
+}
+
 std::string quoted(const std::string& text) {
   YAML::Emitter emitter;
   emitter << YAML::SingleQuoted << text;
@@ -85,6 +103,7 @@ Mapping parse_mapping(std::string_view text) {
              {"op_types", rules(&Mapping::set_op_type)},
              {"regexes", rules(&Mapping::set_regex)},
              {"names", rules(&Mapping::set_name)},
+             {"tensors", [&](const Field& table) { read_tensors(table, mapping); }},
              {"order", [&](const Field& list) {
                 for (const Field& entry : list.items()) read_order(entry, mapping);
               }}});
@@ -111,6 +130,8 @@ std::string to_string(const Mapping& mapping) {
     text += fmt::format("  - {{scope: {}, op_type: {}, index: {}, config: {}}}\n", quoted(key.scope),
                         quoted(key.op_type), key.index, to_string(config));
   }
+  if (!mapping.tensors().empty()) text += "tensors:\n";
+  for (const auto& [name, rule] : mapping.tensors()) text += fmt::format("  {}: {}\n", quoted(name), to_string(rule));
   return text;
 }
 

@@ -60,6 +60,9 @@ struct Plan {
   std::vector<Use> guarded;
   /// These biases are written with the rank of their layer's output, to keep the runtime from fusing the two in float.
   std::map<Use, int> bias_ranks;
+  Notation notation;
+  /// The tensors that have a rule and no quantizer.
+  std::vector<std::string> idle_tensor_rules;
 
   const Quantizer& operator[](QuantizerId id) const { return quantizers.at(static_cast<std::size_t>(id)); }
 

@@ -1,6 +1,9 @@
 #include "bitwright/plan/target.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
+#include <cmath>
 
 #include "bitwright/core/embedded.h"
 #include "bitwright/core/files.h"
@@ -9,6 +12,8 @@
 
 namespace bitwright {
 namespace {
+
+using Json = nlohmann::ordered_json;
 
 constexpr int target_version = 1;
 
@@ -24,22 +29,41 @@ std::vector<Precision> read_precisions(const Field& list) {
   return precisions;
 }
 
-void read_activations(const Field& table, Scheme& scheme) {
-  table.read({{"symmetric", [&](const Field& field) { scheme.symmetric = field.boolean(); }},
-              {"type", [&](const Field& field) {
-                 scheme.type = find_elem_type(field.text()).value_or(ElemType::undefined);
-                 if (scheme.type != ElemType::uint8 && scheme.type != ElemType::int8)
-                   field.refuse("give uint8 or int8");
-               }}});
+auto flag_into(bool& flag) {
+  return [&flag](const Field& field) { flag = field.boolean(); };
+}
+
+Field::Readers scheme_readers(Scheme& scheme) {
+  return {{"type", [&](const Field& field) { scheme.type = field.word(parse_code_type); }},
+          {"symmetric", flag_into(scheme.symmetric)},
+          {"least_range", [&](const Field& field) {
+             scheme.least_range = static_cast<float>(field.number());
+             if (!(std::isfinite(scheme.least_range) && scheme.least_range >= 0)) field.refuse("give 0 or more");
+           }}};
 }
 
 void read_weights(const Field& table, Target& target) {
-  table.read({{"per_channel", [&](const Field& field) { target.per_channel = field.boolean(); }},
-              {"pair_sum_limit", [&](const Field& field) {
-                 if (field.is_null()) return;
-                 target.pair_sum_limit = field.integer();
-                 if (target.pair_sum_limit < 2) field.refuse("give 2 or more, or null for no limit");
-               }}});
+  Field::Readers readers = scheme_readers(target.weights);
+  readers.insert({{"per_channel", flag_into(target.per_channel)},
+                  {"reduce_range", flag_into(target.weights.reduce_range)},
+                  {"stay_float", flag_into(target.notation.float_weights)},
+                  {"pair_sum_limit", [&](const Field& field) {
+                     if (field.is_null()) return;
+                     target.pair_sum_limit = field.integer();
+                     if (target.pair_sum_limit < 2) field.refuse("give 2 or more, or null for no limit");
+                   }}});
+  table.read(readers);
+  if (bit_width(target.weights.type) != 8) table.refuse("give weights the type int8 or uint8");
+}
+
+Json scheme_json(const Scheme& scheme) {
+  return {{"type", to_string(scheme.type)}, {"symmetric", scheme.symmetric}, {"least_range", scheme.least_range}};
+}
+
+Json names_json(const auto& precisions) {
+  Json names = Json::array();
+  for (const Precision precision : precisions) names.push_back(to_string(precision));
+  return names;
 }
 
 OperatorSupport read_operator(const Field& table) {
@@ -48,8 +72,9 @@ OperatorSupport read_operator(const Field& table) {
                [&](const Field& list) {
                  for (const Precision precision : read_precisions(list)) support.precisions.insert(precision);
                }},
-              {"float_output", [&](const Field& field) { support.float_output = field.boolean(); }},
-              {"same_scale", [&](const Field& field) { support.same_scale = field.boolean(); }},
+              {"float_output", flag_into(support.float_output)},
+              {"same_scale", flag_into(support.same_scale)},
+              {"anywhere", flag_into(support.anywhere)},
               {"absorbs", [&](const Field& list) {
                  for (const Field& item : list.items()) support.absorbs.insert(item.text());
                }}});
@@ -79,10 +104,15 @@ Target parse_target(std::string_view text) {
       {"name", [&](const Field& field) { target.name = field.text(); }},
       {"description", [&](const Field& field) { target.description = field.text(); }},
       {"precisions", [&](const Field& list) { target.precisions = read_precisions(list); }},
-      {"activations", [&](const Field& table) { read_activations(table, target.activations); }},
+      {"activations", [&](const Field& table) { table.read(scheme_readers(target.activations)); }},
       {"weights", [&](const Field& table) { read_weights(table, target); }},
-      {"guard_float_layers", [&](const Field& field) { target.guard_float_layers = field.boolean(); }},
-      {"guard_matmul_bias", [&](const Field& field) { target.guard_matmul_bias = field.boolean(); }},
+      {"guard_float_layers", flag_into(target.guard_float_layers)},
+      {"guard_matmul_bias", flag_into(target.guard_matmul_bias)},
+      {"float_bias", flag_into(target.float_bias)},
+      {"subgraphs", flag_into(target.subgraphs)},
+      {"format", [&](const Field& field) { target.notation.format = field.word(parse_format); }},
+      {"contrib_qdq", flag_into(target.notation.contrib_qdq)},
+      {"dedicated_pairs", flag_into(target.notation.dedicated_pairs)},
       {"operators",
        [&](const Field& table) {
          for (const auto& [op, entry] : table.entries()) target.operators[op] = read_operator(entry);
@@ -91,6 +121,35 @@ Target parse_target(std::string_view text) {
   if (target.name.empty() || target.precisions.empty())
     top.refuse("a target needs a 'name' and a list of 'precisions'");
   return target;
+}
+
+std::string serialize(const Target& target) {
+  Json json{{"version", target_version},
+            {"name", target.name},
+            {"description", target.description},
+            {"precisions", names_json(target.precisions)},
+            {"activations", scheme_json(target.activations)},
+            {"weights", scheme_json(target.weights)},
+            {"guard_float_layers", target.guard_float_layers},
+            {"guard_matmul_bias", target.guard_matmul_bias},
+            {"float_bias", target.float_bias},
+            {"subgraphs", target.subgraphs},
+            {"format", to_string(target.notation.format)},
+            {"contrib_qdq", target.notation.contrib_qdq},
+            {"dedicated_pairs", target.notation.dedicated_pairs},
+            {"operators", Json::object()}};
+  json["weights"].update({{"per_channel", target.per_channel},
+                          {"reduce_range", target.weights.reduce_range},
+                          {"stay_float", target.notation.float_weights},
+                          {"pair_sum_limit", target.pair_sum_limit ? Json(*target.pair_sum_limit) : Json()}});
+  for (const auto& [op, support] : target.operators) {
+    json["operators"][op] = {{"precisions", names_json(support.precisions)},
+                             {"float_output", support.float_output},
+                             {"same_scale", support.same_scale},
+                             {"anywhere", support.anywhere},
+                             {"absorbs", support.absorbs}};
+  }
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 Target load_target(std::string_view name_or_path) {

@@ -19,6 +19,8 @@ struct OperatorSupport {
   bool float_output = false;
   /// Whether its kernel only moves codes, so that input and output must share a quantizer.
   bool same_scale = false;
+  /// Whether it runs in integers even where that leads to no integer layer.
+  bool anywhere = false;
   /// The activations that its output quantizer can stand in for.
   std::set<std::string> absorbs;
 };
@@ -29,6 +31,8 @@ struct Target {
   /// All that it offers, ways of storing weights included.
   std::vector<Precision> precisions;
   Scheme activations;
+  /// With a scale per channel they are symmetric, since kernels take one zero point.
+  Scheme weights = signed_weights;
   bool per_channel = true;
   /// Neighbouring weight codes may sum to no more than this in size, or their products would saturate.
   std::optional<int> pair_sum_limit;
@@ -36,6 +40,11 @@ struct Target {
   bool guard_float_layers = false;
   /// The runtime makes a float Gemm of a MatMul and its bias, unless the bias has the rank of the output.
   bool guard_matmul_bias = false;
+  /// The runtime wants biases as floats.
+  bool float_bias = false;
+  /// Whether nodes inside If, Loop and Scan are quantized.
+  bool subgraphs = true;
+  Notation notation;
   std::map<std::string, OperatorSupport> operators;
 
   /// Null if the operator has no integer kernel at that precision.
@@ -49,5 +58,8 @@ constexpr std::string_view default_target = "ort-cpu";
 /// A built-in target by its name, or a file. Throws `Error` naming the field and the remedy.
 Target load_target(std::string_view name_or_path = default_target);
 Target parse_target(std::string_view text);
+
+/// A target file, in JSON, with every field.
+std::string serialize(const Target& target);
 
 }  // namespace bitwright

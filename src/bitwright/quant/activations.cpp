@@ -20,6 +20,9 @@ struct Group {
   /// The strongest rule among the kernels that read or write it.
   const NodeRule* rule = nullptr;
   std::optional<FixedEncoding> fixed;
+  /// The value whose own rule decides, and that rule.
+  std::string ruled;
+  const TensorRule* tensor_rule = nullptr;
   /// What the clamps before it demand.
   Bounds bounds{-infinity, infinity};
 };
@@ -57,7 +60,7 @@ class ActivationPlanner {
   /// A kernel that can give floats does, unless some reader would quantize them anyway.
   bool writes_codes(NodeId id) const {
     return !draft_.support(id).float_output || draft_.rules.at(id).config.output ||
-           !draft_.static_readers(draft_.results(id)[0]).empty();
+           draft_.result_rule(id, draft_.results(id)[0]) || !draft_.static_readers(draft_.results(id)[0]).empty();
   }
 
   void touch(ValueId id, const NodeRule& rule, const std::optional<FixedEncoding>& fixed) {
@@ -69,13 +72,30 @@ class ActivationPlanner {
     group.fixed = fixed;
   }
 
+  void obey(ValueId id, const TensorRule* rule) {
+    if (!rule) return;
+    Group& group = group_of(id);
+    if (group.tensor_rule && *group.tensor_rule != *rule) {
+      fail("the tensors '{}' and '{}' share a quantizer, and their rules differ; make them agree", group.ruled,
+           model_[id].name);
+    }
+    group.ruled = model_[id].name;
+    group.tensor_rule = rule;
+    draft_.applied.insert(rule);
+  }
+
   void enrol(NodeId id) {
     const NodeRule& rule = draft_.rules.at(id);
-    for (const Use use : computed_inputs(id)) touch(model_[id].inputs[use.slot], rule, rule.config.input);
+    for (const Use use : computed_inputs(id)) {
+      const ValueId input = model_[id].inputs[use.slot];
+      touch(input, rule, rule.config.input);
+      obey(input, draft_.tensor_rule(input));
+    }
     if (!writes_codes(id)) return;
     for (const ValueId result : draft_.results(id)) {
       if (draft_.support(id).same_scale) parents_[result] = root(model_[id].input(0));
       touch(result, rule, rule.config.output);
+      obey(result, draft_.result_rule(id, result));
     }
     if (const NodeId clamp = following_clamp(model_, id); clamp != NodeId::none) {
       group_of(model_[clamp].output()).bounds =
@@ -107,8 +127,18 @@ class ActivationPlanner {
     return range;
   }
 
+  static Encoding ruled_encoding(const std::string& name, const TensorRule& rule, const Scheme& scheme,
+                                 const std::optional<Range>& range) {
+    return within(fmt::format("the rule for the tensor '{}'", name), [&] {
+      if (rule.axis) fail("only a layer's weight has a scale per channel; remove the axis");
+      if (!rule.scales.empty()) return rule.fixed(rule.over(scheme));
+      return choose_encoding(rule.over(range.value_or(Range{})), rule.over(scheme));
+    });
+  }
+
   Encoding encoding_of(const Group& group) {
     const Scheme scheme = scheme_of(group.rule->config);
+    if (group.tensor_rule) return ruled_encoding(group.ruled, *group.tensor_rule, scheme, range_of(group));
     const CodeRange codes = within(group.rule->name, [&] { return scheme.codes(); });
     if (!group.fixed) return choose_encoding(range_of(group), scheme);
     if (group.fixed->zero_point < codes.min || group.fixed->zero_point > codes.max) {
@@ -130,7 +160,8 @@ class ActivationPlanner {
       const ValueId input = model_[id].inputs[use.slot];
       const Group& part = group_of(input);
       Group joined = group_of(output);
-      if (root(input) == root(output) || part.fixed || joined.fixed || part.rule->config != joined.rule->config)
+      if (root(input) == root(output) || part.fixed || joined.fixed || part.tensor_rule || joined.tensor_rule ||
+          part.rule->config != joined.rule->config)
         continue;
       std::ranges::copy(part.sources, back_inserter(joined.sources));
       joined.bounds = {std::max(part.bounds.low, joined.bounds.low), std::min(part.bounds.high, joined.bounds.high)};
@@ -155,10 +186,14 @@ class ActivationPlanner {
 
   void record_constant_operands(NodeId id) {
     for (const int slot : data_slots(model_[id])) {
-      const Tensor* constant = model_.constant(model_[id].inputs[slot]);
+      const ValueId operand = model_[id].inputs[slot];
+      const Tensor* constant = model_.constant(operand);
       if (!constant) continue;
       const Summary summary = summarize(to_vector<float>(*constant));
-      const Encoding encoding = choose_encoding(Range{summary.min, summary.max}, draft_.target.activations);
+      const TensorRule* rule = draft_.tensor_rule(operand);
+      draft_.applied.insert(rule);
+      const Encoding encoding = ruled_encoding(model_[operand].name, rule ? *rule : TensorRule{},
+                                               draft_.target.activations, Range{summary.min, summary.max});
       draft_.plan.uses[{id, slot}] = draft_.plan.add({Quantizer::Kind::weight, encoding});
     }
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -16,16 +17,22 @@ struct Draft {
   const Target& target;
   std::vector<NodeId> order;
   std::map<NodeId, NodeRule> rules;
+  const std::map<std::string, TensorRule>& tensor_rules;
   /// Null if there are none.
   const Statistics* statistics = nullptr;
   /// For the values in which calibration saw anything finite.
   std::unordered_map<ValueId, const TensorStatistics*> observed;
   std::map<NodeId, Kernel> kernels;
+  std::set<const TensorRule*> applied;
   Plan plan;
 
   bool is_static(NodeId id) const { return id != NodeId::none && kernels.at(id).precision == Precision::w8a8; }
   /// Of a node that `is_static`.
   const OperatorSupport& support(NodeId id) const { return *target.kernel(model[id].op, Precision::w8a8); }
+  /// Null if the value has none.
+  const TensorRule* tensor_rule(ValueId id) const;
+  /// That of the node's result, or else of its output on the way into a clamp.
+  const TensorRule* result_rule(NodeId id, ValueId result) const;
   /// The node's outputs or, if a clamp follows it, the clamp's.
   const std::vector<ValueId>& results(NodeId id) const;
   /// The static nodes that read the value as data.
@@ -37,6 +44,9 @@ void place_kernels(Draft& draft, std::int64_t least_stored_weights);
 
 /// Gives quantizers to the activations of the static kernels, and decides which clamps they stand in for.
 void assign_activations(Draft& draft);
+
+/// Gives quantizers to the kernel's weights and bias.
+void assign_weights(Draft& draft, const Kernel& kernel);
 
 /// Keeps the runtime from rewriting what was planned into something worse.
 void add_guards(Draft& draft);

@@ -17,6 +17,7 @@ Lowered lower(const Model& model, const Plan& plan) {
   write_dynamic_kernels(lowered.model, plan, constants);
   write_stored_weights(lowered.model, plan, constants);
   if (std::ranges::any_of(plan.kernels, computes_in_integers, &Kernel::precision)) upgrade_opset(lowered.model);
+  if (plan.notation.format == Format::qoperator) fuse_into_integer_operators(lowered.model, plan, lowered.fused_away);
   return lowered;
 }
 

@@ -21,7 +21,8 @@ struct Lowered {
 ///     w8:          y = Conv(x, Cast(w_int8) * scales)
 ///     fp16:        y = Conv(x, Cast(w_fp16))
 ///
-/// The runtime folds the last two when it loads the model. Throws `Error` if the plan is another model's.
+/// The plan's notation may make the first a QLinearConv. The runtime folds the last two when it loads the model. Throws
+/// `Error` if the plan is another model's.
 [[nodiscard]] Lowered lower(const Model& model, const Plan& plan);
 
 }  // namespace bitwright

@@ -47,8 +47,9 @@ void write_dynamic_kernels(Model& model, const Plan& plan, ConstantPool& constan
     const ValueId output = node.output();
     const std::string name = model[output].name;
     Cursor cursor = Cursor::before(model, id);
-    const ValueId sums = cursor.add("MatMulInteger", {input->second.codes, weights, input->second.zero_point},
-                                    name + "_sums", ElemType::int32);
+    std::vector operands{input->second.codes, weights, input->second.zero_point};
+    if (encoding.zero_point != 0) operands.push_back(constants.add("zero_point", zero_points(encoding)));
+    const ValueId sums = cursor.add("MatMulInteger", operands, name + "_sums", ElemType::int32);
     model.take_identity(model[sums].producer, id);
     const ValueId scales = cursor.add("Mul", {input->second.scale, weight_scales}, name + "_scale", ElemType::float32);
     ValueId result =

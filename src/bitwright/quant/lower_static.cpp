@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "bitwright/core/convert.h"
+#include "bitwright/graph/patch.h"
 #include "bitwright/quant/weights.h"
 #include "bitwright/quant/writer.h"
 
@@ -27,6 +28,8 @@ class StaticWriter {
       model_.set_input(use->first,
                        read(use->first, plan_[use->second], use->first == Layer::weight(id) ? layer : std::nullopt));
     }
+    if (layer && model_.constant(model_[id].input(2)))
+      model_.set_input(Layer::bias(id), Cursor::before(model_, id).cast(model_[id].input(2), ElemType::float32));
     for (std::size_t slot = 0; slot < model_[id].outputs.size(); ++slot) write_output(id, slot);
     return layer ? model_[id].input(1) : model_[id].output();
   }
@@ -42,6 +45,8 @@ class StaticWriter {
         unused = model_[producer].input(0);
         model_.remove(producer);
       }
+      if (plan_.notation.dedicated_pairs && model_[exact_.at(value)].uses.size() > 1)
+        remove_if_dead(model_, model_[codes_.at(value)].producer);
     }
   }
 
@@ -50,14 +55,15 @@ class StaticWriter {
                        const std::string& name) {
     const Shape shape = encoding.axis ? Shape{std::ssize(encoding.scales)} : Shape{};
     std::vector<ValueId> inputs{input, constants_.add(name + "_scale", {shape, encoding.scales})};
-    if (encoding.type != ElemType::int32) {
-      const Tensor zero_points(shape, std::vector(encoding.scales.size(), encoding.zero_point));
-      inputs.push_back(constants_.add("zero_point", convert(zero_points, encoding.type)));
-    }
+    if (encoding.type != ElemType::int32) inputs.push_back(constants_.add("zero_point", zero_points(encoding)));
     Attributes attributes;
     if (encoding.axis) attributes["axis"] = std::int64_t{*encoding.axis};
-    return quantizes ? cursor.add("QuantizeLinear", inputs, name + "_q", encoding.type, attributes)
-                     : cursor.add("DequantizeLinear", inputs, name + "_dq", ElemType::float32, attributes);
+    constexpr std::int64_t first_opset_with_16_bits = 21;
+    const bool contrib =
+        plan_.notation.contrib_qdq || (bit_width(encoding.type) == 16 && model_.opset() < first_opset_with_16_bits);
+    const char* domain = contrib ? contrib_domain : "";
+    return quantizes ? cursor.add("QuantizeLinear", inputs, name + "_q", encoding.type, attributes, domain)
+                     : cursor.add("DequantizeLinear", inputs, name + "_dq", ElemType::float32, attributes, domain);
   }
 
   ValueId quantize(Cursor& cursor, ValueId value, const Encoding& encoding, const std::string& name) {
@@ -79,8 +85,14 @@ class StaticWriter {
     Cursor here = Cursor::before(model_, use.node);
     if (const Tensor* constant = model_.constant(value)) {
       const ValueId codes =
-          constants_.add(name + "_q", layer ? encode_weights(*layer, quantizer) : encode(*constant, encoding));
+          plan_.notation.float_weights && encoding.type != ElemType::int32
+              ? convert_with(here, true, here.cast(value, ElemType::float32), encoding, name)
+              : constants_.add(name + "_q", layer ? encode_weights(*layer, quantizer) : encode(*constant, encoding));
       return convert_with(here, false, codes, encoding, name);
+    }
+    if (plan_.notation.dedicated_pairs) {
+      const ValueId source = exact_.contains(value) ? exact_[value] : value;
+      return convert_with(here, false, quantize(here, source, encoding, name), encoding, name);
     }
     if (!codes_.contains(value)) {
       Cursor at_source = Cursor::after_definition(model_, value);
@@ -102,6 +114,7 @@ class StaticWriter {
     Cursor cursor = Cursor::after_definition(model_, result);
     if (planned != plan_.values.end()) {
       const Encoding& encoding = plan_[planned->second].encoding;
+      exact_[value] = result;
       codes_[value] = quantize(cursor, result, encoding, name);
       result = convert_with(cursor, false, codes_[value], encoding, name);
     }
@@ -113,7 +126,9 @@ class StaticWriter {
   Model& model_;
   const Plan& plan_;
   ConstantPool& constants_;
+  /// For a value that exists only as codes: those, and what they were rounded from.
   std::map<ValueId, ValueId> codes_;
+  std::map<ValueId, ValueId> exact_;
   std::map<std::pair<ValueId, GraphId>, ValueId> dequantized_;
 };
 

@@ -99,12 +99,20 @@ bool follows_codes(const Draft& draft, NodeId id) {
   });
 }
 
+/// Whether the target or a rule for its result asks for integers here, wherever that is.
+bool is_wanted(const Draft& draft, NodeId id) {
+  return draft.support(id).anywhere || std::ranges::any_of(draft.results(id), [&](ValueId result) {
+           return draft.result_rule(id, result) != nullptr;
+         });
+}
+
 /// Operators without weights run in integers only on the way from one integer layer to another. Elsewhere, as in a
 /// decoding tail, 8 bits would cost accuracy and gain nothing.
 void keep_links_between_layers(Draft& draft) {
   std::vector<NodeId> links;
-  std::ranges::copy_if(draft.order, back_inserter(links),
-                       [&](NodeId id) { return draft.is_static(id) && !has(draft.model[id], Trait::product); });
+  std::ranges::copy_if(draft.order, back_inserter(links), [&](NodeId id) {
+    return draft.is_static(id) && !has(draft.model[id], Trait::product) && !is_wanted(draft, id);
+  });
   const auto leads_on = [&](NodeId id) {
     return std::ranges::any_of(draft.results(id),
                                [&](ValueId result) { return !draft.static_readers(result).empty(); });
@@ -137,6 +145,16 @@ void keep_links_between_layers(Draft& draft) {
 const std::vector<ValueId>& Draft::results(NodeId id) const {
   const NodeId clamp = following_clamp(model, id);
   return model[clamp == NodeId::none ? id : clamp].outputs;
+}
+
+const TensorRule* Draft::tensor_rule(ValueId id) const {
+  const auto found = tensor_rules.find(model[id].name);
+  return found == tensor_rules.end() ? nullptr : &found->second;
+}
+
+const TensorRule* Draft::result_rule(NodeId id, ValueId result) const {
+  if (const TensorRule* own = tensor_rule(result); own || model[result].producer == id) return own;
+  return tensor_rule(model[id].output());
 }
 
 std::vector<NodeId> Draft::static_readers(ValueId id) const {

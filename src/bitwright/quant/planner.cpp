@@ -4,7 +4,6 @@
 
 #include "bitwright/observe/observers.h"
 #include "bitwright/quant/draft.h"
-#include "bitwright/quant/weights.h"
 
 namespace bitwright {
 namespace {
@@ -17,33 +16,20 @@ void look_up_statistics(Draft& draft, const Statistics& statistics) {
   }
 }
 
-void assign_weights(Draft& draft, const Kernel& kernel) {
-  const Model& model = draft.model;
-  const NodeId id = kernel.node;
-  const Node& node = model[id];
-  Plan& plan = draft.plan;
-  const bool per_channel = draft.rules.at(id).config.per_channel.value_or(draft.target.per_channel);
-  if (kernel.precision == Precision::w8) {
-    for (const auto [slot, axis] : weights_of(model, node)) {
-      plan.uses[{id, slot}] = plan.add(
-          weight_quantizer(*model.constant(node.inputs[slot]), per_channel ? std::optional(axis) : std::nullopt));
-    }
-  }
-  const auto layer = computes_in_integers(kernel.precision) ? as_layer(model, node) : std::nullopt;
-  if (!layer) return;
-  Quantizer weights = kernel_weight_quantizer(*layer, per_channel, draft.target.pair_sum_limit);
-  if (const Tensor* bias = model.constant(node.input(2)); bias && kernel.precision == Precision::w8a8) {
-    const float input_scale = plan[plan.uses.at(Layer::input(id))].encoding.scales[0];
-    plan.uses[Layer::bias(id)] = plan.add(bias_quantizer(*bias, input_scale, weights.encoding));
-  }
-  plan.uses[Layer::weight(id)] = plan.add(std::move(weights));
+/// Of the integer operators, only QGemm can give floats.
+Target in_its_format(Target target) {
+  for (auto& [op, support] : target.operators)
+    support.float_output &= target.notation.format == Format::qdq || op == "Gemm";
+  return target;
 }
 
 }  // namespace
 
 Plan make_plan(const Model& model, const Mapping& mapping, const Target& target, const Statistics* statistics,
                const PlanOptions& options) {
-  Draft draft{model, target, model.nodes(), resolve_rules(model, mapping, target), statistics};
+  const Target adapted = in_its_format(target);
+  Draft draft{model, adapted, model.nodes(), resolve_rules(model, mapping, target), mapping.tensors(), statistics};
+  draft.plan.notation = target.notation;
   draft.plan.fingerprint = model.source.fingerprint;
   if (statistics) look_up_statistics(draft, *statistics);
   place_kernels(draft, options.least_stored_weights);
@@ -56,6 +42,9 @@ Plan make_plan(const Model& model, const Mapping& mapping, const Target& target,
     const Kernel& kernel = draft.plan.kernels.emplace_back(draft.kernels.at(id));
     absorbed.insert(kernel.absorbed);
     assign_weights(draft, kernel);
+  }
+  for (const auto& [name, rule] : mapping.tensors()) {
+    if (!draft.applied.contains(&rule)) draft.plan.idle_tensor_rules.push_back(name);
   }
   return std::move(draft.plan);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
@@ -38,6 +39,17 @@ bool uses_op_type(const Model& model, const std::string& op_type) {
   return std::ranges::count(model.origins, op_type, &Origin::op) > 0;
 }
 
+void check_tensor_names(const Model& model, const Mapping& mapping) {
+  if (mapping.tensors().empty()) return;
+  std::set<std::string> names;
+  for (std::size_t id = 0; id < model.value_count(); ++id) names.insert(model[static_cast<ValueId>(id)].name);
+  for (const auto& [name, rule] : mapping.tensors()) {
+    if (!names.contains(name))
+      fail("the model has no tensor '{}'; the nearest are {}", name,
+           quoted_list(nearest(name, {names.begin(), names.end()})));
+  }
+}
+
 std::vector<Match> checked_matches(const Model& model, const Mapping& mapping, const Target& target) {
   for (const Config& config : mapping.configs()) target.require(config.precision.value_or(Precision::float32));
   for (const auto& [op_type, config] : mapping.op_types()) {
@@ -55,6 +67,7 @@ std::vector<Match> checked_matches(const Model& model, const Mapping& mapping, c
 
 void check_rules(const Model& model, const Mapping& mapping, const Target& target) {
   checked_matches(model, mapping, target);
+  check_tensor_names(model, mapping);
 }
 
 std::map<NodeId, NodeRule> resolve_rules(const Model& model, const Mapping& mapping, const Target& target) {

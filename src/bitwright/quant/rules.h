@@ -19,8 +19,8 @@ struct NodeRule {
   Precision precision() const { return config.precision.value_or(Precision::float32); }
 };
 
-/// Throws `Error` for a rule that selects nothing, names an op type that does not exist, or asks for a precision that
-/// the target lacks.
+/// Throws `Error` for a rule that selects nothing, names an op type or a tensor that does not exist, or asks for a
+/// precision that the target lacks.
 void check_rules(const Model& model, const Mapping& mapping, const Target& target);
 
 /// A node that others were folded into follows the strongest rule among them. Throws `Error` as `check_rules` does,

@@ -80,6 +80,7 @@ std::optional<std::string> obstacle_to(Precision precision, const Model& model, 
   if (has(node, Trait::quantized) || (has(node, Trait::product) && reads_codes(model, node)))
     return "it is already quantized";
   if (is_unknown(model, node)) return "Bitwright does not know this operator";
+  if (!target.subgraphs && node.scope != GraphId::main) return "it is in a sub-graph";
   if (!computes_in_integers(precision)) return storage_obstacle(precision, model, node);
 
   const OperatorSupport* support = target.kernel(node.op, precision);

@@ -9,8 +9,6 @@
 namespace bitwright {
 namespace {
 
-constexpr std::int32_t largest_weight_code = 127;
-
 /// Far below any useful scale, yet its product with an activation's is still a normal float.
 constexpr float least_weight_scale = 0x1p-90F;
 
@@ -52,28 +50,47 @@ std::vector<Code> nearest_codes(const Tensor& floats, const Encoding& encoding) 
 
 }  // namespace
 
-Quantizer weight_quantizer(const Tensor& weights, std::optional<int> axis) {
-  Encoding encoding{.type = ElemType::int8, .codes = {-largest_weight_code, largest_weight_code}, .axis = axis};
-  const Tensor floats = convert(weights, ElemType::float32);
-  for (const Summary& channel : summarize(floats.values<float>(), split_of(weights, axis))) {
-    const float largest = std::max(-channel.min, channel.max);
-    encoding.scales.push_back(largest == 0 ? least_scale : std::max(largest / largest_weight_code, least_weight_scale));
+Encoding weight_encoding(const std::vector<Range>& ranges, std::optional<int> axis, const Scheme& scheme) {
+  if (!scheme.symmetric && !axis) return choose_encoding(ranges.at(0), scheme);
+  const bool is_signed = scheme.type == ElemType::int8;
+  const std::int32_t zero = is_signed ? 0 : scheme.reduce_range ? 64 : 128;
+  const std::int32_t reach = !scheme.reduce_range ? 127 : is_signed ? 64 : 63;
+  Encoding encoding{scheme.type, {zero - reach, zero + reach}, {}, zero, axis};
+  for (const Range& range : ranges) {
+    const float largest = std::max({-range.min, range.max, scheme.least_range / 2});
+    encoding.scales.push_back(largest <= 0 ? least_scale
+                                           : std::max(largest / static_cast<float>(reach), least_weight_scale));
   }
-  return {Quantizer::Kind::weight, encoding};
+  return encoding;
 }
 
-Quantizer kernel_weight_quantizer(const Layer& layer, bool per_channel, std::optional<int> pair_sum_limit) {
-  // Kernels take one scale per column only for a single matrix.
-  per_channel = per_channel && (layer.convolves || layer.weights.rank() == 2);
-  Quantizer quantizer = weight_quantizer(layer.weights, per_channel ? std::optional(layer.channel_axis) : std::nullopt);
-  if (!pair_sum_limit || layer.depthwise()) return quantizer;
+Quantizer weight_quantizer(const Tensor& weights, std::optional<int> axis, const Scheme& scheme) {
+  const Tensor floats = convert(weights, ElemType::float32);
+  std::vector<Range> ranges;
+  for (const Summary& channel : summarize(floats.values<float>(), split_of(weights, axis)))
+    ranges.push_back({channel.min, channel.max});
+  return {Quantizer::Kind::weight, weight_encoding(ranges, axis, scheme)};
+}
+
+Quantizer kernel_weight_quantizer(const Layer& layer, bool per_channel, std::optional<int> pair_sum_limit,
+                                  const Scheme& scheme) {
+  per_channel = per_channel && takes_channel_scales(layer);
+  const auto axis = per_channel ? std::optional(layer.channel_axis) : std::nullopt;
+  Quantizer quantizer = weight_quantizer(layer.weights, axis, scheme);
+  if (!pair_sum_limit || layer.depthwise() || scheme.type != ElemType::int8) return quantizer;
+  if (4 * std::abs(quantizer.encoding.zero_point) > *pair_sum_limit) {
+    // Two such zero points would use up most of the limit.
+    Scheme centred = scheme;
+    centred.symmetric = true;
+    quantizer = weight_quantizer(layer.weights, axis, centred);
+  }
   quantizer.pair_sum_limit = pair_sum_limit;
   const Tensor floats = convert(layer.weights, ElemType::float32);
   const auto values = floats.values<float>();
-  const auto limit = static_cast<float>(*pair_sum_limit);
+  const auto room = static_cast<float>(*pair_sum_limit - 2 * std::abs(quantizer.encoding.zero_point));
   for_each_pair(layer, [&](std::size_t i, std::size_t j, std::size_t channel) {
     float& scale = quantizer.encoding.scales[per_channel ? channel % quantizer.encoding.scales.size() : 0];
-    scale = std::max(scale, std::abs(values[i] / limit + values[j] / limit));
+    scale = std::max(scale, std::abs(values[i] / room + values[j] / room));
   });
   return quantizer;
 }
@@ -109,7 +126,8 @@ Tensor encode_weights(const Layer& layer, const Quantizer& quantizer) {
     while (std::abs(codes[i] + codes[j]) > limit) {
       const float scale = encoding.scales[channel % encoding.scales.size()];
       const auto excess = [&](std::size_t k) {
-        return static_cast<float>(std::abs(codes[k])) - std::abs(values[k] / scale);
+        return static_cast<float>(std::abs(codes[k])) -
+               std::abs(values[k] / scale + static_cast<float>(encoding.zero_point));
       };
       std::int8_t& code = codes[excess(i) >= excess(j) ? i : j];
       code = static_cast<std::int8_t>(code > 0 ? code - 1 : code + 1);

@@ -9,12 +9,19 @@
 
 namespace bitwright {
 
-/// Symmetric int8, with one scale, or one per slice along `axis`.
-Quantizer weight_quantizer(const Tensor& weights, std::optional<int> axis);
+/// The encoding that covers one range, or one per slice along `axis`. Those share a zero point, so they are symmetric.
+Encoding weight_encoding(const std::vector<Range>& ranges, std::optional<int> axis, const Scheme& scheme);
+
+/// The same for the ranges of these weights.
+Quantizer weight_quantizer(const Tensor& weights, std::optional<int> axis, const Scheme& scheme = signed_weights);
+
+/// Kernels take one scale per column only for a single matrix.
+inline bool takes_channel_scales(const Layer& layer) { return layer.convolves || layer.weights.rank() == 2; }
 
 /// The same for an integer kernel, with scales wide enough that no two neighbouring codes need sum to more than
-/// `pair_sum_limit` in size. Depthwise kernels sum no pairs.
-Quantizer kernel_weight_quantizer(const Layer& layer, bool per_channel, std::optional<int> pair_sum_limit);
+/// `pair_sum_limit` in size. Depthwise kernels, and those of unsigned weights, sum no pairs.
+Quantizer kernel_weight_quantizer(const Layer& layer, bool per_channel, std::optional<int> pair_sum_limit,
+                                  const Scheme& scheme = signed_weights);
 
 /// The quantizer of an int32 bias. Widens the scales of `weights` where the bias would not leave the accumulator room.
 Quantizer bias_quantizer(const Tensor& bias, float input_scale, Encoding& weights);

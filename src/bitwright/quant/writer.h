@@ -12,6 +12,8 @@
 
 namespace bitwright {
 
+constexpr const char* contrib_domain = "com.microsoft";
+
 /// Adds nodes one after another at one place in a graph.
 class Cursor {
  public:
@@ -20,7 +22,7 @@ class Cursor {
 
   /// Adds a node with one output of that type, and returns the output.
   ValueId add(std::string op, std::vector<ValueId> inputs, const std::string& name, ElemType type,
-              Attributes attributes = {});
+              Attributes attributes = {}, std::string domain = {});
   /// Adds nothing if the value has the type already.
   ValueId cast(ValueId value, ElemType type);
 
@@ -49,5 +51,11 @@ void write_stored_weights(Model& model, const Plan& plan, ConstantPool& constant
 void write_dynamic_kernels(Model& model, const Plan& plan, ConstantPool& constants);
 void write_static_kernels(Model& model, const Plan& plan, ConstantPool& constants,
                           std::map<NodeId, ValueId>& fused_away);
+
+/// Replaces each static kernel, with the DQs and Qs around it, by its integer operator. One that has none stays.
+void fuse_into_integer_operators(Model& model, const Plan& plan, std::map<NodeId, ValueId>& fused_away);
+
+/// The encoding's zero point, once for each scale.
+Tensor zero_points(const Encoding& encoding);
 
 }  // namespace bitwright

@@ -57,7 +57,7 @@ Json verdict_json(const Verdict& verdict) {
                                             {"cosine", output.cosine}};
                               })},
           {"samples", quality.samples},
-          {"held_out", verdict.quality ? Json(verdict.held_out) : Json()},
+          {"held_out", or_null(verdict.held_out)},
           {"loaded", verdict.loaded},
           {"runtime", verdict.runtime},
           {"provider", verdict.provider},

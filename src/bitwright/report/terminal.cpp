@@ -122,10 +122,8 @@ std::string to_text(const Verdict& verdict) {
   }
   rows.push_back({"Size", fmt::format("{:.2f}x smaller", verdict.size_ratio()),
                   fmt::format("{} against {}", byte_size(verdict.bytes), byte_size(verdict.float_bytes))});
-  const std::string samples =
-      verdict.quality
-          ? " on " + counted(verdict.quality->samples, verdict.held_out ? "held-out sample" : "calibration sample")
-          : "";
+  const char* kind = !verdict.held_out ? "sample" : *verdict.held_out ? "held-out sample" : "calibration sample";
+  const std::string samples = verdict.quality ? " on " + counted(verdict.quality->samples, kind) : "";
   const std::string machine =
       fmt::format("ONNX Runtime {}, provider {}, {}", verdict.runtime, verdict.provider, verdict.cpu);
   return table(fmt::format("Verdict{} ({})", samples, verdict.loaded ? machine : "not loaded or run"), rows);
@@ -155,6 +153,17 @@ std::string to_text(const Inspection& inspection) {
       {table("Model", facts), ports_text("Inputs", inspection.inputs), ports_text("Outputs", inspection.outputs),
        table("Operators", operators),
        table(fmt::format("Nodes, as rules name them, and what {} can make of them", inspection.target), nodes)});
+}
+
+std::string to_text(const PortablePlan& portable) {
+  std::vector<Row> rows;
+  for (const Kernel& kernel : portable.plan.kernels) {
+    if (!kernel.is_layer && kernel.precision == Precision::float32) continue;
+    const NodeName& node = portable.nodes.at(kernel.node);
+    rows.push_back({node.name, node.op, to_string(kernel.precision), kernel.reason});
+  }
+  const std::string title = "Plan with " + counted(portable.plan.quantizers.size(), "quantizer");
+  return rows.empty() ? title + "\n" : table(title, rows);
 }
 
 std::string to_text(const Statistics& statistics) {

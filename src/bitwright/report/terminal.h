@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "bitwright/plan/portable.h"
 #include "bitwright/report/results.h"
 
 namespace bitwright {
@@ -10,6 +11,7 @@ namespace bitwright {
 std::string to_text(const QuantizeResult& result);
 std::string to_text(const Verdict& verdict);
 std::string to_text(const Inspection& inspection);
+std::string to_text(const PortablePlan& portable);
 std::string to_text(const Statistics& statistics);
 
 }  // namespace bitwright

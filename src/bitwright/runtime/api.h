@@ -46,6 +46,7 @@ struct RuntimeLibrary {
 };
 
 /// Adds the tap operator to `options`. The result must outlive the session.
-std::shared_ptr<void> register_taps(const RuntimeLibrary& library, OrtSessionOptions* options, TapListener listener);
+std::shared_ptr<void> register_taps(const RuntimeLibrary& library, OrtSessionOptions* options,
+                                    const SessionOptions& wanted);
 
 }  // namespace bitwright

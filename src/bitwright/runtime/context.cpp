@@ -15,7 +15,8 @@ int Context::workers() const {
   return threads > 0 ? threads : std::clamp(CPU_COUNT(&allowed), 1, most_by_default);
 }
 
-Session Context::open(const Model& model, const SessionOptions& options) const {
+Session Context::open(const Model& model, SessionOptions options) const {
+  options.stop = stop;
   try {
     return {runtime, model, options};
   } catch (const Error& error) {

@@ -13,12 +13,14 @@ struct Context {
   /// How many batches run at once; 0 for one per core, up to 8, since each needs its own activations.
   int threads = 0;
   std::reference_wrapper<Monitor> listener = silent();
+  /// Any thread may request a stop. The job then throws `Cancelled`, even from within a run of the model.
+  std::stop_token stop;
 
   Monitor& monitor() const { return listener; }
   int workers() const;
 
   /// A session for the user's model, or a changed copy of it. A refusal throws `Error` naming the model's file.
-  Session open(const Model& model, const SessionOptions& options = {}) const;
+  Session open(const Model& model, SessionOptions options = {}) const;
 };
 
 /// Runs one batch of the user's samples. A failure throws `Error` with a remedy.

@@ -23,6 +23,7 @@ constexpr std::string_view remedy =
 Path find_library(Path place) {
   if (const char* named = std::getenv("BITWRIGHT_RUNTIME"); place.empty() && named) place = named;
   if (place.empty()) place = built_with_runtime_folder();
+  if (place.empty()) fail("ONNX Runtime is not installed; {}", remedy);
   std::error_code error;
   if (!fs::is_directory(place, error)) return fs::absolute(place, error);
   for (const Path& folder : {place, place / "capi", place / "lib"}) {
@@ -42,7 +43,8 @@ const RuntimeLibrary* load_library(const Path& path) {
   const OrtApiBase* base = reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
   const OrtApi* api = base->GetApi(api_version);
   if (!api)
-    fail("'{}' is ONNX Runtime {}; install 1.{} or later", path.string(), base->GetVersionString(), api_version);
+    fail("'{}' is ONNX Runtime {}; install 1.{} or later, with 'pip install -U onnxruntime'", path.string(),
+         base->GetVersionString(), api_version);
 
   auto library = std::make_unique<RuntimeLibrary>(*api, base->GetVersionString());
   library->environment = library->get<OrtEnv*>(api->CreateEnv, ORT_LOGGING_LEVEL_FATAL, "bitwright");

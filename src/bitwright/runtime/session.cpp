@@ -86,7 +86,11 @@ Tensor RuntimeLibrary::view(const OrtValue* value) const {
 }
 
 struct Session::State {
-  State(const Runtime& runtime, const Model& model) : library(runtime.library()) {
+  State(const Runtime& runtime, const Model& model, const std::stop_token& token)
+      : library(runtime.library()),
+        run_options(library.create(library.api.ReleaseRunOptions, library.api.CreateRunOptions)),
+        stop(token),
+        on_stop(token, [this] { library.check(library.api.RunOptionsSetTerminate(run_options.get())); }) {
     for (const Port& port : model.outputs()) output_names.push_back(port.name);
   }
 
@@ -101,14 +105,22 @@ struct Session::State {
     std::vector<const char*> names;
     for (const std::string& name : output_names) names.push_back(name.c_str());
     std::vector<OrtValue*> outputs(names.size());
-    library.check(library.api.Run(session.get(), nullptr, input_names.data(), inputs.data(), inputs.size(),
-                                  names.data(), names.size(), outputs.data()));
+    OrtStatus* status = library.api.Run(session.get(), run_options.get(), input_names.data(), inputs.data(),
+                                        inputs.size(), names.data(), names.size(), outputs.data());
+    if (status && stop.stop_requested()) {
+      library.api.ReleaseStatus(status);
+      throw Cancelled();
+    }
+    library.check(status);
     std::vector<Owned<OrtValue>> results;
     for (OrtValue* output : outputs) results.emplace_back(output, library.api.ReleaseValue);
     return results;
   }
 
   const RuntimeLibrary& library;
+  Owned<OrtRunOptions> run_options;
+  std::stop_token stop;
+  std::stop_callback<std::function<void()>> on_stop;
   std::vector<std::string> output_names;
   /// These outlive the session, which may point into them.
   std::shared_ptr<void> taps;
@@ -118,11 +130,11 @@ struct Session::State {
 };
 
 Session::Session(const Runtime& runtime, const Model& model, const SessionOptions& options)
-    : state_(std::make_shared<State>(runtime, model)) {
+    : state_(std::make_shared<State>(runtime, model, options.stop)) {
   const RuntimeLibrary& library = runtime.library();
   const OrtApi& api = library.api;
   const auto ort_options = session_options(runtime, options);
-  if (options.listener) state_->taps = register_taps(library, ort_options.get(), options.listener);
+  if (options.listener || options.editor) state_->taps = register_taps(library, ort_options.get(), options);
 
   SplitModel split =
       options.as_saved && fits_one_file(model) ? SplitModel{serialize(model)} : serialize_without_weights(model);
@@ -136,9 +148,9 @@ Session::Session(const Runtime& runtime, const Model& model, const SessionOption
                                    static_cast<const void*>(split.proto.data()), split.proto.size(), ort_options.get());
 }
 
-Session Session::of_source_file(const Runtime& runtime, const Model& model) {
+Session Session::of_source_file(const Runtime& runtime, const Model& model, const std::stop_token& stop) {
   const RuntimeLibrary& library = runtime.library();
-  const auto state = std::make_shared<State>(runtime, model);
+  const auto state = std::make_shared<State>(runtime, model, stop);
   state->session = library.create(library.api.ReleaseSession, library.api.CreateSession, library.environment,
                                   model.source.files.at(0).c_str(), session_options(runtime, {}).get());
   return Session(state);

@@ -4,6 +4,8 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -17,6 +19,9 @@ using Feeds = std::map<std::string, Tensor>;
 /// Hears each tensor that passes a tap, on the thread that runs the model. The tensor's memory is only borrowed.
 using TapListener = std::function<void(std::size_t tap, const Tensor& tensor)>;
 
+/// The same, but it may return a tensor of that type and shape to flow on instead. Each tap then costs a copy.
+using TapEditor = std::function<std::optional<Tensor>(std::size_t tap, const Tensor& tensor)>;
+
 /// A tap passes its input on without a copy. Its attribute "tap" is the number that the listener hears.
 constexpr const char* tap_domain = "ai.bitwright";
 constexpr const char* tap_operator = "Tap";
@@ -28,7 +33,11 @@ struct SessionOptions {
   bool as_saved = false;
   /// Where the runtime writes the graph that it will really run.
   Path optimized_model;
+  /// One of these two, if the model has taps.
   TapListener listener;
+  TapEditor editor;
+  /// Makes runs throw `Cancelled`.
+  std::stop_token stop;
 };
 
 /// Runs on one thread per call; calls may overlap. Failures throw `Error` with the runtime's message.
@@ -36,7 +45,7 @@ class Session {
  public:
   Session(const Runtime& runtime, const Model& model, const SessionOptions& options = {});
   /// The file that `model` was loaded from, as the runtime itself reads it.
-  static Session of_source_file(const Runtime& runtime, const Model& model);
+  static Session of_source_file(const Runtime& runtime, const Model& model, const std::stop_token& stop);
 
   /// The model's outputs, in order. One that is not a tensor comes back with an undefined type.
   std::vector<Tensor> run(const Feeds& feeds) const;

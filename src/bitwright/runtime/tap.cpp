@@ -1,4 +1,5 @@
 #include <cstring>
+#include <stdexcept>
 
 #include "bitwright/runtime/api.h"
 
@@ -8,6 +9,7 @@ namespace {
 struct TapOperator : OrtCustomOp {
   const RuntimeLibrary& library;
   TapListener listener;
+  TapEditor editor;
   Owned<OrtCustomOpDomain> domain;
 };
 
@@ -42,17 +44,19 @@ OrtStatus* compute(void* state, OrtKernelContext* context) {
   return as_status(library, [&] {
     const Tensor tensor =
         library.view(library.get<const OrtValue*>(api.KernelContext_GetInput, context, std::size_t{0}));
-    kernel.tap.listener(kernel.number, tensor);
+    if (kernel.tap.listener) kernel.tap.listener(kernel.number, tensor);
+    const Tensor result = kernel.tap.editor ? kernel.tap.editor(kernel.number, tensor).value_or(tensor) : tensor;
+    if (result.bytes().size() != tensor.bytes().size()) throw std::logic_error("a tap's replacement has another size");
     auto* output = library.get<OrtValue*>(api.KernelContext_GetOutput, context, std::size_t{0}, tensor.shape().data(),
                                           tensor.shape().size());
     // The runtime declines the alias for the outputs of a graph.
     void* target = library.get<void*>(api.GetTensorMutableData, output);
-    if (tensor.size() > 0 && target != tensor.bytes().data())
-      std::memcpy(target, tensor.bytes().data(), tensor.bytes().size());
+    if (result.size() > 0 && target != result.bytes().data())
+      std::memcpy(target, result.bytes().data(), result.bytes().size());
   });
 }
 
-OrtCustomOp tap_interface() {
+OrtCustomOp tap_interface(bool in_place) {
   OrtCustomOp op{};
   op.version = api_version;
   op.GetName = [](const OrtCustomOp*) { return tap_operator; };
@@ -66,6 +70,7 @@ OrtCustomOp tap_interface() {
   op.CreateKernelV2 = create_kernel;
   op.KernelComputeV2 = compute;
   op.KernelDestroy = [](void* kernel) { delete static_cast<TapKernel*>(kernel); };
+  if (!in_place) return op;
   op.GetAliasMap = [](int** inputs, int** outputs) -> std::size_t {
     static int first = 0;
     *inputs = *outputs = &first;
@@ -77,10 +82,11 @@ OrtCustomOp tap_interface() {
 
 }  // namespace
 
-std::shared_ptr<void> register_taps(const RuntimeLibrary& library, OrtSessionOptions* options, TapListener listener) {
+std::shared_ptr<void> register_taps(const RuntimeLibrary& library, OrtSessionOptions* options,
+                                    const SessionOptions& wanted) {
   const OrtApi& api = library.api;
   auto tap =
-      std::make_shared<TapOperator>(tap_interface(), library, std::move(listener),
+      std::make_shared<TapOperator>(tap_interface(!wanted.editor), library, wanted.listener, wanted.editor,
                                     library.create(api.ReleaseCustomOpDomain, api.CreateCustomOpDomain, tap_domain));
   library.check(api.CustomOpDomain_Add(tap->domain.get(), tap.get()));
   library.check(api.AddCustomOpDomain(options, tap->domain.get()));

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "bitwright/core/error.h"
+#include "bitwright/data/memory.h"
 #include "bitwright/observe/collect.h"
 #include "bitwright/observe/ranges.h"
 #include "bitwright/quant/rules.h"
@@ -36,9 +37,14 @@ Workbench::Workbench(const Model& original, const Target& target, const Evidence
       evidence_(evidence),
       context_(context),
       simplified_(simplify(original, context.runtime)) {
-  if (evidence.data && evidence.statistics)
+  if ((evidence.data || evidence.stream) && evidence.statistics)
     fail("both samples and statistics are given to calibrate on; give one, and samples to judge on as --eval-data");
-  if (evidence.data) calibration_ = Samples::all_of(*evidence.data);
+  if (evidence.data && evidence.stream) fail("both a dataset and a stream are given to calibrate on; give one");
+  if (evidence.stream && measures && !evidence.eval_data) {
+    spooled_ = spool(*evidence.stream, context.monitor());
+    evidence_ = {.data = spooled_.get()};
+  }
+  if (evidence_.data) calibration_ = Samples::all_of(*evidence_.data);
   if (!measures) return;
   evaluation_ = evidence.eval_data ? Samples::all_of(*evidence.eval_data) : calibration_;
   const std::size_t count = calibration_.indices.size();
@@ -48,7 +54,7 @@ Workbench::Workbench(const Model& original, const Target& target, const Evidence
 }
 
 const Statistics* Workbench::statistics_for(const Mapping& mapping) {
-  if (!evidence_.data) return evidence_.statistics;
+  if (!evidence_.data && !evidence_.stream) return evidence_.statistics;
   bool needed = false;
   CollectOptions options{.histograms = false};
   for (const auto& [id, rule] : resolve_rules(simplified_, mapping, target_)) {
@@ -58,7 +64,10 @@ const Statistics* Workbench::statistics_for(const Mapping& mapping) {
     options.histograms |= needs_histogram(calibrator);
     options.moving_average |= calibrator == Calibrator::moving_average;
   }
-  if (needed && !collected_) collected_ = collect_statistics(simplified_, calibration_, options, context_);
+  if (needed && !collected_) {
+    const BatchStream own = calibration_.stream();
+    collected_ = collect_statistics(simplified_, evidence_.stream ? *evidence_.stream : own, options, context_);
+  }
   return collected_ ? &*collected_ : nullptr;
 }
 

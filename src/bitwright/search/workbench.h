@@ -10,11 +10,13 @@
 
 namespace bitwright {
 
-/// Any of these may be null, but not both `data` and `statistics` may be set.
+/// Any of these may be null. Only one of `data`, `statistics` and `stream` may be set.
 struct Evidence {
   Dataset* data = nullptr;
   Dataset* eval_data = nullptr;
   const Statistics* statistics = nullptr;
+  /// As `data`, but read only once: it is spooled to disk if the verdict needs it too.
+  const BatchStream* stream = nullptr;
 };
 
 struct Candidate {
@@ -34,7 +36,7 @@ class Workbench {
             const Context& context);
 
   const Model& simplified() const { return simplified_; }
-  bool can_calibrate() const { return evidence_.data || evidence_.statistics; }
+  bool can_calibrate() const { return evidence_.data || evidence_.statistics || evidence_.stream; }
   bool can_measure() const { return evaluation_.dataset != nullptr; }
 
   /// Calibrates first, if the rules need it and that has not been done.
@@ -55,6 +57,7 @@ class Workbench {
   Evidence evidence_;
   Context context_;
   Model simplified_;
+  std::unique_ptr<Dataset> spooled_;
   Samples calibration_;
   Samples evaluation_;
   std::optional<Statistics> collected_;

@@ -14,7 +14,7 @@ Session check_and_load(const Model& lowered, const Model& original, const Contex
     throw std::logic_error("the ONNX checker refuses the quantized model: " + *complaint);
   }
   try {
-    return {context.runtime, lowered, {.as_saved = true}};
+    return {context.runtime, lowered, {.as_saved = true, .stop = context.stop}};
   } catch (const Error& error) {
     context.open(original);
     throw std::logic_error(fmt::format("the runtime refuses the quantized model: {}", error.what()));

@@ -121,9 +121,9 @@ Quality summarize(const std::vector<BatchScore>& scores, const std::vector<Port>
 /// The user's own file is the reference, so that a fault in our reading of it would show. Some files that we can
 /// mend, such as those with repeated node names, the runtime refuses.
 Session open_reference(const Model& model, const Context& context) {
-  if (model.source.files.empty()) return context.open(model);
+  if (!model.source.is_on_disk()) return context.open(model);
   try {
-    return Session::of_source_file(context.runtime, model);
+    return Session::of_source_file(context.runtime, model, context.stop);
   } catch (const Error&) {
     return context.open(model);
   }
@@ -148,14 +148,15 @@ std::vector<Tensor> Evaluator::reference(const Dataset* dataset, std::size_t ind
 
 Quality Evaluator::measure(const Session& candidate, const Samples& samples, std::string_view stage) {
   std::vector<BatchScore> scores(samples.indices.size());
-  for_each_batch(samples, context_.workers(), stage, context_.monitor(), [&](std::size_t position, const Batch& batch) {
-    const std::vector<Tensor> expected = reference(samples.dataset, samples.indices[position], batch);
-    try {
-      scores[position] = score(expected, candidate.run(batch.inputs), batch);
-    } catch (const Error& error) {
-      throw std::logic_error(fmt::format("the quantized model fails on {}: {}", batch.source, error.what()));
-    }
-  });
+  for_each_batch(
+      samples.stream(), context_.workers(), stage, context_.monitor(), [&](std::size_t position, const Batch& batch) {
+        const std::vector<Tensor> expected = reference(samples.dataset, samples.indices[position], batch);
+        try {
+          scores[position] = score(expected, candidate.run(batch.inputs), batch);
+        } catch (const Error& error) {
+          throw std::logic_error(fmt::format("the quantized model fails on {}: {}", batch.source, error.what()));
+        }
+      });
   if (std::ranges::any_of(scores, &BatchScore::labels_misfit) && !std::exchange(warned_of_labels_, true)) {
     context_.monitor().warn(fmt::format(
         "'labels' does not hold one class for each row of '{}', so accuracy is not measured", outputs_[0].name));

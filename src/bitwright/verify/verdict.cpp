@@ -21,7 +21,7 @@ std::vector<std::string> Verdict::warnings() const {
     found.push_back(fmt::format("the result is inaccurate: it agrees with float on {:.1f}%; {}",
                                 100 * quality->agreement.value_or(0), remedy));
   }
-  if (quality && !held_out)
+  if (held_out == false)
     found.emplace_back("the verdict is on samples that calibration may have seen, so it may flatter; give --eval-data");
   if (speed && speed->speedup() < least_speedup) {
     found.push_back(fmt::format(

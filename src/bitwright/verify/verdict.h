@@ -20,8 +20,8 @@ struct Verdict {
   /// Empty without samples.
   std::optional<Quality> quality;
   std::optional<Speed> speed;
-  /// Whether calibration saw none of the samples behind `quality`.
-  bool held_out = false;
+  /// Whether calibration saw none of the samples behind `quality`. Empty if that is not known.
+  std::optional<bool> held_out;
   /// Whether the checker passed it and the runtime loaded it.
   bool loaded = false;
   std::uint64_t float_bytes = 0;

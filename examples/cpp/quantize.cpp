@@ -4,7 +4,7 @@
 #include "bitwright/bitwright.h"
 
 int main(int argc, char** argv) try {
-  if (argc != 4) bitwright::fail("usage: quantize_example MODEL SAMPLES OUT");
+  if (argc != 4) throw bitwright::Error("usage: quantize_example MODEL SAMPLES OUT");
   const bitwright::Model model = bitwright::load_model(argv[1]);
   const auto samples = bitwright::open_dataset(argv[2], model);
 

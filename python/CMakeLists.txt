@@ -1,0 +1,20 @@
+# Debian's Python, for one, comes without its headers.
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" tools/toolchain.py python-headers .toolchain/python
+  WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+  OUTPUT_VARIABLE Python_INCLUDE_DIR OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                        OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${binding_sources})
+target_link_libraries(_core PRIVATE bitwright)
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION .)
+else()
+  # Beside the package's sources, so that tests import them as they are edited.
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/bitwright")
+endif()

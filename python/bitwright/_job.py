@@ -1,0 +1,144 @@
+"""Runs native work on a thread of its own.
+
+The caller's thread stays in Python. So Ctrl-C is heard at once, and the caller's generators, callbacks and log handlers
+run where they were made, with their context variables and thread-local state.
+"""
+
+import logging
+import os
+import queue
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from . import _arguments, _core
+from ._messages import in_python_terms, logger
+from ._progress import Bar, someone_watches
+from ._runtime import RUNTIME_VARIABLE, installed_runtime
+from .errors import InputError, InputTypeError, MissingRuntimeError
+from .options import RunOptions
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_POLLS = 0.05
+# Work that cannot be cut short, such as the runtime's loading of a model, ends unseen after this.
+_SECONDS_TO_WIND_DOWN = 0.5
+_MOST_THREADS = 1024
+
+
+class _Abandoned(Exception):
+    """Unwinds the work once the caller has left."""
+
+
+def _runtime_library(named: object) -> Path:
+    if named is not None:
+        return _arguments.path("runtime", named)
+    found = os.environ.get(RUNTIME_VARIABLE) or installed_runtime()
+    if not found:
+        raise MissingRuntimeError(
+            "ONNX Runtime is not installed; run 'pip install onnxruntime', or name its library with `runtime`"
+        )
+    return Path(found)
+
+
+class Job:
+    """One call of the public interface. `kind` is the TypedDict of the keywords that the call takes."""
+
+    def __init__(self, options: RunOptions | None = None, kind: Any = RunOptions) -> None:
+        self._options = options or RunOptions()
+        known = kind.__optional_keys__
+        for keyword in self._options.keys() - known:
+            raise InputTypeError(f"there is no option '{keyword}' here; {_arguments.suggestion(keyword, known)}")
+        self.monitor = _core.Monitor()
+        self._bar = Bar()
+        self._show_progress = self._progress_listener(self._options.get("progress"))
+        self._last_progress = self.monitor.progress()
+        self._requests: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def context(self) -> _core.Context:
+        """Loads the runtime, if no earlier job has."""
+        threads = self._options.get("threads")
+        custom_ops: Any = self._options.get("custom_ops") or []
+        arguments = (
+            _runtime_library(self._options.get("runtime")),
+            _arguments.optional_text("provider", self._options.get("provider")) or "cpu",
+            [
+                _arguments.path("custom_ops", library)
+                for library in (custom_ops if isinstance(custom_ops, list | tuple) else [custom_ops])
+            ],
+            0 if threads is None else _arguments.integer("threads", threads, 1, _MOST_THREADS),
+        )
+        try:
+            return _core.Context(self.monitor, *arguments)
+        except InputError as error:
+            raise MissingRuntimeError(*error.args) from None
+
+    def on_caller(self, function: Callable[..., T], *arguments: object) -> T:
+        """From the work's thread, has the caller's thread run `function`."""
+        self._requests.put(partial(function, *arguments))
+        reply: T = self._replies.get()
+        if reply is _Abandoned:
+            self._replies.put(_Abandoned)
+            raise _Abandoned
+        return reply
+
+    def run(self, work: Callable[[], T]) -> T:
+        results: list[T] = []
+        failures: list[BaseException] = []
+
+        def attempt() -> None:
+            try:
+                results.append(work())
+            except BaseException as failure:
+                failures.append(failure)
+            self._requests.put(None)
+
+        # No daemon: the interpreter must not shut down around native code.
+        thread = threading.Thread(target=attempt, name="bitwright", daemon=False)
+        try:
+            thread.start()
+            self._serve()
+        except BaseException:
+            self.monitor.stop()
+            self._replies.put(_Abandoned)
+            if thread.is_alive():
+                thread.join(_SECONDS_TO_WIND_DOWN)
+            raise
+        finally:
+            self._bar.clear()
+        thread.join()
+        if failures:
+            raise failures.pop()
+        return results[0]
+
+    def _serve(self) -> None:
+        while (request := self._next_request()) is not None:
+            self._replies.put(request())
+
+    def _next_request(self) -> Callable[[], object] | None:
+        """None once the work has ended."""
+        while True:
+            try:
+                request = self._requests.get(timeout=_SECONDS_BETWEEN_POLLS)
+            except queue.Empty:
+                pass
+            else:
+                self._report()
+                return request
+            self._report()
+
+    def _report(self) -> None:
+        for is_warning, message in self.monitor.take_messages():
+            self._bar.clear()
+            logger.log(logging.WARNING if is_warning else logging.INFO, "%s", in_python_terms(message))
+        if self._show_progress and (progress := self.monitor.progress()) != self._last_progress:
+            self._last_progress = progress
+            self._show_progress(*progress)
+
+    def _progress_listener(self, wanted: object) -> Callable[[str, int, int], object] | None:
+        if callable(wanted):
+            return wanted
+        return self._bar if (someone_watches() if wanted is None else _arguments.flag("progress", wanted)) else None

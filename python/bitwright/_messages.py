@@ -1,0 +1,27 @@
+"""The library words its remedies for the command line. Python callers get them in their own terms."""
+
+import logging
+import re
+
+from .errors import InputError, InternalError
+
+logger = logging.getLogger("bitwright")
+
+_KEYWORDS = (
+    "batch-size calibrator channel-order config crop custom-ops data eval-data labels layout mean pixel-range "
+    "precision provider resize runtime stats std target threads"
+)
+_FLAG = re.compile(rf"(?<![\w'/-])--({_KEYWORDS.replace(' ', '|')})(?![\w-])")
+_COMMAND = re.compile(r"'bitwright (\w+)'")
+
+
+def in_python_terms(message: str) -> str:
+    message = _FLAG.sub(lambda flag: f"`{flag[1].replace('-', '_')}`", message)
+    return _COMMAND.sub(r"bitwright.\1()", message).replace("--no-verify", "`verify=False`")
+
+
+def exception_for(bad_input: bool, message: str) -> Exception:
+    """The native module raises what this returns."""
+    if bad_input:
+        return InputError(in_python_terms(message))
+    return InternalError(f"a fault of Bitwright's: {message}")

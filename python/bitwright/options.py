@@ -1,0 +1,45 @@
+"""Keywords that several functions share. Each means what the command line's option of that name does."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypedDict
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+class RunOptions(TypedDict, total=False):
+    """How a job runs.
+
+    threads: batches that run at once; by default one per core, up to 8.
+    runtime: ONNX Runtime's library, or its folder; by default that of the installed `onnxruntime`.
+    provider: its execution provider; by default "cpu".
+    custom_ops: libraries with the model's custom operators.
+    progress: whether to draw a bar on standard error, which by default terminals and notebooks get; or a function
+        of (stage, done, total), where a total of 0 is unknown.
+    """
+
+    threads: int | None
+    runtime: PathLike | None
+    provider: str | None
+    custom_ops: PathLike | Sequence[PathLike] | None
+    progress: bool | Callable[[str, int, int], object] | None
+
+
+class SampleOptions(RunOptions, total=False):
+    """How a job runs, and how it reads samples.
+
+    batch_size: rows per batch, for a model that takes any number.
+    resize, crop: for a folder of images, a side or (width, height).
+    mean, std, pixel_range, channel_order, layout: how those images become numbers.
+    labels: a file of lines "file name,class index" for them.
+    """
+
+    batch_size: int | None
+    resize: int | str | tuple[int, int] | None
+    crop: int | str | tuple[int, int] | None
+    mean: float | Sequence[float] | None
+    std: float | Sequence[float] | None
+    pixel_range: float | None
+    channel_order: str | None
+    layout: str | None
+    labels: PathLike | None

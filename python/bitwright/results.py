@@ -1,0 +1,170 @@
+"""What the jobs return. Fields are those of the command line's JSON, and None where they do not apply."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import _arguments, _core
+from ._messages import in_python_terms
+from .model import Model, Port
+from .options import PathLike
+
+
+@dataclass(frozen=True)
+class _Printable:
+    _text: str = field(repr=False, compare=False)
+    _json: str = field(repr=False, compare=False)
+
+    def to_json(self) -> str:
+        """What the command line's `--json` writes."""
+        return self._json
+
+    def __str__(self) -> str:
+        return self._text.rstrip()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+@dataclass(frozen=True)
+class _Document(_Printable):
+    def save(self, path: PathLike) -> None:
+        """Writes `to_json()`."""
+        _core.write_file(_arguments.path("path", path), self._json.encode())
+
+
+def _fields(report: _core.Report) -> dict[str, Any]:
+    fields: dict[str, Any] = json.loads(report.json)
+    del fields["version"]
+    return fields
+
+
+@dataclass(frozen=True)
+class OutputQuality:
+    """How close one float output is to the float model's."""
+
+    name: str
+    sqnr_db: float
+    cosine: float
+
+
+@dataclass(frozen=True)
+class Verdict(_Document):
+    """What quantizing cost and gained, on the real runtime. `sqnr_db` is the worst output's, and stops at 300."""
+
+    sqnr_db: float | None
+    cosine: float | None
+    agreement: float | None
+    accuracy: float | None
+    float_accuracy: float | None
+    speedup: float | None
+    ms: float | None
+    float_ms: float | None
+    size_ratio: float
+    bytes: int
+    float_bytes: int
+    outputs: list[OutputQuality]
+    samples: int
+    held_out: bool | None
+    loaded: bool
+    runtime: str
+    provider: str
+    cpu: str
+
+    @staticmethod
+    def _of(report: _core.Report) -> Verdict:
+        fields = _fields(report)["verdict"]
+        fields["outputs"] = [OutputQuality(**output) for output in fields["outputs"]]
+        return Verdict(report.text, report.json, **fields)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One node, as the float model names it: its precision, why, and whether the runtime really uses integers."""
+
+    name: str
+    op: str
+    precision: str
+    reason: str
+    runs_as_integer: bool | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One precision that the default tried. `outcome` is "chosen", or why not."""
+
+    precision: str
+    outcome: str
+    sqnr_db: float | None
+    speedup: float | None
+    size_ratio: float | None
+
+
+@dataclass(frozen=True, repr=False)
+class QuantizeResult(_Printable):
+    """A quantized model, its verdict, and what became of each layer."""
+
+    model: Model
+    precision: str | None
+    target: str
+    verdict: Verdict
+    layers: list[Layer]
+    operators: list[Layer]
+    trials: list[Trial]
+    warnings: list[str]
+
+    def save(self, path: PathLike, *, external_data: bool = False) -> None:
+        """Writes the quantized model, as `Model.save` does."""
+        self.model.save(path, external_data=external_data)
+
+    def __repr__(self) -> str:
+        return f"<QuantizeResult\n{self}>"
+
+    @staticmethod
+    def _of(native: tuple[_core.Model, _core.Report, _core.Report]) -> QuantizeResult:
+        model, report, verdict = native
+        fields = _fields(report)
+        fields |= {key: [Layer(**node) for node in fields[key]] for key in ("layers", "operators")}
+        fields["verdict"] = Verdict._of(verdict)
+        fields["trials"] = [Trial(**trial) for trial in fields["trials"]]
+        fields["warnings"] = [in_python_terms(warning) for warning in fields["warnings"]]
+        return QuantizeResult(report.text, report.json, Model(model), **fields)
+
+
+@dataclass(frozen=True)
+class InspectedNode:
+    """The `paths` by which rules name a node, and the `precisions` that it can have; or a `note` on why it has none."""
+
+    name: str
+    op: str
+    paths: list[str]
+    parameters: int
+    precisions: list[str]
+    note: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection(_Document):
+    """What a model is, and what a target can make of it. `operators` counts nodes by type."""
+
+    target: str
+    bytes: int
+    ir_version: int
+    opsets: dict[str, int]
+    inputs: list[Port]
+    outputs: list[Port]
+    parameters: int
+    operators: dict[str, int]
+    nodes: list[InspectedNode]
+
+    def __repr__(self) -> str:
+        return f"<Inspection of {len(self.nodes)} nodes and {self.parameters} parameters, for {self.target!r}>"
+
+    @staticmethod
+    def _of(report: _core.Report) -> Inspection:
+        fields = _fields(report)
+        fields |= {key: [Port(**port) for port in fields[key]] for key in ("inputs", "outputs")}
+        fields["nodes"] = [InspectedNode(**node) for node in fields["nodes"]]
+        return Inspection(report.text, report.json, **fields)

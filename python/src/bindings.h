@@ -1,0 +1,60 @@
+/// What the parts of the native module share. The package checks arguments, and words the interface.
+#pragma once
+
+#include <mutex>
+#include <stop_token>
+
+#include "bitwright/bitwright.h"
+#include "conversions.h"
+
+namespace bitwright::python {
+
+/// Keeps what a job says until the caller's thread asks for it, so that the job never waits for the GIL.
+class PolledMonitor final : public Monitor {
+ public:
+  void note(const std::string& message) override { say(false, message); }
+  void warn(const std::string& message) override { say(true, message); }
+  void progress(std::string_view stage, std::size_t done, std::size_t total) override;
+
+  std::tuple<std::string, std::size_t, std::size_t> latest_progress();
+  /// Pairs of whether it is a warning, and its text.
+  nb::list take_messages();
+
+  void throw_if_stopped() const;
+
+  std::stop_source stop;
+
+ private:
+  void say(bool is_warning, const std::string& message);
+
+  std::mutex mutex_;
+  std::vector<std::pair<bool, std::string>> messages_;
+  std::tuple<std::string, std::size_t, std::size_t> progress_;
+};
+
+/// A dataset, or a stream that becomes one if a job must read it twice.
+struct AnySamples {
+  std::shared_ptr<Dataset> dataset;
+  BatchStream stream;
+
+  BatchStream once() const { return dataset ? Samples::all_of(*dataset).stream() : stream; }
+  Dataset* repeatable(Monitor& monitor);
+};
+
+struct Report {
+  std::string text;
+  std::string json;
+
+  template <class Result>
+  static Report of(const Result& result) {
+    return {to_text(result), to_json(result)};
+  }
+};
+
+void bind_context(nb::module_& module);
+void bind_model(nb::module_& module);
+void bind_stored_objects(nb::module_& module);
+void bind_samples(nb::module_& module);
+void bind_jobs(nb::module_& module);
+
+}  // namespace bitwright::python

@@ -1,0 +1,53 @@
+#include "bindings.h"
+
+namespace bitwright::python {
+
+using namespace nb::literals;
+
+void PolledMonitor::progress(std::string_view stage, std::size_t done, std::size_t total) {
+  throw_if_stopped();
+  const std::scoped_lock lock(mutex_);
+  progress_ = {std::string(stage), done, total};
+}
+
+std::tuple<std::string, std::size_t, std::size_t> PolledMonitor::latest_progress() {
+  const std::scoped_lock lock(mutex_);
+  return progress_;
+}
+
+nb::list PolledMonitor::take_messages() {
+  std::unique_lock lock(mutex_);
+  const auto messages = std::exchange(messages_, {});
+  lock.unlock();
+  nb::list taken;
+  for (const auto& [is_warning, message] : messages) taken.append(nb::make_tuple(is_warning, to_python(message)));
+  return taken;
+}
+
+void PolledMonitor::throw_if_stopped() const {
+  if (stop.stop_requested()) throw Cancelled();
+}
+
+void PolledMonitor::say(bool is_warning, const std::string& message) {
+  const std::scoped_lock lock(mutex_);
+  messages_.emplace_back(is_warning, message);
+}
+
+void bind_context(nb::module_& module) {
+  nb::class_<PolledMonitor>(module, "Monitor")
+      .def(nb::init<>())
+      .def("stop", [](PolledMonitor& monitor) { monitor.stop.request_stop(); })
+      .def("progress", &PolledMonitor::latest_progress)
+      .def("take_messages", &PolledMonitor::take_messages);
+
+  nb::class_<Context>(module, "Context")
+      .def(
+          "__init__",
+          [](Context* self, PolledMonitor& monitor, const Path& runtime, const std::string& provider,
+             const std::vector<Path>& custom_ops, int threads) {
+            new (self) Context{Runtime({runtime, provider, custom_ops}), threads, monitor, monitor.stop.get_token()};
+          },
+          "monitor"_a, "runtime"_a, "provider"_a, "custom_ops"_a, "threads"_a, nb::keep_alive<1, 2>());
+}
+
+}  // namespace bitwright::python

@@ -1,0 +1,92 @@
+#include "bindings.h"
+#include "bitwright/core/convert.h"
+
+namespace bitwright::python {
+namespace {
+
+using namespace nb::literals;
+
+std::tuple<Model, Report, Report> parts_of(QuantizeResult result) {
+  Report whole = Report::of(result);
+  return {std::move(result.model), std::move(whole), Report::of(result.verdict)};
+}
+
+auto run_quantize(const Model& model, AnySamples* data, AnySamples* eval_data, const Statistics* statistics,
+                  QuantizeOptions options, bool verify, const Context& context) {
+  options.verify = verify;
+  // This comes first, since both may be the same stream.
+  Evidence evidence{.eval_data = eval_data ? eval_data->repeatable(context.monitor()) : nullptr,
+                    .statistics = statistics};
+  if (data) {
+    evidence.data = data->dataset.get();
+    evidence.stream = data->dataset ? nullptr : &data->stream;
+  }
+  return parts_of(quantize(model, evidence, options, context));
+}
+
+Statistics run_calibrate(const Model& model, const AnySamples& data, const std::optional<std::string>& calibrator,
+                         const Context& context) {
+  const bool moving_average = parsed("calibrator", calibrator, parse_calibrator) == Calibrator::moving_average;
+  return calibrate(model, data.once(), {.moving_average = moving_average}, context);
+}
+
+Report run_verify(const Model& model, const Model& quantized, AnySamples* data, const Context& context) {
+  return Report::of(verify_model(model, quantized, data ? data->repeatable(context.monitor()) : nullptr, context));
+}
+
+void run_observe(const Model& model, const AnySamples& data, nb::handle on_value, nb::handle on_outputs,
+                 const Context& context) {
+  const auto value_callback = [&](const std::string& name, const Tensor& tensor) -> std::optional<Tensor> {
+    const nb::gil_scoped_acquire acquire;
+    const nb::object answer = on_value(to_python(name), pack(tensor));
+    if (answer.is_none()) return std::nullopt;
+    const Tensor replacement = unpack(answer);
+    const bool was_widened = tensor.type() == ElemType::bfloat16 && replacement.type() == ElemType::float32;
+    return was_widened ? convert(replacement, tensor.type()) : replacement;
+  };
+  const auto outputs_callback = [&](const std::vector<Tensor>& outputs) {
+    const nb::gil_scoped_acquire acquire;
+    nb::list named;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (is_numeric(outputs[i].type()) || outputs[i].type() == ElemType::string)
+        named.append(nb::make_tuple(to_python(model.outputs()[i].name), pack(outputs[i])));
+    }
+    on_outputs(named);
+  };
+  const OutputsCallback after_batch = on_outputs.is_none() ? OutputsCallback() : outputs_callback;
+  const nb::gil_scoped_release release;
+  observe(model, data.once(), value_callback, context, after_batch);
+}
+
+Model run_insert_observers(const Model& model, const std::optional<nb::bytes>& prototype,
+                           const std::string& name_attribute, std::int64_t opset, bool as_outputs,
+                           PolledMonitor& monitor) {
+  ObserverOptions options{.name_attribute = name_attribute, .opset = opset, .as_outputs = as_outputs};
+  if (prototype) options.prototype = within("prototype", [&] { return parse_node(view_of(*prototype)); });
+  const nb::gil_scoped_release release;
+  return with_observers(model, options, monitor);
+}
+
+}  // namespace
+
+void bind_jobs(nb::module_& module) {
+  module.def("quantize", run_quantize, "model"_a, "data"_a.none(), "eval_data"_a.none(), "statistics"_a.none(),
+             "recipe"_a, "verify"_a, "context"_a, WithoutGil());
+  module.def("demo", [](const Context& context) { return parts_of(demo(context)); }, WithoutGil());
+  module.def("calibrate", run_calibrate, "model"_a, "data"_a, "calibrator"_a.none(), "context"_a, WithoutGil());
+  module.def(
+      "inspect",
+      [](const Model& model, const Target& target, const Context& context) {
+        return Report::of(inspect(model, target, context));
+      },
+      WithoutGil());
+  module.def("simplify", simplify_model, WithoutGil());
+  module.def("plan", plan_model, "model"_a, "statistics"_a.none(), "recipe"_a, "context"_a, WithoutGil());
+  module.def("lower", lower_model, WithoutGil());
+  module.def("verify", run_verify, "model"_a, "quantized"_a, "data"_a.none(), "context"_a, WithoutGil());
+  module.def("observe", run_observe, "model"_a, "data"_a, "on_value"_a, "on_outputs"_a.none(), "context"_a);
+  module.def("insert_observers", run_insert_observers, "model"_a, "prototype"_a.none(), "name_attribute"_a, "opset"_a,
+             "as_outputs"_a, "monitor"_a);
+}
+
+}  // namespace bitwright::python

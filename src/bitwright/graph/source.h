@@ -1,0 +1,31 @@
+/// Where a model came from.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "bitwright/core/files.h"
+
+namespace bitwright {
+
+struct Source {
+  /// For messages.
+  std::string name = "the model";
+  /// The model's file, then those of its external data. Empty for a model from memory.
+  std::vector<Path> files;
+  /// Of each file, when it was read.
+  std::vector<FileStamp> stamps;
+  /// What it took as it was read; 0 for a model that a job has made.
+  std::uint64_t bytes = 0;
+  /// Identifies the graph and weights as loaded. Rewrites keep it.
+  std::string fingerprint;
+
+  void add_file(const Path& path, std::uint64_t size);
+  /// Whether reading the files again would give this model.
+  bool is_on_disk() const;
+  /// Throws `Error` if external data, which is mapped and not copied, has been written to since.
+  void require_intact() const;
+};
+
+}  // namespace bitwright

@@ -1,0 +1,41 @@
+#include "bitwright/options.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "bitwright/quant/rules.h"
+
+namespace bitwright {
+namespace {
+
+bool has_precision(const Mapping& mapping) {
+  if (mapping.has_global() && (!mapping.global() || mapping.global().value_or(Config{}).precision)) return true;
+  return std::ranges::any_of(mapping.configs(), [](const Config& config) {
+    return config.precision.value_or(Precision::float32) != Precision::float32;
+  });
+}
+
+Mapping with_overrides(const QuantizeOptions& options, Monitor& monitor) {
+  Mapping mapping = options.mapping;
+  const Config global = mapping.global().value_or(Config{});
+  if (options.precision && global.precision && options.precision != global.precision) {
+    monitor.note(fmt::format("the precision {} overrides the config's global {}", to_string(*options.precision),
+                             to_string(*global.precision)));
+  }
+  if (!options.precision && !options.calibrator) return mapping;
+  Config overrides{options.precision, options.calibrator};
+  if (!options.precision && !global.precision && has_precision(mapping)) overrides.precision = Precision::float32;
+  return mapping.set_global(overrides.over(global));
+}
+
+}  // namespace
+
+Request::Request(const Model& model, const QuantizeOptions& options, Monitor& monitor)
+    : mapping(with_overrides(options, monitor)), target(options.target), names_a_precision(has_precision(mapping)) {
+  target.notation.format = options.format.value_or(target.notation.format);
+  check_rules(model, mapping, target);
+  warn_of_absent_op_types(model, mapping, monitor);
+}
+
+}  // namespace bitwright

@@ -1,0 +1,37 @@
+/// What the user asks of a quantization.
+#pragma once
+
+#include <optional>
+
+#include "bitwright/core/monitor.h"
+#include "bitwright/graph/model.h"
+#include "bitwright/plan/mapping.h"
+#include "bitwright/plan/target.h"
+
+namespace bitwright {
+
+struct QuantizeOptions {
+  /// These two override the mapping's global config. If no rule quantizes anything either, and the global rule is
+  /// not set to float, the precision is chosen by measurement.
+  std::optional<Precision> precision;
+  std::optional<Calibrator> calibrator;
+  Mapping mapping;
+  Target target = load_target();
+  /// Without it, a precision that is given is neither checked nor run, and all samples calibrate.
+  bool verify = true;
+  /// Overrides the target's.
+  std::optional<Format> format;
+};
+
+/// The mapping and the target, with the overrides in them.
+struct Request {
+  Mapping mapping;
+  Target target;
+  /// Whether the user has said what to quantize. Rules that only keep layers in float leave the choice to us.
+  bool names_a_precision = false;
+
+  /// Throws `Error` for a rule that does not fit the model.
+  Request(const Model& model, const QuantizeOptions& options, Monitor& monitor);
+};
+
+}  // namespace bitwright

@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "bitwright/core/stored_json.h"
+#include "bitwright/plan/portable.h"
+
+namespace bitwright {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr StoredFormat plan_format{"plan", 1, "bitwright.plan()"};
+constexpr auto kind_names = std::to_array<std::string_view>({"observed", "fixed", "weight", "derived"});
+
+Json write_quantizer(const Quantizer& quantizer) {
+  const Encoding& encoding = quantizer.encoding;
+  Json json{{"kind", kind_names.at(static_cast<std::size_t>(quantizer.kind))},
+            {"type", to_string(encoding.type)},
+            {"codes", {encoding.codes.min, encoding.codes.max}},
+            {"scales", encoding.scales},
+            {"zero_point", encoding.zero_point}};
+  if (encoding.axis) json["axis"] = *encoding.axis;
+  if (quantizer.pair_sum_limit) json["pair_sum_limit"] = *quantizer.pair_sum_limit;
+  return json;
+}
+
+Quantizer read_quantizer(const Json& json) {
+  const auto kind =
+      static_cast<std::size_t>(std::ranges::find(kind_names, json.at("kind").get<std::string>()) - kind_names.begin());
+  if (kind == kind_names.size()) fail("{} is no kind of quantizer", json.at("kind").dump());
+  Quantizer quantizer{static_cast<Quantizer::Kind>(kind),
+                      {find_elem_type(json.at("type").get<std::string>()).value_or(ElemType::undefined),
+                       {json.at("codes").at(0), json.at("codes").at(1)},
+                       json.at("scales"),
+                       json.at("zero_point")}};
+  Encoding& encoding = quantizer.encoding;
+  if (json.contains("axis")) encoding.axis = json.at("axis").get<int>();
+  if (json.contains("pair_sum_limit")) quantizer.pair_sum_limit = json.at("pair_sum_limit").get<int>();
+  const auto [least, most] = codes_of(encoding.type);
+  if (!std::ranges::is_sorted(std::array{least, encoding.codes.min, encoding.zero_point, encoding.codes.max, most}))
+    fail("a quantizer's codes do not fit {}", to_string(encoding.type));
+  if (!std::ranges::all_of(encoding.scales, [](float scale) { return std::isfinite(scale) && scale > 0; }))
+    fail("a scale is not a positive number");
+  if (quantizer.pair_sum_limit && (*quantizer.pair_sum_limit < 2 || encoding.type != ElemType::int8))
+    fail("a pair_sum_limit is impossible");
+  return quantizer;
+}
+
+class Reader {
+ public:
+  PortablePlan read(const Json& json) && {
+    Plan& plan = portable_.plan;
+    plan.fingerprint = json.at("fingerprint");
+    const Json& notation = json.at("notation");
+    plan.notation = {parse_format(notation.at("format").get<std::string>()), notation.at("contrib_qdq"),
+                     notation.at("dedicated_pairs"), notation.at("float_weights")};
+    for (const Json& entry : list(json, "quantizers")) plan.add(read_quantizer(entry));
+    for (const Json& entry : list(json, "kernels")) {
+      const NodeId id = node(entry.at("node"));
+      portable_.nodes[id].name = entry.at("name");
+      portable_.nodes[id].op = entry.at("op");
+      plan.kernels.push_back({id, entry.contains("absorbs") ? node(entry.at("absorbs")) : NodeId::none,
+                              parse_precision(entry.at("precision").get<std::string>()), entry.at("is_layer"),
+                              entry.at("reason")});
+    }
+    for (const Json& entry : list(json, "values")) {
+      const auto id = static_cast<ValueId>(portable_.values.size());
+      portable_.values[id] = entry.at("value");
+      plan.values[id] = quantizer(entry);
+    }
+    for (const Json& entry : list(json, "uses")) plan.uses[use(entry)] = quantizer(entry);
+    for (const Json& entry : list(json, "guarded")) plan.guarded.push_back(use(entry));
+    for (const Json& entry : list(json, "bias_ranks")) plan.bias_ranks[use(entry)] = entry.at("rank");
+    return std::move(portable_);
+  }
+
+ private:
+  static const Json::array_t& list(const Json& json, const char* key) {
+    return json.at(key).get_ref<const Json::array_t&>();
+  }
+
+  NodeId node(const Json& key) {
+    const auto [known, is_new] = ids_.try_emplace(key, static_cast<NodeId>(ids_.size()));
+    if (is_new) portable_.nodes[known->second].key = known->first;
+    return known->second;
+  }
+
+  Use use(const Json& entry) { return {node(entry.at("node")), entry.at("input")}; }
+
+  QuantizerId quantizer(const Json& entry) const {
+    const std::size_t index = entry.at("quantizer");
+    if (index >= portable_.plan.quantizers.size()) fail("there is no quantizer {}", index);
+    return static_cast<QuantizerId>(index);
+  }
+
+  PortablePlan portable_;
+  std::map<std::string, NodeId> ids_;
+};
+
+}  // namespace
+
+std::string serialize(const PortablePlan& portable) {
+  const Plan& plan = portable.plan;
+  Json json = plan_format.header();
+  json["fingerprint"] = plan.fingerprint;
+  json["notation"] = {{"format", to_string(plan.notation.format)},
+                      {"contrib_qdq", plan.notation.contrib_qdq},
+                      {"dedicated_pairs", plan.notation.dedicated_pairs},
+                      {"float_weights", plan.notation.float_weights}};
+  for (const char* list : {"kernels", "values", "uses", "guarded", "bias_ranks", "quantizers"})
+    json[list] = Json::array();
+  for (const Kernel& kernel : plan.kernels) {
+    const NodeName& node = portable.nodes.at(kernel.node);
+    json["kernels"].push_back({{"node", node.key},
+                               {"name", node.name},
+                               {"op", node.op},
+                               {"precision", to_string(kernel.precision)},
+                               {"is_layer", kernel.is_layer},
+                               {"reason", kernel.reason}});
+    if (kernel.absorbed != NodeId::none) json["kernels"].back()["absorbs"] = portable.nodes.at(kernel.absorbed).key;
+  }
+  const auto add_use = [&](const char* list, Use use) -> Json& {
+    return json[list].emplace_back(Json{{"node", portable.nodes.at(use.node).key}, {"input", use.slot}});
+  };
+  for (const auto& [id, quantizer] : plan.values)
+    json["values"].push_back({{"value", portable.values.at(id)}, {"quantizer", quantizer}});
+  for (const auto& [use, quantizer] : plan.uses) add_use("uses", use)["quantizer"] = quantizer;
+  for (const Use use : plan.guarded) add_use("guarded", use);
+  for (const auto& [use, rank] : plan.bias_ranks) add_use("bias_ranks", use)["rank"] = rank;
+  // Ids, which order these, are not stored.
+  for (const char* list : {"values", "uses", "bias_ranks"}) std::ranges::sort(json[list].get_ref<Json::array_t&>());
+  std::ranges::transform(plan.quantizers, std::back_inserter(json["quantizers"]), write_quantizer);
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+PortablePlan parse_plan(std::string_view text) {
+  return plan_format.parse<Json>(text, [](const Json& json) { return Reader().read(json); });
+}
+
+PortablePlan load_plan(const Path& path) {
+  const Bytes file = map_file(path);
+  return within(fmt::format("'{}'", path.string()), [&] { return parse_plan(file.view); });
+}
+
+}  // namespace bitwright

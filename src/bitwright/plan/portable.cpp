@@ -1,0 +1,134 @@
+#include "bitwright/plan/portable.h"
+
+#include <algorithm>
+#include <set>
+
+#include "bitwright/core/error.h"
+#include "bitwright/graph/names.h"
+#include "bitwright/graph/operators.h"
+
+namespace bitwright {
+namespace {
+
+std::string key_of(const Node& node, const ValueNames& names) {
+  const auto output = std::ranges::find_if(node.outputs, [](ValueId id) { return id != ValueId::none; });
+  return output == node.outputs.end() ? "" : names.of.at(*output);
+}
+
+Plan with_ids_of(const PortablePlan& portable, const Model& model) {
+  const ValueNames names = unique_value_names(model);
+  std::unordered_map<std::string, ValueId> by_name;
+  for (const auto& [id, name] : names.of) by_name[name] = id;
+  const auto computed = [&](const std::string& name) {
+    const auto found = by_name.find(name);
+    if (name.empty() || found == by_name.end() || model[found->second].producer == NodeId::none)
+      fail("no node computes '{}'", name);
+    return found->second;
+  };
+  const auto node = [&](NodeId id) {
+    return id == NodeId::none ? id : model[computed(portable.nodes.at(id).key)].producer;
+  };
+  const auto use = [&](Use stored) {
+    const Use own{node(stored.node), stored.slot};
+    if (own.slot < 0 || model[own.node].input(own.slot) == ValueId::none)
+      fail("'{}' has no input {}", model.label(own.node), own.slot);
+    return own;
+  };
+  const Plan& stored = portable.plan;
+  Plan plan{.fingerprint = stored.fingerprint, .quantizers = stored.quantizers, .notation = stored.notation};
+  for (const auto& [id, quantizer] : stored.values) plan.values[computed(portable.values.at(id))] = quantizer;
+  for (const auto& [place, quantizer] : stored.uses) plan.uses[use(place)] = quantizer;
+  for (const Kernel& kernel : stored.kernels)
+    plan.kernels.push_back(
+        {node(kernel.node), node(kernel.absorbed), kernel.precision, kernel.is_layer, kernel.reason});
+  std::ranges::transform(stored.guarded, back_inserter(plan.guarded), use);
+  for (const auto& [place, rank] : stored.bias_ranks) plan.bias_ranks[use(place)] = rank;
+  return plan;
+}
+
+bool fits(const Encoding& encoding, const Model& model, ValueId id) {
+  const Tensor* constant = model.constant(id);
+  if (!is_float(model[id].type.elem)) return false;
+  if (!encoding.axis) return encoding.scales.size() == 1;
+  return constant && *encoding.axis >= 0 && *encoding.axis < constant->rank() &&
+         constant->shape()[*encoding.axis] == std::ssize(encoding.scales);
+}
+
+bool can_write(const Kernel& kernel, const Plan& plan, const Model& model) {
+  const Node& node = model[kernel.node];
+  const auto has_quantizer = [&](int slot) { return plan.uses.contains({kernel.node, slot}); };
+  const std::vector<Weight> weights = weights_of(model, node);
+  if (kernel.absorbed != NodeId::none &&
+      (kernel.precision != Precision::w8a8 || model.sole_consumer(node.output()) != kernel.absorbed)) {
+    return false;
+  }
+  switch (kernel.precision) {
+    case Precision::w8a8: return !data_slots(node).empty() && std::ranges::all_of(data_slots(node), has_quantizer);
+    case Precision::w8_dynamic: {
+      const auto layer = as_layer(model, node);
+      return layer && layer->plain && !layer->convolves && has_quantizer(1);
+    }
+    case Precision::w8: return std::ranges::all_of(weights, has_quantizer, &Weight::slot);
+    default: return kernel.precision == Precision::fp16 || kernel.precision == Precision::float32;
+  }
+}
+
+/// A file may have been edited, and lowering trusts its plan.
+void validate(const Plan& plan, const Model& model) {
+  std::set<NodeId> planned;
+  std::set<NodeId> writing_codes;
+  for (const Kernel& kernel : plan.kernels) {
+    const bool repeats = !planned.insert(kernel.node).second ||
+                         (kernel.absorbed != NodeId::none && !planned.insert(kernel.absorbed).second);
+    if (repeats || !can_write(kernel, plan, model))
+      fail("'{}' cannot be written as {}", model.label(kernel.node), to_string(kernel.precision));
+    if (kernel.precision == Precision::w8a8)
+      writing_codes.insert(kernel.absorbed == NodeId::none ? kernel.node : kernel.absorbed);
+  }
+  const auto require = [&](bool sound, ValueId id) {
+    if (!sound) fail("the encoding of '{}' does not suit it", model[id].name);
+  };
+  for (const auto& [id, quantizer] : plan.values)
+    require(writing_codes.contains(model[id].producer) && fits(plan[quantizer].encoding, model, id), id);
+  for (const auto& [use, quantizer] : plan.uses) {
+    const ValueId id = model[use.node].input(use.slot);
+    require(fits(plan[quantizer].encoding, model, id), id);
+  }
+  for (const auto& [use, rank] : plan.bias_ranks) {
+    constexpr int most_rank = 64;
+    const ValueId id = model[use.node].input(use.slot);
+    require(model.constant(id) && model.constant(id)->rank() <= rank && rank <= most_rank, id);
+  }
+  for (const Use use : plan.guarded) {
+    const ValueId id = model[use.node].input(use.slot);
+    require(!model.constant(id), id);
+  }
+}
+
+}  // namespace
+
+PortablePlan make_portable(Plan plan, const Model& model) {
+  const ValueNames names = unique_value_names(model);
+  PortablePlan portable{std::move(plan)};
+  for (const NodeId id : model.nodes()) {
+    const Node& node = model[id];
+    portable.nodes[id] = {key_of(node, names), model.label(id),
+                          node.origins.empty() ? node.op : model[node.origins[0]].op};
+  }
+  for (const auto& [id, quantizer] : portable.plan.values) portable.values[id] = names.of.at(id);
+  return portable;
+}
+
+Plan attach(const PortablePlan& portable, const Model& model) {
+  if (portable.plan.fingerprint != model.source.fingerprint)
+    fail("the plan was made for another model than {}; plan this one", model.source.name);
+  try {
+    Plan plan = with_ids_of(portable, model);
+    validate(plan, model);
+    return plan;
+  } catch (const Error& error) {
+    fail("the plan does not fit {} ({}); plan it again", model.source.name, error.what());
+  }
+}
+
+}  // namespace bitwright

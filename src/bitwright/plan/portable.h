@@ -1,0 +1,39 @@
+/// A plan that knows nodes and values by name, so that it stands apart from its model and can be stored.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "bitwright/plan/plan.h"
+
+namespace bitwright {
+
+struct NodeName {
+  /// The name of its first output, which no other node has.
+  std::string key;
+  /// As the user knows it.
+  std::string name;
+  std::string op;
+};
+
+struct PortablePlan {
+  /// Its ids mean only what the two tables say.
+  Plan plan;
+  std::map<NodeId, NodeName> nodes;
+  std::map<ValueId, std::string> values;
+};
+
+/// `model` is the simplified one that the plan was made for.
+PortablePlan make_portable(Plan plan, const Model& model);
+
+/// The plan with the ids of the simplified `model`. Throws `Error` if it is another model's, or cannot be carried out.
+Plan attach(const PortablePlan& portable, const Model& model);
+
+/// The contents of a plan file; see docs/formats.md.
+std::string serialize(const PortablePlan& portable);
+/// These throw `Error` for a damaged file, or a newer version's.
+PortablePlan parse_plan(std::string_view text);
+PortablePlan load_plan(const Path& path);
+
+}  // namespace bitwright

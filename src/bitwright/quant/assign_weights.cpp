@@ -1,0 +1,80 @@
+#include "bitwright/core/convert.h"
+#include "bitwright/core/error.h"
+#include "bitwright/core/kernels.h"
+#include "bitwright/quant/draft.h"
+#include "bitwright/quant/weights.h"
+
+namespace bitwright {
+namespace {
+
+/// Throws `Error` if the rule asks for what no kernel takes.
+void check_rule(const TensorRule& rule, const Tensor& tensor, std::optional<int> channel_axis) {
+  if (rule.type && bit_width(*rule.type) != 8) fail("a weight cannot be {}; give int8 or uint8", to_string(*rule.type));
+  if (!rule.axis) return;
+  if (!channel_axis) fail("this weight's kernel takes one scale; remove the axis");
+  if (*rule.axis != *channel_axis && *rule.axis != *channel_axis - tensor.rank())
+    fail("the axis is {}; give that of the output channels, {}", *rule.axis, *channel_axis);
+  if (rule.scales.size() > 1 && std::ssize(rule.scales) != tensor.shape()[*channel_axis])
+    fail("there are {} scales; give one for each of the {} channels", rule.scales.size(),
+         tensor.shape()[*channel_axis]);
+}
+
+/// Empty if the rule leaves the scales to the weight's values.
+std::optional<Encoding> ruled_encoding(const TensorRule& rule, const Tensor& tensor, std::optional<int> channel_axis,
+                                       const Scheme& scheme) {
+  check_rule(rule, tensor, channel_axis);
+  if (rule.min || rule.max) {
+    const Summary own = summarize(to_vector<float>(tensor));
+    return weight_encoding({rule.over(Range{own.min, own.max})}, std::nullopt, scheme);
+  }
+  if (rule.scales.empty()) return std::nullopt;
+  Encoding encoding = rule.fixed(scheme);
+  if (rule.axis && channel_axis) {
+    encoding.axis = channel_axis;
+    encoding.scales.resize(tensor.shape()[*channel_axis], rule.scales[0]);
+  }
+  return encoding;
+}
+
+/// `layer` is empty for a weight that is only stored.
+Quantizer choose_quantizer(Draft& draft, NodeId id, const Weight& weight, const std::optional<Layer>& layer) {
+  const ValueId value = draft.model[id].inputs[weight.slot];
+  const Tensor& tensor = *draft.model.constant(value);
+  bool per_channel = draft.rules.at(id).config.per_channel.value_or(draft.target.per_channel);
+  Scheme scheme = draft.target.weights;
+  if (const TensorRule* rule = draft.tensor_rule(value)) {
+    draft.applied.insert(rule);
+    scheme = rule->over(scheme);
+    per_channel |= rule->axis.has_value();
+    const auto axis = !layer || takes_channel_scales(*layer) ? std::optional(weight.channel_axis) : std::nullopt;
+    const auto encoding = within(fmt::format("the rule for the tensor '{}'", draft.model[value].name),
+                                 [&] { return ruled_encoding(*rule, tensor, axis, scheme); });
+    if (encoding) return {Quantizer::Kind::fixed, *encoding};
+  }
+  if (layer) return kernel_weight_quantizer(*layer, per_channel, draft.target.pair_sum_limit, scheme);
+  return weight_quantizer(tensor, per_channel ? std::optional(weight.channel_axis) : std::nullopt, scheme);
+}
+
+}  // namespace
+
+void assign_weights(Draft& draft, const Kernel& kernel) {
+  const Model& model = draft.model;
+  const NodeId id = kernel.node;
+  const Node& node = model[id];
+  Plan& plan = draft.plan;
+  if (kernel.precision == Precision::w8) {
+    for (const Weight& weight : weights_of(model, node))
+      plan.uses[{id, weight.slot}] = plan.add(choose_quantizer(draft, id, weight, std::nullopt));
+  }
+  const auto layer = computes_in_integers(kernel.precision) ? as_layer(model, node) : std::nullopt;
+  if (!layer) return;
+  Quantizer weights = choose_quantizer(draft, id, {Layer::weight(id).slot, layer->channel_axis}, layer);
+  const Tensor* bias = model.constant(node.input(2));
+  if (bias && kernel.precision == Precision::w8a8 && !draft.target.float_bias) {
+    const float input_scale = plan[plan.uses.at(Layer::input(id))].encoding.scales[0];
+    plan.uses[Layer::bias(id)] = plan.add(bias_quantizer(*bias, input_scale, weights.encoding));
+  }
+  plan.uses[Layer::weight(id)] = plan.add(std::move(weights));
+}
+
+}  // namespace bitwright
