@@ -9,24 +9,40 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 export NNCF_CI := 1
 
-.PHONY: build demo test test-cpp test-python sanitize lint format bench clean
+PREFIX := $(HOME)/.local
+
+.PHONY: build python install wheel demo test test-cpp test-python test-install sanitize lint format bench clean
 
 build: build/build.ninja
 	$(CMAKE) --build --preset release --target bitwright_cli
 
+# Puts the native parts beside the package's sources, so that python/ can be imported as it is edited.
+python: build/build.ninja
+	$(CMAKE) --build --preset release --target bitwright_cli _core
+	$(CMAKE) --install build --component python --prefix python/bitwright > /dev/null
+
+install: build
+	$(CMAKE) --install build --component cpp --prefix "$(PREFIX)"
+
+wheel: $(TOOLCHAIN)/prefix.done
+	$(PY) -m pip wheel --no-deps --wheel-dir dist .
+
 demo: build
 	build/bin/bitwright demo
 
-test: test-cpp test-python
+test: test-cpp test-python test-install
 
 # FILTER narrows a run, as in: make test-cpp FILTER='Mapping.*'
 test-cpp: build/build.ninja
 	$(CMAKE) --build --preset release
 	build/bin/bitwright_tests --gtest_brief=1 $(if $(FILTER),--gtest_filter='$(FILTER)')
 
-test-python: build $(TOOLCHAIN)/test.done
-	$(CMAKE) --build --preset release --target _core
+test-python: python $(TOOLCHAIN)/test.done
 	$(PY) -m pytest $(if $(FILTER),-k '$(FILTER)')
+
+# The installs and the examples, in clean environments. These download packages and models.
+test-install: build $(TOOLCHAIN)/test.done
+	$(PY) -m pytest -n 0 tests/install $(if $(FILTER),-k '$(FILTER)')
 
 sanitize: $(TOOLCHAIN)/prefix.done
 	$(CMAKE) --preset sanitize
@@ -39,11 +55,11 @@ lint: build/build.ninja $(TOOLCHAIN)/lint.done $(TOOLCHAIN)/test.done
 format: $(TOOLCHAIN)/lint.done
 	$(PY) tools/lint.py --format
 
-bench: build $(TOOLCHAIN)/test.done
+bench: python $(TOOLCHAIN)/test.done
 	$(PY) bench/workloads.py $(ARGS)
 
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-* dist python/bitwright/*.so python/bitwright/bin python/bitwright/lib python/bitwright/share
 
 build/build.ninja: $(TOOLCHAIN)/prefix.done
 	$(CMAKE) --preset release

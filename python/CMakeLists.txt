@@ -11,10 +11,3 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE bitwright)
-
-if(SKBUILD)
-  install(TARGETS _core LIBRARY DESTINATION .)
-else()
-  # Beside the package's sources, so that tests import them as they are edited.
-  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/bitwright")
-endif()

@@ -57,9 +57,10 @@ class Bundler:
         self.tool("x86_64-conda-linux-gnu-strip", "--strip-unneeded", file)
         if self.own_libstdcxx:
             weaken_unique_symbols(file)
-        for needed in self.tool("patchelf", "--print-needed", file).split():
-            if needed != LIBGCC and (self.toolchain / "lib" / needed).is_file():
-                self.tool("patchelf", "--replace-needed", needed, self.bundle(needed), file)
+        needed = self.tool("patchelf", "--print-needed", file).split()
+        ours = [name for name in needed if name != LIBGCC and (self.toolchain / "lib" / name).is_file()]
+        if renames := [word for name in ours for word in ("--replace-needed", name, self.bundle(name))]:
+            self.tool("patchelf", *renames, file)
         # Unlike a RUNPATH, an RPATH is searched before LD_LIBRARY_PATH.
         self.tool("patchelf", "--force-rpath", "--set-rpath", run_path, file)
 
@@ -93,14 +94,12 @@ class Bundler:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("component", choices=["cpp", "python"], help="Python may already have another libstdc++")
     parser.add_argument("toolchain", type=Path)
     parser.add_argument("root", type=Path, help="where Bitwright is installed")
-    parser.add_argument(
-        "--own-libstdcxx", action="store_true", help="for a process that has another one, as Python may"
-    )
     arguments = parser.parse_args()
     root = arguments.root
-    bundler = Bundler(arguments.toolchain, root, arguments.own_libstdcxx)
+    bundler = Bundler(arguments.toolchain, root, own_libstdcxx=arguments.component == "python")
     bundler.adapt(root / "lib" / "libbitwright.so", "$ORIGIN/bitwright")
     bundler.adapt(root / "bin" / "bitwright", "$ORIGIN/../lib:$ORIGIN/../lib/bitwright")
     for module in root.glob("_core.*.so"):

@@ -98,7 +98,7 @@ void insert_observers(Model& model, std::span<const ObservedValue> values,
     const ValueId id = values[i].value;
     const Value& value = model[id];
     Node observer = make(i);
-    if (is_observed_by(model, id, observer)) continue;
+    if (is_observer(model, value.producer) || is_observed_by(model, id, observer)) continue;
     const ValueId observed = model.add_value(value.scope, value.name + ".observed", value.type);
     observer.name = value.name + std::string(observer_suffix);
     observer.inputs = {id};
