@@ -1,10 +1,11 @@
 """Checks of argument types, so that a mistake is named before it reaches native code."""
 
 import difflib
+import inspect
 import json
 import numbers
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -80,3 +81,11 @@ def as_json(name: str, value: object) -> str:
 def suggestion(word: str, known: Collection[str]) -> str:
     near = difflib.get_close_matches(word, known, 1)
     return f"did you mean '{near[0]}'?" if near else f"use one of {', '.join(sorted(known))}"
+
+
+def check_keywords(function: Callable[..., object], given: Iterable[str], shared: Any) -> None:
+    """`shared` is the TypedDict of what the function's `**options` may hold."""
+    for keyword in given:
+        if keyword not in shared.__optional_keys__:
+            known = {*shared.__optional_keys__, *inspect.signature(function).parameters} - {"options"}
+            raise InputTypeError(f"{function.__name__}() has no option '{keyword}'; {suggestion(keyword, known)}")

@@ -17,7 +17,7 @@ from . import _arguments, _core
 from ._messages import in_python_terms, logger
 from ._progress import Bar, someone_watches
 from ._runtime import RUNTIME_VARIABLE, installed_runtime
-from .errors import InputError, InputTypeError, MissingRuntimeError
+from .errors import InputError, MissingRuntimeError
 from .options import RunOptions
 
 T = TypeVar("T")
@@ -44,13 +44,10 @@ def _runtime_library(named: object) -> Path:
 
 
 class Job:
-    """One call of the public interface. `kind` is the TypedDict of the keywords that the call takes."""
+    """One call of the public interface."""
 
-    def __init__(self, options: RunOptions | None = None, kind: Any = RunOptions) -> None:
+    def __init__(self, options: RunOptions | None = None) -> None:
         self._options = options or RunOptions()
-        known = kind.__optional_keys__
-        for keyword in self._options.keys() - known:
-            raise InputTypeError(f"there is no option '{keyword}' here; {_arguments.suggestion(keyword, known)}")
         self.monitor = _core.Monitor()
         self._bar = Bar()
         self._show_progress = self._progress_listener(self._options.get("progress"))
@@ -61,7 +58,8 @@ class Job:
     def context(self) -> _core.Context:
         """Loads the runtime, if no earlier job has."""
         threads = self._options.get("threads")
-        custom_ops: Any = self._options.get("custom_ops") or []
+        custom_ops: Any = self._options.get("custom_ops")
+        custom_ops = [] if custom_ops is None else custom_ops
         arguments = (
             _runtime_library(self._options.get("runtime")),
             _arguments.optional_text("provider", self._options.get("provider")) or "cpu",

@@ -50,7 +50,8 @@ def quantize(
     effort: "low", "normal" or "high"; each is calibration alone.
     verify: if false, a precision that is given is neither checked, run nor timed.
     """
-    job = Job(options, SampleOptions)
+    _arguments.check_keywords(quantize, options, SampleOptions)
+    job = Job(options)
     if _arguments.text("effort", effort) not in _EFFORTS:
         raise InputError(f"effort is '{effort}'; use one of {', '.join(_EFFORTS)}")
     verify = _arguments.flag("verify", verify)
@@ -78,7 +79,8 @@ def calibrate(
 
     The result serves every calibrator but "moving-average", which must be named here.
     """
-    job = Job(options, SampleOptions)
+    _arguments.check_keywords(calibrate, options, SampleOptions)
+    job = Job(options)
     calibrator = _arguments.optional_text("calibrator", calibrator)
     samples = SampleSource("data", data, options)
 
@@ -110,6 +112,7 @@ def merge(*shards: StatisticsLike | Iterable[StatisticsLike]) -> Statistics:
 
 def inspect(model: ModelLike, *, target: TargetLike | None = None, **options: Unpack[RunOptions]) -> Inspection:
     """Lists a model's inputs, outputs and operators, the paths that rules can name, and what can be quantized."""
+    _arguments.check_keywords(inspect, options, RunOptions)
     job = Job(options)
     return Inspection._of(
         job.run(lambda: _core.inspect(native_model(model, job), native_target(target), job.context()))
@@ -118,5 +121,6 @@ def inspect(model: ModelLike, *, target: TargetLike | None = None, **options: Un
 
 def demo(**options: Unpack[RunOptions]) -> QuantizeResult:
     """Quantizes a built-in classifier on built-in samples."""
+    _arguments.check_keywords(demo, options, RunOptions)
     job = Job(options)
     return QuantizeResult._of(job.run(lambda: _core.demo(job.context())))

@@ -36,7 +36,8 @@ def observe(
     # Imported late: a job on files alone need not wait for NumPy.
     from ._arrays import is_array, pack, unpack
 
-    job = Job(options, SampleOptions)
+    _arguments.check_keywords(observe, options, SampleOptions)
+    job = Job(options)
     if not callable(callback):
         _arguments.refuse_type("callback", callback, "a function of (name, array)")
     if on_outputs is not None and not callable(on_outputs):

@@ -60,6 +60,7 @@ def _parse(content: bytes) -> Plan:
 
 def simplify(model: ModelLike, **options: Unpack[RunOptions]) -> Model:
     """The exact float rewrites that every job starts with: constants, BatchNormalization and bias Adds are folded."""
+    _arguments.check_keywords(simplify, options, RunOptions)
     job = Job(options)
     return Model(job.run(lambda: _core.simplify(native_model(model, job), job.context())))
 
@@ -80,6 +81,7 @@ def plan(
     `precision` and `calibrator` override the mapping's global rule. If nothing names a precision, it is "w8a8" with
     `stats` and "w8" without.
     """
+    _arguments.check_keywords(plan, options, RunOptions)
     job = Job(options)
     recipe = native_recipe(native_mapping("mapping", mapping), target, precision, calibrator, format)
 
@@ -92,6 +94,7 @@ def plan(
 
 def lower(model: ModelLike, plan: Plan | PathLike, **options: Unpack[RunOptions]) -> Model:
     """Writes a plan into the float model that it was made for, and returns standard ONNX."""
+    _arguments.check_keywords(lower, options, RunOptions)
     job = Job(options)
     if not isinstance(plan, Plan) and not _arguments.is_path(plan):
         _arguments.refuse_type("plan", plan, "what bitwright.plan() returns, or the path of a plan file")
@@ -103,7 +106,8 @@ def verify(
     model: ModelLike, quantized: ModelLike, data: Data | None = None, **options: Unpack[SampleOptions]
 ) -> Verdict:
     """Checks, loads, runs and times `quantized` against the float `model`. Without `data`, it is only loaded."""
-    job = Job(options, SampleOptions)
+    _arguments.check_keywords(verify, options, SampleOptions)
+    job = Job(options)
     samples = None if data is None else SampleSource("data", data, options)
 
     def work() -> _core.Report:

@@ -90,7 +90,9 @@ def test_the_stages_give_the_model_of_quantize_through_a_stored_plan(samples, pr
     plan = bitwright.plan(model, "config.yaml", "ort-cpu", bitwright.calibrate(model, samples), precision=precision)
     plan.save("model.plan")
     assert bitwright.Plan.load("model.plan") == plan
-    assert bitwright.lower(model, plan).to_bytes() == bitwright.lower("model.onnx", "model.plan").to_bytes() == written()
+    assert (
+        bitwright.lower(model, plan).to_bytes() == bitwright.lower("model.onnx", "model.plan").to_bytes() == written()
+    )
     assert {layer.name: layer.precision for layer in plan.layers}["/body/conv1/Conv"] == "float"
     assert "the name rule 'body.conv1' leaves it in float" in str(plan)
 
@@ -107,11 +109,12 @@ def test_verify_measures_any_pair_of_models(samples):
 
 
 def test_a_stored_plan_of_version_1_still_gives_its_model():
-    lowered = bitwright.lower(STORED / "model.onnx", STORED / "plan-1.json")
-    planned = bitwright.plan(STORED / "model.onnx", stats=STORED / "statistics-1.json")
-    lowered.save("out.onnx")
-    assert operators()["QuantizeLinear"] > 0
-    assert lowered.to_bytes() == bitwright.lower(STORED / "model.onnx", planned).to_bytes()
+    bitwright.lower(STORED / "model.onnx", STORED / "plan-1.json").save("out.onnx")
+    stored = [np.float32(each["scales"]).tolist() for each in json.loads(written(STORED / "plan-1.json"))["quantizers"]]
+    constants = [onnx.numpy_helper.to_array(tensor).ravel().tolist() for tensor in onnx.load("out.onnx").graph.initializer]
+    assert len(stored) == 4
+    assert all(scales in constants for scales in stored)
+    assert sqnr(draw(onnx.load("out.onnx"), 8), reference=STORED / "model.onnx") > 25
 
 
 def leaves(document, path=()):

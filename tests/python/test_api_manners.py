@@ -12,13 +12,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import bitwright.ort
 import numpy as np
 import onnx
 import pytest
 from support import ROOT, build, draw, files_here, perceptron
 
 import bitwright
-import bitwright.ort
 
 SAMPLES = draw(perceptron(), 8)
 
@@ -84,7 +84,13 @@ class Notebook(io.StringIO):
 
 @pytest.mark.parametrize(
     ("stream", "progress", "drawn"),
-    [(Terminal, None, True), (Notebook, None, True), (io.StringIO, None, False), (io.StringIO, True, True), (Terminal, False, False)],
+    [
+        (Terminal, None, True),
+        (Notebook, None, True),
+        (io.StringIO, None, False),
+        (io.StringIO, True, True),
+        (Terminal, False, False),
+    ],
 )
 def test_progress_is_drawn_only_where_someone_watches(monkeypatch, stream, progress, drawn):
     def slowly():
@@ -112,7 +118,7 @@ def test_a_function_hears_progress_to_its_end():
         ({"model": "gone.onnx"}, ValueError, "cannot read 'gone.onnx'"),
         ({"precision": "int8"}, ValueError, "precision: 'int8' is not a precision; use one of w8a8"),
         ({"precision": 8}, TypeError, "precision is of type int"),
-        ({"precison": "w8"}, TypeError, "no option 'precison' here; did you mean 'precision'"),
+        ({"precison": "w8"}, TypeError, "no option 'precison'; did you mean 'precision'"),
         ({"threads": 0}, ValueError, "threads is 0; give a number from 1"),
         ({"verify": "no"}, TypeError, "give True or False"),
         ({"config": {"name": {}}}, ValueError, "^name: there is no such field"),
@@ -155,7 +161,21 @@ def test_no_argument_of_any_function_escapes_the_hierarchy():
         "precision": "w8",
         "verify": False,
     }
-    strange = [None, -1, 2**70, 1.5, "", "\0", "\udc80", b"x", [None], {1: 2}, object(), np.zeros(2), bitwright.Mapping()]
+    strange = [
+        None,
+        -1,
+        2**70,
+        1.5,
+        "",
+        "\0",
+        "\udc80",
+        b"x",
+        [None],
+        {1: 2},
+        object(),
+        np.zeros(2),
+        bitwright.Mapping(),
+    ]
     modules = (bitwright, bitwright.ort)
     functions = [getattr(module, name) for module in modules for name in module.__all__]
     refusals = 0

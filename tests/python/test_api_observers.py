@@ -67,7 +67,9 @@ def test_a_replacement_flows_on():
 
 
 def test_neither_a_replacement_nor_an_edit_reaches_what_shares_the_memory():
-    model = build("(float[2] x) => (float[2] y) { a = Neg(x) view = Flatten<axis=0>(a) s = Squeeze(view) y = Add(a, s) }")
+    model = build(
+        "(float[2] x) => (float[2] y) { a = Neg(x) view = Flatten<axis=0>(a) s = Squeeze(view) y = Add(a, s) }"
+    )
     given = np.array([1, 2], "f4")
 
     def change(name, array):

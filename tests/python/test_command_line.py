@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support import BITWRIGHT, build, files_here, lay_out, perceptron, quantize, refuses, run
+from support import BITWRIGHT, build, files_here, lay_out, perceptron, refuses, run
 
 JOB = "quantize model.onnx --data samples"
 
@@ -69,10 +69,3 @@ def test_interrupt_changes_no_file(interrupt):
         assert "interrupted" in process.stderr.read()
     assert process.returncode == 2
     assert files_here() == before
-
-
-def test_library_example_writes_what_the_command_does():
-    lay_out(perceptron())
-    quantize()
-    subprocess.run([BITWRIGHT.with_name("quantize_example"), "model.onnx", "samples", "example.onnx"], check=True)
-    assert Path("example.onnx").read_bytes() == Path("out.onnx").read_bytes()

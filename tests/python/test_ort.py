@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from bitwright.ort import CalibrationMethod, QuantFormat, QuantType
 from onnxruntime import quantization as theirs
 from support import build, draw, input_quantizer, kernels, operators, perceptron, residual_net, sqnr
 
 import bitwright
 from bitwright import ort as ours
-from bitwright.ort import CalibrationMethod, QuantFormat, QuantType
 
 UNSIGNED = {"activation_type": QuantType.QUInt8}
 
@@ -65,20 +65,28 @@ def quantized_layers():
 def test_signatures_are_the_runtimes(name):
     def positional(module):
         parameters = inspect.signature(getattr(module, name)).parameters.values()
-        return [(each.name, getattr(each.default, "name", each.default)) for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD]
+        return [
+            (each.name, getattr(each.default, "name", each.default))
+            for each in parameters
+            if each.kind == each.POSITIONAL_OR_KEYWORD
+        ]
 
     assert positional(ours)[: len(positional(theirs))] == positional(theirs)
 
 
 @pytest.mark.parametrize("name", ["QuantType", "QuantFormat", "CalibrationMethod"])
 def test_enumerations_are_the_runtimes(name):
-    assert {(each.name, each.value) for each in getattr(ours, name)} >= {(each.name, each.value) for each in getattr(theirs, name)}
+    assert {(each.name, each.value) for each in getattr(ours, name)} >= {
+        (each.name, each.value) for each in getattr(theirs, name)
+    }
 
 
 @pytest.mark.parametrize("quant_format", ["QDQ", "QOperator"])
 @pytest.mark.parametrize(("activations", "weights"), [("QInt8", "QInt8"), ("QUInt8", "QInt8"), ("QUInt8", "QUInt8")])
 @pytest.mark.parametrize("reduce_range", [False, True])
-def test_one_script_gives_no_worse_a_model_with_the_runtimes_own_enumerations(quant_format, activations, weights, reduce_range):
+def test_one_script_gives_no_worse_a_model_with_the_runtimes_own_enumerations(
+    quant_format, activations, weights, reduce_range
+):
     options = {
         "quant_format": theirs.QuantFormat[quant_format],
         "activation_type": theirs.QuantType[activations],
@@ -156,7 +164,14 @@ CONVS = ["/stem/Conv", "/body/conv1/Conv", "/body/conv2/Conv"]
         ({"op_types_to_quantize": ["Conv", "LSTM"]}, CONVS),
         ({"nodes_to_quantize": [CONVS[1], "/head/Gemm"]}, [CONVS[1], "/head/Gemm"]),
         ({"nodes_to_exclude": [CONVS[1]]}, [CONVS[0], CONVS[2], "/head/Gemm"]),
-        ({"op_types_to_quantize": ["Conv"], "nodes_to_quantize": [*CONVS[1:], "/head/Gemm"], "nodes_to_exclude": [CONVS[2]]}, [CONVS[1]]),
+        (
+            {
+                "op_types_to_quantize": ["Conv"],
+                "nodes_to_quantize": [*CONVS[1:], "/head/Gemm"],
+                "nodes_to_exclude": [CONVS[2]],
+            },
+            [CONVS[1]],
+        ),
     ],
 )
 def test_a_node_must_pass_every_list(lists, expected):
@@ -167,7 +182,9 @@ def test_a_node_must_pass_every_list(lists, expected):
 
 
 def test_a_name_means_one_node_and_a_stranger_is_reported(caplog):
-    model = build('(float[n,8] x) => (float[n,8] y) { [fc] h = MatMul(x, w) ["fc.next"] y = MatMul(h, v) }', w=(8, 8), v=(8, 8))
+    model = build(
+        '(float[n,8] x) => (float[n,8] y) { [fc] h = MatMul(x, w) ["fc.next"] y = MatMul(h, v) }', w=(8, 8), v=(8, 8)
+    )
     static(model, nodes_to_exclude=["fc", "gone"])
     assert quantized_layers() == ["fc.next"]
     assert "nodes_to_exclude has names that no node has: 'gone'" in caplog.text
@@ -181,7 +198,9 @@ def test_a_listed_operator_without_weights_is_quantized_wherever_it_is():
 
 
 def test_options_that_shape_the_graph():
-    static(extra={"ActivationSymmetric": True, "AddQDQPairToWeight": True, "DedicatedQDQPair": True, "QuantizeBias": False})
+    static(
+        extra={"ActivationSymmetric": True, "AddQDQPairToWeight": True, "DedicatedQDQPair": True, "QuantizeBias": False}
+    )
     graph, constants, _ = graph_parts()
     reads = [name for node in graph.node for name in node.input]
     converters = [node for node in graph.node if node.op_type.endswith("uantizeLinear")]
@@ -195,7 +214,10 @@ def test_options_that_shape_the_graph():
 
 
 def test_an_operators_output_can_stay_float_and_moving_ones_can_be_forced():
-    model = build("(float[n,2,4,4] x) => (float[n,2,4,4] y) { [flip] t = Transpose<perm=[0,1,3,2]>(x) y = Conv(t, w) }", w=(2, 2, 1, 1))
+    model = build(
+        "(float[n,2,4,4] x) => (float[n,2,4,4] y) { [flip] t = Transpose<perm=[0,1,3,2]>(x) y = Conv(t, w) }",
+        w=(2, 2, 1, 1),
+    )
     static(model)
     assert (graph_parts()[2]["y"].op_type, operand("flip", 0)) == ("DequantizeLinear", None)
     static(model, {"OpTypesToExcludeOutputQuantization": ["Conv"], "ForceQuantizeNoInputCheck": True})
@@ -216,16 +238,24 @@ def test_options_that_shape_ranges():
         static(perceptron(), extra, **UNSIGNED, **options)
         return input_quantizer("x")[0]
 
-    assert scale() == pytest.approx(2 / 255, rel=0.01) == scale({"CalibStridedMinMax": 5, "CalibMaxIntermediateOutputs": 2})
+    assert (
+        scale()
+        == pytest.approx(2 / 255, rel=0.01)
+        == scale({"CalibStridedMinMax": 5, "CalibMaxIntermediateOutputs": 2})
+    )
     assert scale({"MinimumRealRange": 51}) == pytest.approx(0.2)
-    assert scale({"CalibPercentile": 75}, calibrate_method=CalibrationMethod.Percentile) == pytest.approx(1 / 255, rel=0.1)
+    assert scale({"CalibPercentile": 75}, calibrate_method=CalibrationMethod.Percentile) == pytest.approx(
+        1 / 255, rel=0.1
+    )
     first = draw(perceptron(), 1)[0]["x"]
     assert scale({"CalibMovingAverage": True}) == pytest.approx(np.ptp(first) / 255, rel=0.01) != scale()
 
 
 def test_asymmetric_signed_weights_keep_their_pairs_bounded():
     weights = np.random.default_rng(0).uniform(-1, 1.2, (32, 16))
-    samples = static(build("(float[n,32] x) => (float[n,16] y) { [fc] y = MatMul(x, w) }", w=weights), {"WeightSymmetric": False})
+    samples = static(
+        build("(float[n,32] x) => (float[n,16] y) { [fc] y = MatMul(x, w) }", w=weights), {"WeightSymmetric": False}
+    )
     codes, _, zero_point = operand("fc")
     assert zero_point < 0
     assert np.abs(codes[::2].astype(int) + codes[1::2]).max() <= 128
@@ -233,12 +263,12 @@ def test_asymmetric_signed_weights_keep_their_pairs_bounded():
 
 
 def test_tensor_overrides_reach_activations_and_weights():
-    scales = np.linspace(0.005, 0.01, 32, dtype="f4")
+    scales = np.linspace(0.004, 0.006, 32, dtype="f4")
     overrides = {
         "image": [{"scale": np.array(0.01, "f4"), "zero_point": np.array(100, "u1")}],
         "b": [{"rmin": np.float32(0), "rmax": 5.1}],
         "joined": [{"symmetric": True, "quant_type": theirs.QuantType.QUInt16}],
-        "logits": [{"scale": 0.125, "zero_point": 128}],
+        "logits": [{"scale": 0.25, "zero_point": 128}],
         "w2": [{"axis": 0, "scale": scale, "zero_point": 0} for scale in scales],
         "w3": [{"quant_type": QuantType.QUInt8, "symmetric": True, "axis": 0}],
         "w4": [{"rmin": -1.27, "rmax": 1.27}],
@@ -247,7 +277,7 @@ def test_tensor_overrides_reach_activations_and_weights():
     assert input_quantizer("image") == (np.float32(0.01), 100)
     assert operand(CONVS[2], 0)[1:] == [pytest.approx(0.02), 0]
     assert operand("/pool/MaxPool", 0)[2] == 32768
-    assert input_quantizer("logits_exact") == (0.125, 128)
+    assert input_quantizer("logits_exact") == (0.25, 128)
     assert np.array_equal(operand(CONVS[1])[1], scales)
     assert operand(CONVS[2])[2].tolist() == [128] * 32
     assert operand("/head/Gemm")[1] == pytest.approx(0.01)
@@ -321,13 +351,17 @@ def test_dynamic_products_run_as_integers_and_other_weights_are_stored(weight_ty
     onnx.save(residual_net(), "model.onnx")
     ours.quantize_dynamic("model.onnx", "out.onnx", per_channel=per_channel, weight_type=weight_type)
     onnx.checker.check_model("out.onnx", full_check=True)
-    assert {array.dtype.name for array in graph_parts()[1].values() if array.size > 500} == {weight_type.name[1:].lower()}
+    assert {array.dtype.name for array in graph_parts()[1].values() if array.size > 500} == {
+        weight_type.name[1:].lower()
+    }
     assert kernels()["DynamicQuantizeMatMul"] == 1
     assert sqnr(draw(residual_net(), 8)) > 30
 
 
 def test_dynamic_lists_and_options():
-    ours.quantize_dynamic(perceptron(), "out.onnx", ["MatMul"], nodes_to_exclude=["/fc2/MatMul"], extra_options={"MatMulConstBOnly": True})
+    ours.quantize_dynamic(
+        perceptron(), "out.onnx", ["MatMul"], nodes_to_exclude=["/fc2/MatMul"], extra_options={"MatMulConstBOnly": True}
+    )
     assert (operators()["MatMulInteger"], operators()["MatMul"]) == (1, 1)
     with pytest.raises(bitwright.UnsupportedError, match="'MatMulConstBOnly'.=False"):
         ours.quantize_dynamic(perceptron(), "out.onnx", extra_options={"MatMulConstBOnly": False})

@@ -29,7 +29,7 @@ class Settings:
     """Each `_read_...` method takes the place of its option, for messages, and the option's value."""
 
     def __init__(self, precision: str, weight_type: str, per_channel: object, reduce_range: object) -> None:
-        self.config: dict[str, Any] = {"precision": precision}
+        self.config: dict[str, Any] = {"precision": precision, "bias_correction": True}
         self.tensors: dict[str, Any] = {}
         self.stride: int | None = None
         self.target: dict[str, Any] = json.loads(native_target(None).serialize())

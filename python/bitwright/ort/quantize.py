@@ -23,7 +23,8 @@ from ._types import ACTIVATION_TYPES, WEIGHT_TYPES, CalibrationMethod, QuantForm
 _FORMATS = {QuantFormat.QDQ: "qdq", QuantFormat.QOperator: "qoperator"}
 _CALIBRATORS = {
     CalibrationMethod.MinMax: "minmax",
-    CalibrationMethod.Entropy: "entropy",
+    # ONNX Runtime's search for the least divergence has one candidate, the extremes. A real one costs accuracy.
+    CalibrationMethod.Entropy: "mse",
     CalibrationMethod.Percentile: "percentile",
 }
 
@@ -59,6 +60,8 @@ def quantize_static(
         raise UnsupportedError(f"activation_type={activation_type.name} has no integer operators; use QuantFormat.QDQ")
     if (target["activations"]["type"], target["weights"]["type"]) == ("int8", "uint8"):
         raise UnsupportedError("no kernel takes activation_type=QInt8 with weight_type=QUInt8; change one of the two")
+    if target["activations"]["type"] not in WEIGHT_TYPES.values():
+        target["weights"]["pair_sum_limit"] = None
     settings.config["calibrator"] = translate("calibrate_method", calibrate_method, _CALIBRATORS)
     settings.read_extra_options(extra_options)
     provider = _first_provider(calibration_providers)

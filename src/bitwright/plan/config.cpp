@@ -52,10 +52,15 @@ Calibrator parse_calibrator(std::string_view name) {
 
 Config Config::over(const Config& base) const {
   const auto either = [](const auto& own, const auto& inherited) { return own ? own : inherited; };
-  return {either(precision, base.precision),   either(calibrator, base.calibrator),
-          either(percentile, base.percentile), either(per_channel, base.per_channel),
-          either(symmetric, base.symmetric),   either(reduce_range, base.reduce_range),
-          either(input, base.input),           either(output, base.output)};
+  return {either(precision, base.precision),
+          either(calibrator, base.calibrator),
+          either(percentile, base.percentile),
+          either(per_channel, base.per_channel),
+          either(symmetric, base.symmetric),
+          either(reduce_range, base.reduce_range),
+          either(input, base.input),
+          either(output, base.output),
+          either(bias_correction, base.bias_correction)};
 }
 
 void Config::validate() const {
@@ -91,6 +96,7 @@ std::string to_string(const std::optional<Config>& config) {
   add("reduce_range", config->reduce_range);
   add("input", config->input);
   add("output", config->output);
+  add("bias_correction", config->bias_correction);
   return fmt::format("{{{}}}", fmt::join(fields, ", "));
 }
 

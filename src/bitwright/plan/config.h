@@ -53,6 +53,8 @@ struct Config {
   std::optional<bool> reduce_range;
   std::optional<FixedEncoding> input;
   std::optional<FixedEncoding> output;
+  /// Adds to a static layer's bias what rounding its weights takes off the mean of its output.
+  std::optional<bool> bias_correction;
 
   /// This config, with its gaps filled from `base`.
   [[nodiscard]] Config over(const Config& base) const;

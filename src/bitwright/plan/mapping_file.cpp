@@ -39,6 +39,7 @@ std::optional<Config> read_config(const Field& entry) {
       {"reduce_range", [&](const Field& field) { config.reduce_range = field.boolean(); }},
       {"input", [&](const Field& field) { config.input = read_fixed(field); }},
       {"output", [&](const Field& field) { config.output = read_fixed(field); }},
+      {"bias_correction", [&](const Field& field) { config.bias_correction = field.boolean(); }},
   });
   entry.blame([&] { config.validate(); });
   return config;

@@ -31,6 +31,8 @@ struct Quantizer {
   Encoding encoding;
   /// For a weight: the bound on the sum of each pair of neighbouring codes.
   std::optional<int> pair_sum_limit;
+  /// For a bias: what is added to each element before it is rounded. Empty for nothing.
+  std::vector<float> corrections;
   bool operator==(const Quantizer&) const = default;
 };
 

@@ -22,6 +22,7 @@ Json write_quantizer(const Quantizer& quantizer) {
             {"zero_point", encoding.zero_point}};
   if (encoding.axis) json["axis"] = *encoding.axis;
   if (quantizer.pair_sum_limit) json["pair_sum_limit"] = *quantizer.pair_sum_limit;
+  if (!quantizer.corrections.empty()) json["corrections"] = quantizer.corrections;
   return json;
 }
 
@@ -37,11 +38,14 @@ Quantizer read_quantizer(const Json& json) {
   Encoding& encoding = quantizer.encoding;
   if (json.contains("axis")) encoding.axis = json.at("axis").get<int>();
   if (json.contains("pair_sum_limit")) quantizer.pair_sum_limit = json.at("pair_sum_limit").get<int>();
+  quantizer.corrections = json.value("corrections", std::vector<float>{});
   const auto [least, most] = codes_of(encoding.type);
   if (!std::ranges::is_sorted(std::array{least, encoding.codes.min, encoding.zero_point, encoding.codes.max, most}))
     fail("a quantizer's codes do not fit {}", to_string(encoding.type));
   if (!std::ranges::all_of(encoding.scales, [](float scale) { return std::isfinite(scale) && scale > 0; }))
     fail("a scale is not a positive number");
+  if (!std::ranges::all_of(quantizer.corrections, [](float value) { return std::isfinite(value); }))
+    fail("a correction is not finite");
   if (quantizer.pair_sum_limit && (*quantizer.pair_sum_limit < 2 || encoding.type != ElemType::int8))
     fail("a pair_sum_limit is impossible");
   return quantizer;

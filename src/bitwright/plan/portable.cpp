@@ -46,9 +46,12 @@ Plan with_ids_of(const PortablePlan& portable, const Model& model) {
   return plan;
 }
 
-bool fits(const Encoding& encoding, const Model& model, ValueId id) {
+bool fits(const Quantizer& quantizer, const Model& model, ValueId id) {
+  const Encoding& encoding = quantizer.encoding;
   const Tensor* constant = model.constant(id);
   if (!is_float(model[id].type.elem)) return false;
+  if (!quantizer.corrections.empty() && (!constant || constant->size() != std::ssize(quantizer.corrections)))
+    return false;
   if (!encoding.axis) return encoding.scales.size() == 1;
   return constant && *encoding.axis >= 0 && *encoding.axis < constant->rank() &&
          constant->shape()[*encoding.axis] == std::ssize(encoding.scales);
@@ -89,10 +92,10 @@ void validate(const Plan& plan, const Model& model) {
     if (!sound) fail("the encoding of '{}' does not suit it", model[id].name);
   };
   for (const auto& [id, quantizer] : plan.values)
-    require(writing_codes.contains(model[id].producer) && fits(plan[quantizer].encoding, model, id), id);
+    require(writing_codes.contains(model[id].producer) && fits(plan[quantizer], model, id), id);
   for (const auto& [use, quantizer] : plan.uses) {
     const ValueId id = model[use.node].input(use.slot);
-    require(fits(plan[quantizer].encoding, model, id), id);
+    require(fits(plan[quantizer], model, id), id);
   }
   for (const auto& [use, rank] : plan.bias_ranks) {
     constexpr int most_rank = 64;

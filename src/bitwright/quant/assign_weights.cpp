@@ -1,6 +1,7 @@
 #include "bitwright/core/convert.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/kernels.h"
+#include "bitwright/quant/bias_correction.h"
 #include "bitwright/quant/draft.h"
 #include "bitwright/quant/weights.h"
 
@@ -55,6 +56,14 @@ Quantizer choose_quantizer(Draft& draft, NodeId id, const Weight& weight, const 
   return weight_quantizer(tensor, per_channel ? std::optional(weight.channel_axis) : std::nullopt, scheme);
 }
 
+/// Empty unless calibration split the value along the axis that this layer sums over.
+std::span<const Extent> input_channels(const Draft& draft, ValueId input, const Layer& layer) {
+  const auto axis = draft.channel_axes.find(input);
+  if (!draft.observed.contains(input) || axis == draft.channel_axes.end() || axis->second != layer.input_axis)
+    return {};
+  return draft.observed.at(input)->channels;
+}
+
 }  // namespace
 
 void assign_weights(Draft& draft, const Kernel& kernel) {
@@ -72,7 +81,10 @@ void assign_weights(Draft& draft, const Kernel& kernel) {
   const Tensor* bias = model.constant(node.input(2));
   if (bias && kernel.precision == Precision::w8a8 && !draft.target.float_bias) {
     const float input_scale = plan[plan.uses.at(Layer::input(id))].encoding.scales[0];
-    plan.uses[Layer::bias(id)] = plan.add(bias_quantizer(*bias, input_scale, weights.encoding));
+    Quantizer derived = bias_quantizer(*bias, input_scale, weights.encoding);
+    if (draft.rules.at(id).config.bias_correction.value_or(false))
+      derived.corrections = lost_means(model, node, *layer, weights, input_channels(draft, node.input(0), *layer));
+    plan.uses[Layer::bias(id)] = plan.add(std::move(derived));
   }
   plan.uses[Layer::weight(id)] = plan.add(std::move(weights));
 }

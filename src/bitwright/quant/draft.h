@@ -22,6 +22,8 @@ struct Draft {
   const Statistics* statistics = nullptr;
   /// For the values in which calibration saw anything finite.
   std::unordered_map<ValueId, const TensorStatistics*> observed;
+  /// The axis of their channels, where they have one.
+  std::unordered_map<ValueId, int> channel_axes;
   std::map<NodeId, Kernel> kernels;
   std::set<const TensorRule*> applied;
   Plan plan;

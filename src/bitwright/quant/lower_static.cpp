@@ -87,7 +87,7 @@ class StaticWriter {
       const ValueId codes =
           plan_.notation.float_weights && encoding.type != ElemType::int32
               ? convert_with(here, true, here.cast(value, ElemType::float32), encoding, name)
-              : constants_.add(name + "_q", layer ? encode_weights(*layer, quantizer) : encode(*constant, encoding));
+              : constants_.add(name + "_q", layer ? encode_weights(*layer, quantizer) : encode(*constant, quantizer));
       return convert_with(here, false, codes, encoding, name);
     }
     if (plan_.notation.dedicated_pairs) {

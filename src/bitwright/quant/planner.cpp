@@ -13,6 +13,7 @@ void look_up_statistics(Draft& draft, const Statistics& statistics) {
   for (const ObservedValue& value : values_to_calibrate(draft.model)) {
     const auto found = statistics.tensors.find(value.key);
     if (found != statistics.tensors.end() && found->second.whole.range) draft.observed[value.value] = &found->second;
+    if (value.channel_axis) draft.channel_axes[value.value] = *value.channel_axis;
   }
 }
 

@@ -38,6 +38,20 @@ void for_each_pair(const Layer& layer, const Visit& visit) {
   }
 }
 
+/// Each demand is the scale at which a pair would just fit `room`. A wider scale adds scale²/12 of noise to all `count`
+/// weights, and a narrower one clips pairs; this is where the sum of the two is least.
+float cheapest_scale(std::vector<float> demands, double room, std::size_t count) {
+  std::ranges::sort(demands, std::greater());
+  const double rounding = static_cast<double>(count) / (6 * room * room);
+  double sum = 0;
+  double scale = 0;
+  for (std::size_t clipped = 0; clipped < demands.size() && demands[clipped] > scale;) {
+    sum += demands[clipped++];
+    scale = sum / (rounding + static_cast<double>(clipped));
+  }
+  return static_cast<float>(scale);
+}
+
 template <class Code>
 std::vector<Code> nearest_codes(const Tensor& floats, const Encoding& encoding) {
   const auto values = floats.values<float>();
@@ -88,10 +102,14 @@ Quantizer kernel_weight_quantizer(const Layer& layer, bool per_channel, std::opt
   const Tensor floats = convert(layer.weights, ElemType::float32);
   const auto values = floats.values<float>();
   const auto room = static_cast<float>(*pair_sum_limit - 2 * std::abs(quantizer.encoding.zero_point));
+  std::vector<float>& scales = quantizer.encoding.scales;
+  std::vector<std::vector<float>> demands(scales.size());
   for_each_pair(layer, [&](std::size_t i, std::size_t j, std::size_t channel) {
-    float& scale = quantizer.encoding.scales[per_channel ? channel % quantizer.encoding.scales.size() : 0];
-    scale = std::max(scale, std::abs(values[i] / room + values[j] / room));
+    const float demand = std::abs(values[i] / room + values[j] / room);
+    if (demand > scales[channel % scales.size()]) demands[channel % scales.size()].push_back(demand);
   });
+  for (std::size_t i = 0; i < scales.size(); ++i)
+    scales[i] = std::max(scales[i], cheapest_scale(std::move(demands[i]), room, values.size() / scales.size()));
   return quantizer;
 }
 
@@ -115,6 +133,13 @@ Tensor encode(const Tensor& tensor, const Encoding& encoding) {
   return convert({tensor.shape(), nearest_codes<std::int32_t>(floats, encoding)}, encoding.type);
 }
 
+Tensor encode(const Tensor& tensor, const Quantizer& quantizer) {
+  if (quantizer.corrections.empty()) return encode(tensor, quantizer.encoding);
+  std::vector<float> values = to_vector<float>(tensor);
+  std::ranges::transform(values, quantizer.corrections, values.begin(), std::plus());
+  return encode({tensor.shape(), std::move(values)}, quantizer.encoding);
+}
+
 Tensor encode_weights(const Layer& layer, const Quantizer& quantizer) {
   const Encoding& encoding = quantizer.encoding;
   if (!quantizer.pair_sum_limit) return encode(layer.weights, encoding);
@@ -123,14 +148,14 @@ Tensor encode_weights(const Layer& layer, const Quantizer& quantizer) {
   std::vector<std::int8_t> codes = nearest_codes<std::int8_t>(floats, encoding);
   const int limit = *quantizer.pair_sum_limit;
   for_each_pair(layer, [&](std::size_t i, std::size_t j, std::size_t channel) {
-    while (std::abs(codes[i] + codes[j]) > limit) {
-      const float scale = encoding.scales[channel % encoding.scales.size()];
-      const auto excess = [&](std::size_t k) {
-        return static_cast<float>(std::abs(codes[k])) -
-               std::abs(values[k] / scale + static_cast<float>(encoding.zero_point));
-      };
-      std::int8_t& code = codes[excess(i) >= excess(j) ? i : j];
-      code = static_cast<std::int8_t>(code > 0 ? code - 1 : code + 1);
+    const int sign = codes[i] + codes[j] > 0 ? 1 : -1;
+    const auto excess = [&](std::size_t k) {
+      const float exact = values[k] / encoding.scales[channel % encoding.scales.size()];
+      return static_cast<float>(sign) * (static_cast<float>(codes[k] - encoding.zero_point) - exact);
+    };
+    while (sign * (codes[i] + codes[j]) > limit) {
+      std::int8_t& code = codes[sign * codes[j] <= 0 || (sign * codes[i] > 0 && excess(i) >= excess(j)) ? i : j];
+      code = static_cast<std::int8_t>(code - sign);
     }
   });
   return {layer.weights.shape(), std::move(codes)};

@@ -18,8 +18,9 @@ Quantizer weight_quantizer(const Tensor& weights, std::optional<int> axis, const
 /// Kernels take one scale per column only for a single matrix.
 inline bool takes_channel_scales(const Layer& layer) { return layer.convolves || layer.weights.rank() == 2; }
 
-/// The same for an integer kernel, with scales wide enough that no two neighbouring codes need sum to more than
-/// `pair_sum_limit` in size. Depthwise kernels, and those of unsigned weights, sum no pairs.
+/// The same for an integer kernel, in which no two neighbouring codes may sum to more than `pair_sum_limit` in size:
+/// scales are widened for as long as that costs less than clipping the pairs. Depthwise kernels, and those of unsigned
+/// weights, sum no pairs.
 Quantizer kernel_weight_quantizer(const Layer& layer, bool per_channel, std::optional<int> pair_sum_limit,
                                   const Scheme& scheme = signed_weights);
 
@@ -28,6 +29,9 @@ Quantizer bias_quantizer(const Tensor& bias, float input_scale, Encoding& weight
 
 /// Each value's nearest code.
 Tensor encode(const Tensor& tensor, const Encoding& encoding);
+
+/// The same for a constant, after its corrections.
+Tensor encode(const Tensor& tensor, const Quantizer& quantizer);
 
 /// The same, but where rounding takes a pair past the limit, the code that was rounded further gives way.
 Tensor encode_weights(const Layer& layer, const Quantizer& quantizer);
