@@ -44,13 +44,18 @@ async def create(prefix: Path, packages: list[str]) -> None:
     done.write_text("\n".join(packages))
 
 
+def create_python(folder: Path) -> None:
+    """The folder's name is the version."""
+    asyncio.run(create(folder, [f"python {folder.name}.*"]))
+
+
 def python_headers(folder: Path) -> Path:
     """This Python's own if it has them, and else those of the same version."""
     own = Path(sysconfig.get_path("include"))
     if (own / "Python.h").is_file():
         return own
     version = sysconfig.get_python_version()
-    asyncio.run(create(folder / version, [f"python {version}.*"]))
+    create_python(folder / version)
     return folder / version / "include" / f"python{version}"
 
 
@@ -58,8 +63,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "what",
-        choices=["prefix", "python-headers"],
-        help="the compiler and C++ libraries; or Python's headers, whose folder is printed",
+        choices=["prefix", "python", "python-headers"],
+        help="the compiler and C++ libraries; the Python that the folder names; or this one's headers, for their path",
     )
     parser.add_argument("folder", type=Path, help="where to put them")
     arguments = parser.parse_args()
@@ -67,6 +72,8 @@ def main() -> None:
         sys.exit(f"Bitwright builds on Linux for x86-64, and this is {platform.system()} on {platform.machine()}")
     if arguments.what == "prefix":
         asyncio.run(create(arguments.folder.resolve(), PACKAGES))
+    elif arguments.what == "python":
+        create_python(arguments.folder.resolve())
     else:
         print(python_headers(arguments.folder.resolve()))
 

@@ -111,7 +111,9 @@ def test_verify_measures_any_pair_of_models(samples):
 def test_a_stored_plan_of_version_1_still_gives_its_model():
     bitwright.lower(STORED / "model.onnx", STORED / "plan-1.json").save("out.onnx")
     stored = [np.float32(each["scales"]).tolist() for each in json.loads(written(STORED / "plan-1.json"))["quantizers"]]
-    constants = [onnx.numpy_helper.to_array(tensor).ravel().tolist() for tensor in onnx.load("out.onnx").graph.initializer]
+    constants = [
+        onnx.numpy_helper.to_array(tensor).ravel().tolist() for tensor in onnx.load("out.onnx").graph.initializer
+    ]
     assert len(stored) == 4
     assert all(scales in constants for scales in stored)
     assert sqnr(draw(onnx.load("out.onnx"), 8), reference=STORED / "model.onnx") > 25

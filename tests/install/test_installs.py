@@ -1,0 +1,77 @@
+import itertools
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import ROOT, call
+
+DEMO = ROOT / "examples" / "demo"
+
+
+@pytest.fixture(params=["from_git", "from_wheel"])
+def environment(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_the_command_brings_its_demo_and_target(environment):
+    report = json.loads(call(environment.folder / "bin" / "bitwright", "demo", "--json", "-", env={}))
+    assert report["target"] == "ort-cpu"
+    assert report["verdict"]["accuracy"] > 0.9
+    assert report["verdict"]["runtime"] == environment.run("import onnxruntime; print(onnxruntime.__version__)").strip()
+
+
+def test_the_package_brings_its_types_and_uses_no_library_of_the_toolchain(environment):
+    mapped = environment.run("import bitwright; bitwright.demo(); print(open('/proc/self/maps').read())")
+    assert "libbitwright-protobuf" in mapped
+    assert ".toolchain/prefix" not in mapped
+    (package,) = environment.folder.glob("lib/python*/site-packages/bitwright")
+    assert {"py.typed", "_core.pyi"} <= {file.name for file in package.iterdir()}
+
+
+def test_import_order_does_not_matter(environment):
+    environment.pip("install", "onnx")
+    both = f"""
+        session = onnxruntime.InferenceSession(bitwright.demo().model.to_proto().SerializeToString())
+        onnx.checker.check_model("{DEMO / "model.onnx"}", full_check=True)
+        print(session.run(None, dict(pixels=numpy.zeros((1, 1, 28, 28), "f4")))[0].shape)"""
+    for first, *rest in itertools.permutations(["bitwright", "onnxruntime", "onnx"]):
+        assert environment.run(f"if 1:\n        import {first}, {', '.join(rest)}, numpy{both}") == "(1, 10)\n"
+
+
+@pytest.mark.parametrize("script", ["text_encoder.py", "image_classifier.py"])
+def test_an_example_runs_as_its_docstring_says(from_git, script):
+    lines = (ROOT / "examples" / script).read_text().splitlines()
+    packages = next(line for line in lines if "pip install bitwright" in line).split()[3:]
+    from_git.pip("install", "--no-compile", *packages)
+    assert "Verdict on" in call(from_git.python, "-I", ROOT / "examples" / script, "small.onnx")
+    assert Path("small.onnx").stat().st_size > 10_000_000
+    assert from_git.run("import onnxruntime as o; print(len(o.InferenceSession('small.onnx').get_outputs()))") == "1\n"
+
+
+def test_pytorch_can_come_before_or_after(from_git):
+    from_git.pip("install", "--no-compile", "torch")
+    job = f"""
+pixels = torch.rand(8, 1, 28, 28, requires_grad=True)
+loader = torch.utils.data.DataLoader(list(zip(pixels.detach(), range(8))), batch_size=2, num_workers=1)
+print(bitwright.calibrate("{DEMO / "model.onnx"}", loader) == bitwright.calibrate("{DEMO / "model.onnx"}", pixels, batch_size=2))"""
+    for order in ("torch, bitwright", "bitwright, torch"):
+        assert from_git.run(f"import {order}{job}") == "True\n"
+
+
+def test_an_outside_project_finds_the_installed_library(tmp_path):
+    call("make", "-C", ROOT, "install", f"PREFIX={tmp_path / 'staged'}")
+    prefix = Path("staged").rename("moved").resolve()
+    shutil.copytree(ROOT / "examples" / "cpp", "project")
+    compiler = shutil.which("g++") or ROOT / ".toolchain/prefix/bin/x86_64-conda-linux-gnu-g++"
+    cmake = ROOT / ".toolchain/venv/bin/cmake"
+    call(cmake, "-S", "project", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_CXX_COMPILER={compiler}")
+    call(cmake, "--build", "build")
+    assert ".toolchain/prefix" not in call("ldd", prefix / "bin" / "bitwright")
+
+    job = [DEMO / "model.onnx", DEMO / "samples.npz"]
+    assert "Verdict on" in call("build/quantize_example", *job, "example.onnx")
+    call(
+        prefix / "bin" / "bitwright", "quantize", job[0], "--data", job[1], "--precision", "w8a8", "-o", "command.onnx"
+    )
+    assert Path("example.onnx").read_bytes() == Path("command.onnx").read_bytes()
