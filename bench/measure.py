@@ -14,6 +14,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 ROOT = Path(__file__).resolve().parent.parent
 BITWRIGHT = ROOT / "build" / "bin" / "bitwright"
+os.environ["PYTHONPATH"] = str(ROOT / "python")
 
 
 @dataclass

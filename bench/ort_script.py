@@ -32,7 +32,7 @@ class Reader:
 
     def get_next(self) -> dict[str, Any] | None:
         file = next(self.files, None)
-        return file and {name: array for name, array in np.load(file).items() if name != "labels"}
+        return {name: array for name, array in np.load(file).items() if name != "labels"} if file else None
 
 
 def main() -> None:

@@ -19,7 +19,25 @@ CNNS = "resnet18 resnet8 kws_dscnn vww_mobilenet fastestdet ultraface yunet supe
 OTHERS = "mnist magika silero_vad gtcrn basic_pitch minilm distilbert_sst2 vit_base"
 PEER = "ort-tuned-7bit"
 
+ORT_CASES = [
+    *((name, "static") for name in CNNS.split()),
+    ("resnet18", "per-channel"),
+    ("ultraface", "qoperator"),
+    ("resnet8", "percentile"),
+    ("resnet8", "entropy"),
+    ("minilm", "dynamic"),
+    ("distilbert_sst2", "dynamic"),
+]
+
 Row = list[str]
+
+
+def side_by_side(scores: list[dict[str, Any]], seconds: list[float]) -> Row:
+    return [
+        *(f"{score['sqnr_db']:.1f}" for score in scores),
+        *(f"{score['speedup']:.2f}" for score in scores),
+        *(f"{each:.1f}" for each in seconds),
+    ]
 
 
 class Bench:
@@ -51,13 +69,7 @@ class Bench:
             workload, peer_model = self.workload(name), self.scratch / "peer.onnx"
             model, cost, _ = self.quantize(workload, "--precision", "w8a8")
             peer_cost = json.loads(self.script("peer.py", PEER, workload, peer_model)[-1])
-            scores = self.judge(workload, model, peer_model)
-            yield [
-                name,
-                *(f"{score['sqnr_db']:.1f}" for score in scores),
-                *(f"{score['speedup']:.2f}" for score in scores),
-                *(f"{seconds:.1f}" for seconds in (cost.seconds, peer_cost["seconds"])),
-            ]
+            yield [name, *side_by_side(self.judge(workload, model, peer_model), [cost.seconds, peer_cost["seconds"]])]
 
     def default(self, names: list[str]) -> Iterator[Row]:
         yield ["Workload", "Chosen", "SQNR, dB", "Speed", "Times smaller", "Job, s"]
@@ -85,9 +97,45 @@ class Bench:
                 figures = [f"{plain:.1f}", f"{cost.seconds:.1f}", f"{cost.seconds / plain:.2f}", f"{cost.peak_mb:.0f}"]
                 yield [name, str(len(list(samples.iterdir()))), *figures]
 
+    def python(self, names: list[str]) -> Iterator[Row]:
+        yield ["Workload", "Command, s", "Python, s", "Ratio", "On a generator", "Same file", "Peak MB", "At 10 times"]
+        for name in names or ["resnet8", "ultraface", "resnet18"]:
+            workload, from_path, generated = self.workload(name), self.scratch / "path", self.scratch / "generated"
+            job = [sys.executable, ROOT / "bench/python_job.py", workload]
+            rounds = [
+                (
+                    self.quantize(workload, "--precision", "w8a8")[1],
+                    cost_of(*job, from_path),
+                    cost_of(*job, generated, 1),
+                )
+                for _ in range(5)
+            ]
+            command, path, generator = (min(cost.seconds for cost in costs) for costs in zip(*rounds, strict=True))
+            same = len({file.read_bytes() for file in (self.scratch / "ours.onnx", from_path, generated)}) == 1
+            figures = (f"{figure:.2f}" for figure in (command, path, path / command, generator / command))
+            peaks = (f"{cost.peak_mb:.0f}" for cost in (rounds[0][2], cost_of(*job, generated, 10)))
+            yield [name, *figures, "yes" if same else "no", *peaks]
+
+    def ort(self, names: list[str]) -> Iterator[Row]:
+        yield ["Workload", "Recipe", "SQNR, dB", "Theirs", "Speed", "Theirs", "Script, s", "Theirs"]
+        for name, recipe in ORT_CASES:
+            if names and name not in names:
+                continue
+            workload = self.workload(name)
+            models = {
+                module: self.scratch / f"{module}.onnx" for module in ("bitwright.ort", "onnxruntime.quantization")
+            }
+            script = [sys.executable, ROOT / "bench/ort_script.py"]
+            costs = [cost_of(*script, module, recipe, workload, model) for module, model in models.items()]
+            yield [
+                name,
+                recipe,
+                *side_by_side(self.judge(workload, *models.values()), [cost.seconds for cost in costs]),
+            ]
+
 
 def main() -> None:
-    tables = {"w8a8": Bench.w8a8, "default": Bench.default, "calibration": Bench.calibration}
+    tables = {name: getattr(Bench, name) for name in ("w8a8", "default", "calibration", "python", "ort")}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scripts", type=Path, default=ROOT.parent / "shared" / "workloads", help="that folder")
     parser.add_argument("--table", choices=tables, action="append", help="only this table")

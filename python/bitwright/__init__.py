@@ -5,7 +5,7 @@ print(result)
 result.save("small.onnx")
 """
 
-from . import _core
+from . import _core, ort
 from .commands import calibrate, demo, inspect, merge, quantize
 from .errors import Error, InputError, InputTypeError, InternalError, MissingRuntimeError, UnsupportedError
 from .mapping import Mapping
@@ -45,6 +45,7 @@ __all__ = [
     "lower",
     "merge",
     "observe",
+    "ort",
     "plan",
     "quantize",
     "simplify",

@@ -63,7 +63,8 @@ QuantizeResult quantize(const Model& model, const Evidence& evidence, const Quan
                         const Context& context) {
   const auto [mapping, target, names_a_precision] = Request(model, options, context.monitor());
   const bool chooses = !names_a_precision;
-  Workbench workbench(model, target, evidence, options.verify || chooses, context);
+  using enum Workbench::Measures;
+  Workbench workbench(model, target, evidence, chooses ? several : options.verify ? one : none, context);
   if (chooses && !options.verify && workbench.can_measure())
     context.monitor().note("choosing a precision takes measurements; give one to skip them");
   if (chooses && evidence.statistics && !workbench.can_measure()) {

@@ -13,6 +13,17 @@ TEST(Target, DefaultIsSafeWithoutVnni) {
   EXPECT_EQ(target.kernel("Conv", Precision::w8_dynamic), nullptr);
 }
 
+TEST(Target, ReadsBackAsItIsWritten) {
+  Target target = load_target();
+  target.weights = {.type = ElemType::uint8, .reduce_range = true, .least_range = 0.5F};
+  target.notation = {Format::qoperator, true, true, true};
+  target.operators["Add"].anywhere = true;
+  const Target read = parse_target(serialize(target));
+  EXPECT_EQ(serialize(read), serialize(target));
+  EXPECT_EQ(read.weights.least_range, 0.5F);
+  EXPECT_TRUE(read.notation.float_weights && read.operators.at("Add").anywhere);
+}
+
 TEST(Target, ErrorsNameTheField) {
   EXPECT_REFUSAL(load_target("ort-gpu"), "'ort-cpu'");
   EXPECT_REFUSAL(parse_target("name: mine"), "precisions");

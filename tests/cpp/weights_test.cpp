@@ -45,6 +45,18 @@ void expect_bounded_pairs(const Layer& layer, const Ints& to_rows) {
   EXPECT_GT(std::ranges::max(codes), 100) << "the eighth bit is not used";
 }
 
+TEST(Weights, OneLargePairDoesNotCoarsenALargeTensor) {
+  Layer layer = layer_of("1024,1024", "MatMul");
+  std::vector<float> weights = Draws(3).normal(layer.weights.size());
+  weights[0] = weights[1024] = 8;
+  layer.weights = {layer.weights.shape(), weights};
+  const Quantizer quantizer = kernel_weight_quantizer(layer, false, 128);
+  const Tensor codes = encode_weights(layer, quantizer);
+  EXPECT_FLOAT_EQ(quantizer.encoding.scales[0], 8.0F / 127);
+  EXPECT_EQ(codes.values<std::int8_t>()[0], 64);
+  EXPECT_EQ(codes.values<std::int8_t>()[1024], 64);
+}
+
 TEST(Weights, NoPairCanSaturate) {
   expect_bounded_pairs(layer_of("32,3,3,3", "Conv"), {0, 2, 3, 1});
   expect_bounded_pairs(layer_of("32,4,5", "Conv<group=2>"), {0, 2, 1});

@@ -54,7 +54,8 @@ def test_pytorch_can_come_before_or_after(from_git):
     job = f"""
 pixels = torch.rand(8, 1, 28, 28, requires_grad=True)
 loader = torch.utils.data.DataLoader(list(zip(pixels.detach(), range(8))), batch_size=2, num_workers=1)
-print(bitwright.calibrate("{DEMO / "model.onnx"}", loader) == bitwright.calibrate("{DEMO / "model.onnx"}", pixels, batch_size=2))"""
+model = "{DEMO / "model.onnx"}"
+print(bitwright.calibrate(model, loader) == bitwright.calibrate(model, pixels, batch_size=2))"""
     for order in ("torch, bitwright", "bitwright, torch"):
         assert from_git.run(f"import {order}{job}") == "True\n"
 

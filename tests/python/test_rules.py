@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from support import (
+    build,
     draw,
     input_quantizer,
     lay_out,
     operators,
+    outputs,
     perceptron,
     precisions,
     quantize,
@@ -96,3 +99,34 @@ def test_bad_config_is_refused(config, pattern):
     lay_out(residual_net())
     Path("rules.yaml").write_text(config)
     refuses("quantize model.onnx --data samples --precision w8a8 --config rules.yaml -o out.onnx", pattern)
+
+
+@pytest.mark.parametrize(
+    ("operator", "shape", "weights"),
+    [
+        ("Conv<pads=[1,1,1,1]>", "6,2,2", (4, 6, 3, 3)),
+        ("Conv<group=2, strides=[2,2], dilations=[2,1], pads=[2,0,1,1]>", "6,5,5", (4, 3, 3, 3)),
+        ('Conv<auto_pad="SAME_UPPER", strides=[2]>', "6,4", (4, 6, 3)),
+        ("Gemm", "40", (40, 4)),
+        ("Gemm<transB=1>", "40", (4, 40)),
+    ],
+)
+def test_bias_correction_takes_out_the_mean_error(operator, shape, weights):
+    free = ",".join("?" * (len(weights) - 2) + "4")[::-1]
+    model = build(f"(float[1,{shape}] x) => (float[1,{free}] y) {{ y = {operator}(x, w, b) }}", w=weights, b=(4,))
+    samples = [{"x": 4 + sample["x"]} for sample in draw(model, 64)]
+    lay_out(model, samples)
+
+    def mean_error(corrected):
+        rules = f"global: {{bias_correction: {corrected}}}\ntensors: {{w: {{scale: 0.05}}, y: {{type: uint16}}}}"
+        quantize("--no-verify", config=rules)
+        (difference,) = np.subtract(outputs("out.onnx", samples, optimize=False), outputs("model.onnx", samples))
+        return np.abs(difference.reshape(64, 4, -1).mean(axis=(0, 2))).max()
+
+    assert mean_error(True) < mean_error(False) / 10
+
+
+def test_a_rule_for_a_tensor_that_stays_float_is_reported():
+    lay_out(perceptron())
+    warnings = quantize(precision="w8", config="tensors: {r: {max: 2}, w1: {type: uint8}}")["warnings"]
+    assert "the rules for 'r' have no effect, as no quantized node reads or writes them" in warnings

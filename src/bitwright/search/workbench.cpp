@@ -30,22 +30,23 @@ bool Candidate::uses(Precision precision) const {
   return std::ranges::count(plan.kernels, precision, &Kernel::precision) > 0;
 }
 
-Workbench::Workbench(const Model& original, const Target& target, const Evidence& evidence, bool measures,
+Workbench::Workbench(const Model& original, const Target& target, const Evidence& evidence, Measures measures,
                      const Context& context)
     : original_(original),
       target_(target),
       evidence_(evidence),
+      measures_(measures),
       context_(context),
       simplified_(simplify(original, context.runtime)) {
   if ((evidence.data || evidence.stream) && evidence.statistics)
     fail("both samples and statistics are given to calibrate on; give one, and samples to judge on as --eval-data");
   if (evidence.data && evidence.stream) fail("both a dataset and a stream are given to calibrate on; give one");
-  if (evidence.stream && measures && !evidence.eval_data) {
+  if (evidence.stream && measures != Measures::none && !evidence.eval_data) {
     spooled_ = spool(*evidence.stream, context.monitor());
     evidence_ = {.data = spooled_.get()};
   }
   if (evidence_.data) calibration_ = Samples::all_of(*evidence_.data);
-  if (!measures) return;
+  if (measures == Measures::none) return;
   evaluation_ = evidence.eval_data ? Samples::all_of(*evidence.eval_data) : calibration_;
   const std::size_t count = calibration_.indices.size();
   if (evidence.eval_data || count < least_batches_to_split) return;
@@ -78,7 +79,9 @@ Candidate Workbench::build(const Mapping& mapping, const PlanOptions& options) {
   return {std::move(plan), std::move(lowered), std::move(verdict)};
 }
 
-Evaluator& Workbench::evaluator() { return evaluator_ ? *evaluator_ : evaluator_.emplace(original_, context_); }
+Evaluator& Workbench::evaluator() {
+  return evaluator_ ? *evaluator_ : evaluator_.emplace(original_, context_, measures_ == Measures::several);
+}
 
 const Session& Workbench::session_of(Candidate& candidate) const {
   if (candidate.session) return *candidate.session;

@@ -31,8 +31,11 @@ struct Candidate {
 
 class Workbench {
  public:
-  /// With `measures` and no `eval_data`, a fifth of `data` is kept from calibration.
-  Workbench(const Model& original, const Target& target, const Evidence& evidence, bool measures,
+  /// How many candidates will be measured.
+  enum class Measures : std::uint8_t { none, one, several };
+
+  /// If any are, and there is no `eval_data`, a fifth of `data` is kept from calibration.
+  Workbench(const Model& original, const Target& target, const Evidence& evidence, Measures measures,
             const Context& context);
 
   const Model& simplified() const { return simplified_; }
@@ -55,6 +58,7 @@ class Workbench {
   const Model& original_;
   const Target& target_;
   Evidence evidence_;
+  Measures measures_;
   Context context_;
   Model simplified_;
   std::unique_ptr<Dataset> spooled_;

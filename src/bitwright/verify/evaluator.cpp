@@ -131,18 +131,20 @@ Session open_reference(const Model& model, const Context& context) {
 
 }  // namespace
 
-Evaluator::Evaluator(const Model& model, const Context& context)
-    : outputs_(model.outputs()), context_(context), session_(open_reference(model, context)) {}
+Evaluator::Evaluator(const Model& model, const Context& context, bool several)
+    : outputs_(model.outputs()),
+      context_(context),
+      session_(open_reference(model, context)),
+      most_kept_bytes_(several ? 16 << 20 : 0) {}
 
 std::vector<Tensor> Evaluator::reference(const Dataset* dataset, std::size_t index, const Batch& batch) {
-  constexpr std::size_t most_kept_bytes = 128 << 20;
   std::unique_lock lock(mutex_);
   if (const auto found = kept_.find({dataset, index}); found != kept_.end()) return found->second;
   lock.unlock();
   std::vector<Tensor> outputs = run_on_samples(session_, batch.inputs);
   lock.lock();
   for (const Tensor& output : outputs) kept_bytes_ += output.bytes().size();
-  if (kept_bytes_ <= most_kept_bytes) kept_[{dataset, index}] = outputs;
+  if (kept_bytes_ <= most_kept_bytes_) kept_[{dataset, index}] = outputs;
   return outputs;
 }
 

@@ -45,8 +45,9 @@ struct Speed {
 
 class Evaluator {
  public:
-  /// `model` is the user's, as loaded. Throws `Error` if the runtime refuses it.
-  Evaluator(const Model& model, const Context& context);
+  /// `model` is the user's, as loaded. Throws `Error` if the runtime refuses it. For `several` candidates, some of its
+  /// outputs are kept.
+  Evaluator(const Model& model, const Context& context, bool several = false);
 
   /// A failure of the float model throws `Error`; one of `candidate` alone is our fault.
   Quality measure(const Session& candidate, const Samples& samples, std::string_view stage);
@@ -62,6 +63,7 @@ class Evaluator {
   Session session_;
   std::mutex mutex_;
   std::map<std::pair<const Dataset*, std::size_t>, std::vector<Tensor>> kept_;
+  std::size_t most_kept_bytes_;
   std::size_t kept_bytes_ = 0;
   bool warned_of_labels_ = false;
 };
