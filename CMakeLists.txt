@@ -29,6 +29,7 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 add_link_options(LINKER:--as-needed "LINKER:-rpath-link,${BITWRIGHT_PREFIX}/lib")
 
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 foreach(package ONNX hwy fmt nlohmann_json yaml-cpp re2 libjpeg-turbo CLI11)

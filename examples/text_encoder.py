@@ -18,7 +18,6 @@ REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 
 model = hf_hub_download(REPOSITORY, "onnx/model.onnx")
 tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-tokenizer.no_padding()
 
 paragraphs = [paragraph for topic in topics.values() for paragraph in topic.split("\n\n") if len(paragraph) > 200]
 samples = (
