@@ -21,6 +21,7 @@ os.environ["PYTHONPATH"] = str(ROOT / "python")
 class Cost:
     seconds: float
     peak_mb: float
+    printed: str
 
 
 def output_of(*command: object) -> str:
@@ -37,10 +38,11 @@ def cost_of(*command: object) -> Cost:
         process = subprocess.Popen([str(word) for word in command], stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
-        if status != 0:
-            log.seek(0)
-            raise SystemExit(f"{process.args!r} failed:\n{log.read()}")
-    return Cost(seconds, usage.ru_maxrss / 1024)
+        log.seek(0)
+        printed = log.read()
+    if status != 0:
+        raise SystemExit(f"{process.args!r} failed:\n{printed}")
+    return Cost(seconds, usage.ru_maxrss / 1024, printed)
 
 
 def print_table(title: str, rows: Iterable[list[str]]) -> None:

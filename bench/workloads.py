@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import argparse
 import json
+import statistics
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from measure import BITWRIGHT, ROOT, Cost, cost_of, output_of, print_table
 CNNS = "resnet18 resnet8 kws_dscnn vww_mobilenet fastestdet ultraface yunet superres ppocr_cls"
 OTHERS = "mnist magika silero_vad gtcrn basic_pitch minilm distilbert_sst2 vit_base"
 PEER = "ort-tuned-7bit"
+INSTALLED_COMMAND = (sys.executable, "-m", "bitwright")
 
 ORT_CASES = [
     *((name, "static") for name in CNNS.split()),
@@ -57,9 +59,11 @@ class Bench:
         runs = [[json.loads(line) for line in self.script("judge.py", workload, *models)] for _ in range(3)]
         return [sorted(scores, key=lambda score: score["speedup"])[1] for scores in zip(*runs, strict=True)]
 
-    def quantize(self, workload: Path, *options: str) -> tuple[Path, Cost, str]:
+    def quantize(
+        self, workload: Path, *options: str, command: Sequence[object] = (BITWRIGHT,)
+    ) -> tuple[Path, Cost, str]:
         out, report = self.scratch / "ours.onnx", self.scratch / "ours.json"
-        job = [BITWRIGHT, "quantize", workload / "model.onnx", "--data", workload / "calib"]
+        job = [*command, "quantize", workload / "model.onnx", "--data", workload / "calib"]
         cost = cost_of(*job, "-o", out, "--json", report, *options)
         return out, cost, json.loads(report.read_text())["precision"]
 
@@ -98,22 +102,20 @@ class Bench:
                 yield [name, str(len(list(samples.iterdir()))), *figures]
 
     def python(self, names: list[str]) -> Iterator[Row]:
-        yield ["Workload", "Command, s", "Python, s", "Ratio", "On a generator", "Same file", "Peak MB", "At 10 times"]
+        yield ["Workload", "Command, s", "Call", "Script", "On a generator", "Same file", "Peak MB", "At 10 times"]
         for name in names or ["resnet8", "ultraface", "resnet18"]:
             workload, from_path, generated = self.workload(name), self.scratch / "path", self.scratch / "generated"
             job = [sys.executable, ROOT / "bench/python_job.py", workload]
-            rounds = [
-                (
-                    self.quantize(workload, "--precision", "w8a8")[1],
-                    cost_of(*job, from_path),
-                    cost_of(*job, generated, 1),
-                )
-                for _ in range(5)
-            ]
-            command, path, generator = (min(cost.seconds for cost in costs) for costs in zip(*rounds, strict=True))
+            rounds = []
+            for _ in range(7):
+                native = self.quantize(workload, "--precision", "w8a8")[1].seconds
+                installed = self.quantize(workload, "--precision", "w8a8", command=INSTALLED_COMMAND)[1].seconds
+                script, generator = cost_of(*job, from_path), cost_of(*job, generated, 1)
+                call, generator_call = (float(cost.printed.split()[-1]) for cost in (script, generator))
+                rounds.append((native, call / native, script.seconds / installed, generator_call / native))
+            figures = (f"{statistics.median(column):.2f}" for column in zip(*rounds, strict=True))
             same = len({file.read_bytes() for file in (self.scratch / "ours.onnx", from_path, generated)}) == 1
-            figures = (f"{figure:.2f}" for figure in (command, path, path / command, generator / command))
-            peaks = (f"{cost.peak_mb:.0f}" for cost in (rounds[0][2], cost_of(*job, generated, 10)))
+            peaks = (f"{cost_of(*job, generated, copies).peak_mb:.0f}" for copies in (1, 10))
             yield [name, *figures, "yes" if same else "no", *peaks]
 
     def ort(self, names: list[str]) -> Iterator[Row]:

@@ -51,10 +51,10 @@ struct Report {
   }
 };
 
-void bind_context(nb::module_& module);
-void bind_model(nb::module_& module);
+void bind_context(const nb::module_& module);
+void bind_model(const nb::module_& module);
 void bind_stored_objects(nb::module_& module);
-void bind_samples(nb::module_& module);
+void bind_samples(const nb::module_& module);
 void bind_jobs(nb::module_& module);
 
 }  // namespace bitwright::python

@@ -33,7 +33,7 @@ void PolledMonitor::say(bool is_warning, const std::string& message) {
   messages_.emplace_back(is_warning, message);
 }
 
-void bind_context(nb::module_& module) {
+void bind_context(const nb::module_& module) {
   nb::class_<PolledMonitor>(module, "Monitor")
       .def(nb::init<>())
       .def("stop", [](PolledMonitor& monitor) { monitor.stop.request_stop(); })

@@ -7,7 +7,7 @@
 namespace bitwright::python {
 
 nb::str to_python(std::string_view text) {
-  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace");
+  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace");
   if (!decoded) throw nb::python_error();
   return nb::steal<nb::str>(decoded);
 }

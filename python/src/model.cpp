@@ -53,7 +53,7 @@ void save(const Model& model, const PolledMonitor& monitor, const Path& path, bo
 
 }  // namespace
 
-void bind_model(nb::module_& module) {
+void bind_model(const nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_static(
           "load", [](const Path& path, PolledMonitor& monitor) { return load_model(path, monitor); }, WithoutGil())

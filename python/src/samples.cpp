@@ -56,7 +56,7 @@ Dataset* AnySamples::repeatable(Monitor& monitor) {
   return dataset.get();
 }
 
-void bind_samples(nb::module_& module) {
+void bind_samples(const nb::module_& module) {
   nb::class_<DataOptions>(module, "DataOptions")
       .def("__init__", init_options, nb::kw_only(), "batch_size"_a.none(), "resize"_a.none(), "crop"_a.none(), "mean"_a,
            "std"_a, "pixel_range"_a.none(), "channel_order"_a.none(), "layout"_a.none(), "labels"_a.none());

@@ -5,7 +5,7 @@ namespace {
 
 using namespace nb::literals;
 
-void bind_rules(nb::module_& module) {
+void bind_rules(const nb::module_& module) {
   nb::class_<Mapping>(module, "Mapping")
       .def_static("load", load_mapping)
       .def_static("parse", [](const std::string& text) { return parse_mapping(text); })

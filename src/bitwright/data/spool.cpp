@@ -21,7 +21,7 @@ class SpooledDataset final : public Dataset {
       const auto& [name, tensor] = input;
       if (tensor.type() == ElemType::string) return false;
       entry.stored.push_back({name, tensor.type(), tensor.shape()});
-      file_.write(tensor.bytes().data(), std::ssize(tensor.bytes()));
+      file_ << tensor.bytes();
       return true;
     });
     file_.flush();

@@ -29,8 +29,9 @@ void Histogram::make_room(bool negative, std::uint32_t key) {
   const std::uint32_t end = (key / keys_per_octave + 1) * keys_per_octave;
   if (end <= first + keys_per_sign) return;
   const auto counts = counts_of(negative);
-  std::ranges::fill(std::shift_left(counts.begin(), counts.end(), std::min(end - keys_per_sign - first, keys_per_sign)),
-                    counts.end(), 0);
+  const std::uint32_t dropped = std::min(end - keys_per_sign - first, keys_per_sign);
+  std::ranges::copy(counts.subspan(dropped), counts.begin());
+  std::ranges::fill(counts.last(dropped), 0);
   first = end - keys_per_sign;
 }
 

@@ -1,6 +1,7 @@
 #include "bitwright/quant/bias_correction.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "bitwright/core/convert.h"
 #include "bitwright/quant/weights.h"
