@@ -1,6 +1,6 @@
 """Quantizes a sentence encoder from the Hugging Face hub on a generator.
 
-    pip install bitwright huggingface_hub tokenizers
+    pip install bitwright huggingface_hub tokenizers~=1.0
     python examples/text_encoder.py OUT.onnx
 
 The samples are the paragraphs of Python's own help. Use a few hundred texts of your own.
@@ -17,7 +17,7 @@ import bitwright
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 
 model = hf_hub_download(REPOSITORY, "onnx/model.onnx")
-tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
 
 paragraphs = [paragraph for topic in topics.values() for paragraph in topic.split("\n\n") if len(paragraph) > 200]
 samples = (
