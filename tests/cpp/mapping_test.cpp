@@ -126,6 +126,14 @@ TEST(ConfigFile, IsTheSameHoweverItWasSaved) {
   }
 }
 
+TEST(ConfigFile, ErrorsNameWhatAnEditorLeft) {
+  EXPECT_REFUSAL(parse_mapping("```yaml\nglobal: w8a8\n```"), "remove the lines");
+  EXPECT_REFUSAL(parse_mapping("version: 1\rglobal: w8a8\r"), "carriage return");
+  EXPECT_REFUSAL(parse_mapping("version:\u00A01\nglobal: w8a8"), "no-break space");
+  EXPECT_REFUSAL(parse_mapping("// mine\n{\n  \"global\": \"w8a8\"\n}"), "comments with #");
+  EXPECT_REFUSAL(parse_mapping("names:\n\tfc: w8"), "not tabs");
+}
+
 TEST(ConfigFile, ErrorsNameTheLineAndTheField) {
   EXPECT_REFUSAL(parse_mapping("global: w8a8\nname: {fc: null}"), "line 2.*'names'");
   EXPECT_REFUSAL(parse_mapping("names:\n  fc: {precision: int8}"), "line 2.*fc.*precision.*w8a8");

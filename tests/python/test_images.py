@@ -73,7 +73,14 @@ def test_truncated_image_is_named(name):
     refuses(JOB, name)
 
 
-@pytest.mark.parametrize("text", ["0.png,0\n1.png,0\n2.png,5\n", '\ufefffile;label\r\n"2.png";5\r\n0.png;0\r\n1.png;0'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.png,0\n1.png,0\n2.png,5\n",
+        '\ufefffile;label\r\n"2.png";5\r\n0.png;0\r\n1.png;0',
+        "0.png 0.0\n1.png 0E+00\n2.png 5.000e+00",
+    ],
+)
 def test_labels_give_accuracy(text):
     pixel_probe("1,6,8,3", "uint8")
     for index in range(3):
@@ -82,3 +89,5 @@ def test_labels_give_accuracy(text):
     assert quantize("--labels", "labels.csv", data="photos")["verdict"]["float_accuracy"] == pytest.approx(2 / 3)
     photo().save("photos/3.png")
     refuses(f"{JOB} --labels labels.csv", "labels.csv", "3.png")
+    Path("labels.csv").write_text("0.png,0\n1.png,0.5\n")
+    refuses(f"{JOB} --labels labels.csv", "labels.csv", "line 2", "whole number")

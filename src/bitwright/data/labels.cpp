@@ -3,6 +3,8 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <map>
 #include <string>
 
@@ -13,7 +15,7 @@ namespace bitwright {
 namespace {
 
 std::map<std::string, std::int64_t> parse_labels(std::string text) {
-  static const RE2 labelled(R"re(\s*"?(.*?)"?\s*[,;\s]\s*"?(\d+)(?:\.0+)?"?[,;\s]*)re");
+  static const RE2 labelled(R"re(\s*"?(.*?)"?\s*[,;\s]\s*"?(\d+(?:\.\d+)?(?:[eE]\+?\d+)?)"?[,;\s]*)re");
   static const RE2 blank(R"([,;\s]*)");
   if (text.find('\0') != std::string::npos) fail("this is not UTF-8 text; save it as UTF-8");
   RE2::Replace(&text, R"(^\x{FEFF})", "");
@@ -25,14 +27,18 @@ std::map<std::string, std::int64_t> parse_labels(std::string text) {
     ++number;
     if (RE2::FullMatch(line, blank)) continue;
     std::string name;
-    std::int64_t label = 0;
+    double label = 0;
     const bool heading = std::exchange(may_be_heading, false);
     if (!RE2::FullMatch(line, labelled, &name, &label)) {
       if (heading) continue;
       fail("line {} is not UTF-8 text of the form 'file name,class index'; correct it", number);
     }
+    if (label != std::floor(label) || label > std::numeric_limits<std::int32_t>::max()) {
+      fail("line {}: {} is not a class index; give a whole number, counting from 0", number, label);
+    }
+    const auto index = static_cast<std::int64_t>(label);
     std::ranges::replace(name, '\\', '/');
-    if (labels.emplace(Path(name).lexically_normal().string(), label).first->second != label) {
+    if (labels.emplace(Path(name).lexically_normal().string(), index).first->second != index) {
       fail("line {} gives '{}' a second class; remove one", number, name);
     }
   }

@@ -1,11 +1,32 @@
 #include "bitwright/plan/yaml.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "bitwright/core/text.h"
 
 namespace bitwright {
+namespace {
+
+/// The parser's message and line rarely point at what an editor or a paste has left, most of which is invisible.
+std::string_view remedy_for(std::string_view text) {
+  static constexpr std::array<std::pair<const char*, std::string_view>, 5> causes{{
+      {R"((?m)^```)", "remove the lines that start with ```"},
+      {R"(\r[^\n])", "its lines end in a bare carriage return; save it with Unix or Windows line ends"},
+      {R"(\x{A0})", "it holds a no-break space; type an ordinary one"},
+      {R"((?m)^\s*//)", "start comments with #, not //"},
+      {R"((?m)^ *\t)", "indent with spaces, not tabs"},
+  }};
+  for (const auto& [pattern, remedy] : causes) {
+    if (RE2::PartialMatch(text, pattern)) return remedy;
+  }
+  return "check the indentation, and put patterns in single quotes";
+}
+
+}  // namespace
 
 Field Field::parse(std::string_view text, int newest_version) {
   constexpr std::size_t most_bytes = 16 << 20;
@@ -14,8 +35,7 @@ Field Field::parse(std::string_view text, int newest_version) {
   try {
     documents = YAML::LoadAll(std::string(text));
   } catch (const YAML::Exception& error) {
-    fail("line {}: this is not valid YAML ({}); check the indentation, and put patterns in single quotes",
-         error.mark.line + 1, error.msg);
+    fail("line {}: this is not valid YAML ({}); {}", error.mark.line + 1, error.msg, remedy_for(text));
   }
   std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
   if (documents.empty()) fail("the file is empty; start it with 'version: 1' and add its fields");
