@@ -189,6 +189,89 @@ void add_steps(CLI::App& command, Arguments& arguments) {
       ->check(CLI::Range(1, 1 << 30).description(""));
 }
 
+void add_calibrator(CLI::App& command, Arguments& arguments) {
+  command
+      .add_option("--calibrator", arguments.calibrator,
+                  "minmax (the default), moving-average, percentile, mse or entropy")
+      ->type_name("C");
+}
+
+/// What `quantize` and `tune` share.
+void add_making(CLI::App& command, Arguments& arguments) {
+  add_calibrator(command, arguments);
+  add_rewriting(command, arguments);
+  add_save_plan(command, arguments);
+  command
+      .add_option("--save-config", arguments.save_config,
+                  "Also write the mix of precisions, as a config for 'quantize'")
+      ->type_name("FILE");
+  add_report(command, arguments);
+  add_steps(command, arguments);
+  add_runtime(command, arguments);
+}
+
+void add_goals(CLI::App& command, Arguments& arguments) {
+  const auto add = [&](const char* name, auto& field, const char* type, const char* purpose) {
+    return command.add_option(name, field, purpose)
+        ->type_name(type)
+        ->allow_extra_args(false)
+        ->group("Goals and limits");
+  };
+  add("--min-sqnr", arguments.min_sqnr, "[OUTPUT=]DB", "Of each float output, or of that one; may be repeated");
+  add("--min-cosine", arguments.min_cosine, "[OUTPUT=]X", "The same for the cosine");
+  add("--min-agreement", arguments.min_agreement, "FRACTION", "The share of rows with float's top-1");
+  add("--max-drop", arguments.max_drop, "FRACTION", "Top-1 accuracy that may be lost, as in 0.005; or of your metric");
+  add("--min-score", arguments.min_score, "X", "Of your metric");
+  add("--metric-command", arguments.metric_command, "COMMAND",
+      "Your metric: it gets a model's path, and prints a score; higher is better");
+  add("--final-command", arguments.final_command, "COMMAND", "The same on other data, for the final check");
+  add("--minimize", arguments.minimize, "COST", "latency (the default on this machine), size or bitops");
+  add("--min-speedup", arguments.min_speedup, "X", "Over the float model");
+  add("--max-size", arguments.max_size, "SIZE", "In bytes, or as in 12MB or 300KiB");
+}
+
+void add_searching(CLI::App& command, Arguments& arguments) {
+  constexpr const char* group = "The search";
+  const auto add = [&](const char* name, auto& field, const char* type, const char* purpose) {
+    return command.add_option(name, field, purpose)->type_name(type)->allow_extra_args(false)->group(group);
+  };
+  add("--candidates", arguments.candidates, "P,...",
+      "For layers that no rule selects: precisions, or widths such as A16W8")
+      ->delimiter(',');
+  add("--time-limit", arguments.time_limit, "SECONDS", "For the whole job, which then writes the best model so far");
+  add("--max-trials", arguments.max_trials, "N", "Build no more models than this")
+      ->check(CLI::Range(1, 1 << 30).description(""));
+  add("--checkpoint", arguments.checkpoint, "FILE",
+      "Keep the measurements here (default: OUT.checkpoint, until the search ends)");
+  command.add_flag("--clean-start", arguments.clean_start, "Discard the checkpoint")->group(group);
+  add("--points", arguments.points, "N", "Measure about this many models (default: 2; 6 for a report or a frontier)")
+      ->check(CLI::Range(1, 100).description(""));
+  add("--save-frontier", arguments.save_frontier, "FOLDER", "Write each point's config, and its plan for 'lower'");
+  add("--search", arguments.search, "NAME",
+      "quick (the default); or by group: binary, brute-force, interpolation or reverse");
+  add("--sensitivity-command", arguments.sensitivity_command, "COMMAND", "By group: a metric for each group alone");
+  command.add_flag("--all-candidates", arguments.all_candidates, "By group: ignore the target's kernel lists")
+      ->group(group);
+  add("--converts", arguments.converts, "SHARE", "By group: then cut the converts' cost to this share, 0 to 1");
+  command.add_flag("--count-converts", arguments.count_converts, "A convert costs 1, and not its tensor's size")
+      ->group(group);
+}
+
+void add_tune(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      add_command(app, arguments, "tune", "Find the fastest mix of precisions that meets an accuracy goal");
+  add_model(command, arguments, "The float model");
+  add_output(command, arguments, "The best model").required();
+  add_goals(command, arguments);
+  add_searching(command, arguments);
+  add_data(command, arguments).required();
+  command.add_option("--eval-data", arguments.eval_data, "Samples for the final check (default: a fifth of --data)")
+      ->type_name("DATA");
+  command.add_option("--config", arguments.config, "Rules: a list gives a layer's candidates, and one config pins it")
+      ->type_name("FILE");
+  add_making(command, arguments);
+}
+
 void add_quantize(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, arguments, "quantize", "Quantize a model, and prove the result on the runtime");
   add_model(command, arguments);
@@ -198,23 +281,15 @@ void add_quantize(CLI::App& app, Arguments& arguments) {
       ->type_name("DATA");
   command
       .add_option("--precision", arguments.precision,
-                  "w8a8, w8a16, w4a8, w8-dynamic, w8, w4, fp16 or float (default: chosen by measurement)")
+                  "w8a8, w8a16, w4a8, w8-dynamic, w8, w4, fp16 or float (default: a mix, chosen by measurement)")
       ->type_name("P");
-  command
-      .add_option("--calibrator", arguments.calibrator,
-                  "minmax (the default), moving-average, percentile, mse or entropy")
-      ->type_name("C");
   command.add_option("--config", arguments.config, "Rules per layer, in YAML or JSON")->type_name("FILE");
   command
       .add_option("--encodings", arguments.encodings,
                   "AIMET's encodings or a TensorRT calibration cache, which override calibration")
       ->type_name("FILE");
-  add_rewriting(command, arguments);
-  add_save_plan(command, arguments);
-  add_report(command, arguments);
-  add_steps(command, arguments);
   command.add_flag("--no-verify", arguments.no_verify, "Do not check, run or time the result");
-  add_runtime(command, arguments);
+  add_making(command, arguments);
 }
 
 void add_calibrate(CLI::App& app, Arguments& arguments) {
@@ -277,6 +352,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_runtime(demo, arguments);
 
   add_quantize(app, arguments);
+  add_tune(app, arguments);
   add_numeric_commands(app, arguments);
   add_optimize(app, arguments);
   add_calibrate(app, arguments);

@@ -60,6 +60,30 @@ struct Arguments {
   bool log_inputs = false;
   bool no_diagnosis = false;
 
+  /// Each is a number, or an output's name, '=' and a number.
+  std::vector<std::string> min_sqnr;
+  std::vector<std::string> min_cosine;
+  std::optional<double> min_agreement;
+  std::optional<double> max_drop;
+  std::optional<double> min_score;
+  std::optional<double> min_speedup;
+  std::string max_size;
+  std::string minimize;
+  std::string metric_command;
+  std::string final_command;
+  std::string sensitivity_command;
+  std::string search;
+  std::vector<std::string> candidates;
+  bool all_candidates = false;
+  std::optional<double> converts;
+  bool count_converts = false;
+  std::optional<double> time_limit;
+  std::optional<std::size_t> max_trials;
+  std::string checkpoint;
+  bool clean_start = false;
+  std::optional<std::size_t> points;
+  std::string save_frontier;
+
   std::vector<std::string> enable;
   std::vector<std::string> disable;
   std::vector<std::string> fixed_shapes;

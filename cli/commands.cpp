@@ -3,11 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <chrono>
 #include <iostream>
 
 #include "bitwright/bitwright.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
+#include "tuning.h"
 
 namespace bitwright::cli {
 namespace {
@@ -26,6 +28,7 @@ class Command {
                                     arguments.save_config, arguments.save_tensors}) {
       if (!file.empty()) outputs_.emplace_back(file);
     }
+    if (arguments.command == "tune" && !checkpoint_of(arguments).empty()) outputs_.push_back(checkpoint_of(arguments));
     if (!arguments.json.empty() && arguments.json != "-") outputs_.emplace_back(arguments.json);
     protect({arguments.model, arguments.stats, arguments.config, arguments.target, arguments.runtime,
              arguments.encodings, arguments.plan, arguments.other});
@@ -34,18 +37,8 @@ class Command {
   }
 
   void quantize() {
-    const QuantizeOptions options{
-        .precision = parsed("--precision", arguments_.precision, parse_precision),
-        .calibrator = parsed("--calibrator", arguments_.calibrator, parse_calibrator),
-        .mapping = arguments_.config.empty() ? Mapping{} : load_mapping(arguments_.config),
-        .target = target(),
-        .verify = !arguments_.no_verify,
-        .format = parsed("--format", arguments_.format, parse_format),
-        .rewrites = rewrites(),
-        .integer_io = arguments_.integer_io,
-        .encodings = arguments_.encodings.empty() ? std::nullopt : std::optional(load_encodings(arguments_.encodings)),
-        .refining = refining(),
-        .steps = steps()};
+    QuantizeOptions options = recipe();
+    if (!arguments_.config.empty()) options.mapping = load_mapping(arguments_.config);
     const Model source = model();
     if (!arguments_.config.empty())
       within(fmt::format("'{}'", arguments_.config), [&] { check_rules(source, options.mapping, options.target); });
@@ -53,11 +46,31 @@ class Command {
     const auto eval_data = samples(arguments_.eval_data, source);
     const auto stats = statistics(source);
     const Evidence evidence{data.get(), eval_data.get(), stats ? &*stats : nullptr};
-    const QuantizeResult result = bitwright::quantize(source, evidence, options, context());
-    if (arguments_.report.empty()) return finish(result);
-    const CompareResult explanation = explain(source, result, evidence, options, context());
-    files_.add(arguments_.report, {to_html(result, explanation)});
-    finish(result, to_text(explanation, false) + "\n");
+    finish_made(bitwright::quantize(source, evidence, options, context()), source, evidence, options);
+  }
+
+  void tune() {
+    const auto start = std::chrono::steady_clock::now();
+    TuneOptions options = tune_options(arguments_);
+    options.recipe = recipe();
+    const Path folder = arguments_.save_frontier;
+    if (std::error_code ignored; !folder.empty() && !std::filesystem::is_directory(folder, ignored))
+      check_outputs({folder.has_filename() ? folder : folder.parent_path()});
+    const Model source = model();
+    for (const Mapping& slot : options.mapping.slots())
+      within(fmt::format("'{}'", arguments_.config), [&] { check_rules(source, slot, options.recipe.target); });
+    const auto data = samples(arguments_.data, source);
+    const auto eval_data = samples(arguments_.eval_data, source);
+    const Context running = context();
+    const double spent = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    if (options.time_limit > 0) options.time_limit = std::max(options.time_limit.value_or(0) - spent, 1e-3);
+    const TuneResult result = bitwright::tune(source, *data, eval_data.get(), options, running);
+    if (!folder.empty()) stage_frontier(result, folder);
+    finish_made(result, source, {data.get(), eval_data.get()}, options.recipe);
+    met_goal_ = result.goal_met;
+    std::error_code ignored;
+    if (arguments_.checkpoint.empty() && result.stopped_by.empty())
+      std::filesystem::remove(options.checkpoint, ignored);
   }
 
   void compare() {
@@ -145,6 +158,21 @@ class Command {
     return {Runtime(options), arguments_.threads, monitor_};
   }
 
+  /// All but the mapping.
+  QuantizeOptions recipe() const {
+    return {
+        .precision = parsed("--precision", arguments_.precision, parse_precision),
+        .calibrator = parsed("--calibrator", arguments_.calibrator, parse_calibrator),
+        .target = target(),
+        .verify = !arguments_.no_verify,
+        .format = parsed("--format", arguments_.format, parse_format),
+        .rewrites = rewrites(),
+        .integer_io = arguments_.integer_io,
+        .encodings = arguments_.encodings.empty() ? std::nullopt : std::optional(load_encodings(arguments_.encodings)),
+        .refining = refining(),
+        .steps = steps()};
+  }
+
   RewriteOptions rewrites() const {
     return {arguments_.enable, arguments_.disable, {}, arguments_.approximate, arguments_.opset};
   }
@@ -208,6 +236,26 @@ class Command {
     return dataset;
   }
 
+  void stage_frontier(const TuneResult& result, const Path& folder) {
+    if (std::error_code error; !std::filesystem::create_directory(folder, error) && error)
+      fail("cannot make the folder '{}': {}; choose another", folder.string(), error.message());
+    for (std::size_t number = 1; const FrontierPoint& point : result.frontier) {
+      const Path config = folder / fmt::format("{}.yaml", number);
+      const Path plan = folder / fmt::format("{}.plan", number++);
+      check_outputs({config, plan}, {arguments_.config, arguments_.target, arguments_.model});
+      files_.add(config, {to_string(point.config)});
+      if (point.plan) files_.add(plan, {serialize(*point.plan)});
+    }
+  }
+
+  void finish_made(const auto& result, const Model& source, const Evidence& evidence, const QuantizeOptions& options) {
+    if (!arguments_.save_config.empty()) files_.add(arguments_.save_config, {to_string(result.config)});
+    if (arguments_.report.empty()) return finish(result);
+    const CompareResult explanation = explain(source, result, evidence, options, context());
+    files_.add(arguments_.report, {to_html(result, explanation)});
+    finish(result, to_text(explanation, false) + "\n");
+  }
+
   void finish_numeric(const auto& result) {
     if (!arguments_.report.empty()) files_.add(arguments_.report, {to_html(result)});
     if (!arguments_.save_tensors.empty()) files_.add(arguments_.save_tensors, {npz_of(kept_tensors(result))});
@@ -250,7 +298,8 @@ bool run_command(const Arguments& arguments, Monitor& monitor) {
       {"quantize", &Command::quantize},  {"calibrate", &Command::calibrate}, {"merge", &Command::merge},
       {"inspect", &Command::inspect},    {"optimize", &Command::optimize},   {"rewrites", &Command::list_rewrites},
       {"import", &Command::import_plan}, {"lower", &Command::lower},         {"check", &Command::check},
-      {"demo", &Command::demo},          {"compare", &Command::compare},     {"shadow", &Command::shadow}};
+      {"demo", &Command::demo},          {"compare", &Command::compare},     {"shadow", &Command::shadow},
+      {"tune", &Command::tune}};
   Command command(arguments, monitor);
   (command.*commands.at(arguments.command))();
   return command.met_goal();

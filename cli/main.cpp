@@ -34,7 +34,7 @@ void exit_cleanly_on_interrupt() {
     int heard = 0;
     sigwait(&signals, &heard);
     if (!bitwright::abandon_temporary_files()) return;
-    std::cerr << "\nerror: interrupted; no file was changed\n";
+    std::cerr << "\nerror: interrupted; no output was changed\n";
     _exit(bad_input);
   }).detach();
 }

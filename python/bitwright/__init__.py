@@ -23,6 +23,7 @@ from .comparisons import (
 )
 from .errors import Error, InputError, InputTypeError, InternalError, MissingRuntimeError, UnsupportedError
 from .exchange import Encodings, Imported, encodings_of, expand_fake_quant, import_plan
+from .groups import KernelOp, QuantizerGroup, quantizer_groups
 from .mapping import Mapping
 from .metrics import add_comparison
 from .model import Model, Port, fix_shapes, load
@@ -49,6 +50,8 @@ from .results import (
 from .rewriting import Node, Rewrite, Value
 from .stages import lower, plan, simplify, verify
 from .statistics import Statistics, TensorStatistics
+from .tuned import ConvertTrial, FrontierPoint, GroupEntry, GroupSearch, Reading, TuneResult
+from .tuning import tune
 
 __version__ = _core.version()
 
@@ -124,4 +127,14 @@ __all__ = [
     "shadow",
     "simplify",
     "verify",
+    "KernelOp",
+    "QuantizerGroup",
+    "quantizer_groups",
+    "ConvertTrial",
+    "FrontierPoint",
+    "GroupEntry",
+    "GroupSearch",
+    "Reading",
+    "TuneResult",
+    "tune",
 ]

@@ -10,15 +10,25 @@ logger = logging.getLogger("bitwright")
 _KEYWORDS = (
     "approximate batch-size calibrator channel-order config crop custom-ops data disable enable eval-data fix-shape "
     "format integer-io labels layout mean opset pixel-range precision provider resize runtime stats std stop-after "
-    "target threads related strict"
+    "target threads related strict all-candidates candidates checkpoint clean-start converts count-converts max-drop "
+    "max-size max-trials min-agreement min-cosine min-score min-speedup min-sqnr minimize search time-limit"
 )
 _FLAG = re.compile(rf"(?<![\w'/-])--({_KEYWORDS.replace(' ', '|')})(?![\w-])")
+_OTHER_WORDS = {
+    "--no-verify": "`verify=False`",
+    "--metric-command": "`metric`",
+    "--final-command": "`final_metric`",
+    "--sensitivity-command": "`sensitivity_metric`",
+    "'bitwright tune --clean-start'": "`clean_start=True`",
+}
 _COMMAND = re.compile(r"'bitwright (\w+)'")
 
 
 def in_python_terms(message: str) -> str:
+    for words, own in _OTHER_WORDS.items():
+        message = message.replace(words, own)
     message = _FLAG.sub(lambda flag: f"`{flag[1].replace('-', '_')}`", message)
-    return _COMMAND.sub(r"bitwright.\1()", message).replace("--no-verify", "`verify=False`")
+    return _COMMAND.sub(r"bitwright.\1()", message)
 
 
 def exception_for(bad_input: bool, message: str) -> Exception:

@@ -80,6 +80,12 @@ class Mapping:
         """
         return self._add({"tensors": {_arguments.text("name", name): fields}})
 
+    @staticmethod
+    def _of(text: str) -> Mapping:
+        mapping = Mapping()
+        mapping.__setstate__(text)
+        return mapping
+
     def _add(self, rules: Table) -> Mapping:
         self._native = self._native.with_rules(Mapping(rules)._native)
         return self

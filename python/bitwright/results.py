@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from . import _arguments, _core
 from ._messages import in_python_terms
+from .groups import QuantizerGroup
+from .mapping import Mapping
 from .model import Model, Port
 from .options import PathLike
 from .page import Report
@@ -88,13 +90,17 @@ class Verdict(_Document):
 
 @dataclass(frozen=True)
 class Trial:
-    """One precision that the default tried. `outcome` is "chosen", or why not."""
+    """One mix that a search tried: how many `layers` have each precision, and which most do.
+
+    `outcome` is "chosen", or why not.
+    """
 
     precision: str
     outcome: str
     sqnr_db: float | None
     speedup: float | None
     size_ratio: float | None
+    layers: dict[str, int] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -152,6 +158,7 @@ class QuantizeResult(_Printable):
     plan: Plan
     explanation: CompareResult | None = None
     report: Report | None = None
+    config: Mapping = field(default_factory=Mapping)
 
     def save(self, path: PathLike, *, external_data: bool = False) -> None:
         """Writes the quantized model, as `Model.save` does."""
@@ -165,13 +172,23 @@ class QuantizeResult(_Printable):
 
     @staticmethod
     def _of(native: tuple[_core.Model, _core.Report, _core.Report, _core.Plan]) -> QuantizeResult:
-        model, report, verdict, plan = native
-        fields = _findings(_fields(report))
-        fields |= {key: [Layer(**node) for node in fields[key]] for key in ("layers", "operators")}
-        fields["verdict"] = Verdict._of(verdict)
-        fields["trials"] = [Trial(**trial) for trial in fields["trials"]]
-        fields["steps"] = [Step(**step) for step in fields["steps"]]
-        return QuantizeResult(report.text, report.json, Model(model), plan=Plan(plan), **fields)
+        return QuantizeResult(**_quantize_fields(native))
+
+
+def _quantize_fields(native: tuple[_core.Model, _core.Report, _core.Report, _core.Plan]) -> dict[str, Any]:
+    model, report, verdict, plan = native
+    fields = _findings(_fields(report))
+    fields |= {key: [Layer(**node) for node in fields[key]] for key in ("layers", "operators")}
+    return fields | {
+        "_text": report.text,
+        "_json": report.json,
+        "model": Model(model),
+        "plan": Plan(plan),
+        "verdict": Verdict._of(verdict),
+        "trials": [Trial(**trial) for trial in fields["trials"]],
+        "steps": [Step(**step) for step in fields["steps"]],
+        "config": Mapping._of(fields["config"]),
+    }
 
 
 @dataclass(frozen=True)
@@ -278,6 +295,7 @@ class Inspection(_Document):
     parameters: int
     operators: dict[str, int]
     nodes: list[InspectedNode]
+    groups: list[QuantizerGroup] = field(default_factory=list)
 
     def __repr__(self) -> str:
         return f"<Inspection of {len(self.nodes)} nodes and {self.parameters} parameters, for {self.target!r}>"
@@ -287,4 +305,5 @@ class Inspection(_Document):
         fields = _fields(report)
         fields |= {key: [Port(**port) for port in fields[key]] for key in ("inputs", "outputs")}
         fields["nodes"] = [InspectedNode(**node) for node in fields["nodes"]]
+        fields["groups"] = [QuantizerGroup._of(group) for group in fields["groups"]]
         return Inspection(report.text, report.json, **fields)

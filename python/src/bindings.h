@@ -52,7 +52,8 @@ struct Report {
 };
 
 /// The model, the whole report, the verdict's, and the plan.
-inline std::tuple<Model, Report, Report, PortablePlan> parts_of(QuantizeResult result) {
+template <class Result>
+std::tuple<Model, Report, Report, PortablePlan> parts_of(Result result) {
   Report whole = Report::of(result);
   return {std::move(result.model), std::move(whole), Report::of(result.verdict), std::move(result.plan)};
 }
@@ -64,5 +65,6 @@ void bind_stored_objects(nb::module_& module);
 void bind_samples(const nb::module_& module);
 void bind_jobs(nb::module_& module);
 void bind_numeric(nb::module_& module);
+void bind_tuning(nb::module_& module);
 
 }  // namespace bitwright::python

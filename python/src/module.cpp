@@ -36,4 +36,5 @@ NB_MODULE(_core, module) {
   bind_samples(module);
   bind_jobs(module);
   bind_numeric(module);
+  bind_tuning(module);
 }

@@ -173,8 +173,7 @@ CompareResult explain(const Model& model, const QuantizeResult& result, const Ev
   settings.profile = true;
   Comparison comparison(model, result.model, settings, context);
   Provenance provenance{request.target, {}, request.rewrites, evidence.data, evidence.statistics};
-  if (!options.encodings)
-    provenance.mapping = result.precision ? with_precision(request.mapping, *result.precision) : request.mapping;
+  if (!options.encodings) provenance.mapping = result.config;
   if (Dataset* data = evidence.eval_data ? evidence.eval_data : evidence.data)
     comparison.run(Samples::all_of(*data).spread(most_batches), provenance);
   return std::move(comparison).finish();

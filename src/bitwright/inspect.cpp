@@ -7,7 +7,6 @@
 
 #include "bitwright/graph/operators.h"
 #include "bitwright/observe/observers.h"
-#include "bitwright/onnx/save.h"
 #include "bitwright/onnx/upgrade.h"
 #include "bitwright/plan/blocks.h"
 #include "bitwright/quant/prepare.h"
@@ -57,12 +56,23 @@ void describe_support(Inspection& inspection, const Model& model, const Target& 
   }
 }
 
+/// Which tensors get quantizers does not depend on their ranges, so any will do.
+Plan plan_for_groups(const Prepared& prepared, const Target& target, const Context& context) {
+  if (!prepared.imported.kernels.empty() || !target.offers(target.first_static())) return prepared.imported;
+  Statistics any{.fingerprint = prepared.model.source.fingerprint};
+  for (const ObservedValue& value : values_to_calibrate(prepared.model))
+    any.tensors[value.key].whole.range = Range{0, 1};
+  Target quick = target;
+  quick.pair_sum_limit.reset();
+  Plan plan = make_plan(prepared.model, with_precision({}, target.first_static()), quick, &any);
+  adapt(prepared.model, plan, target, {}, context.runtime);
+  return plan;
+}
+
 }  // namespace
 
 Inspection inspect(const Model& model, const Target& target, const Context& context) {
-  Inspection inspection{target.name,      model.source.bytes > 0 ? model.source.bytes : saved_size(model),
-                        model.ir_version, model.opsets,
-                        model.inputs(),   model.outputs()};
+  Inspection inspection{target.name, size_of(model), model.ir_version, model.opsets, model.inputs(), model.outputs()};
   for (const Origin& origin : model.origins) {
     const bool converts = has(Node{origin.op}, Trait::quantized);
     inspection.nodes.push_back(
@@ -85,6 +95,8 @@ Inspection inspect(const Model& model, const Target& target, const Context& cont
     if (kernel.precision != Precision::float32 && !origins.empty())
       inspection.nodes.at(static_cast<std::size_t>(origins[0])).quantized = kernel.precision;
   }
+  for (PlacedGroup& placed : find_groups(prepared.model, plan_for_groups(prepared, target, context)))
+    inspection.groups.push_back(std::move(placed.group));
   return inspection;
 }
 

@@ -173,14 +173,14 @@ void StagedFiles::add(const Path& path, const std::vector<std::string_view>& par
   }
 }
 
-void StagedFiles::commit() {
+void StagedFiles::commit(bool are_results) {
   const std::scoped_lock lock(temporaries().mutex);
   for (const auto& [temporary, final] : temporary_and_final_) {
     if (std::rename(temporary.c_str(), final.c_str()) != 0) {
       fail("cannot write '{}': {}; choose another path", final.string(), system_message());
     }
     temporaries().paths.erase(temporary);
-    temporaries().committed = true;
+    temporaries().committed |= are_results;
   }
 }
 

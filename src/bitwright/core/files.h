@@ -38,7 +38,8 @@ class StagedFiles {
 
   /// The file will hold `parts`, one after another.
   void add(const Path& path, const std::vector<std::string_view>& parts);
-  void commit();
+  /// Once results are committed, an interrupt no longer ends the program. A file that only saves work is no result.
+  void commit(bool are_results = true);
 
  private:
   std::vector<std::pair<Path, Path>> temporary_and_final_;

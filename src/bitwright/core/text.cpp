@@ -1,12 +1,17 @@
 #include "bitwright/core/text.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
+#include <cmath>
+#include <map>
 #include <numeric>
 #include <set>
 #include <utility>
+
+#include "bitwright/core/error.h"
 
 namespace bitwright {
 namespace {
@@ -65,9 +70,31 @@ std::string byte_size(std::uint64_t bytes) {
   return fmt::format("{} B", bytes);
 }
 
+std::uint64_t parse_byte_size(std::string_view text) {
+  static const std::map<std::string, double> units{{"", 1},         {"b", 1},        {"kb", 1e3},    {"mb", 1e6},
+                                                   {"gb", 1e9},     {"k", 1e3},      {"m", 1e6},     {"g", 1e9},
+                                                   {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}};
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  std::string unit = lower_case({end, text.end()});
+  std::erase(unit, ' ');
+  if (error != std::errc() || !units.contains(unit) ||
+      !(number * units.at(unit) >= 1 && number * units.at(unit) < 1e18))
+    fail("'{}' is not a size; give bytes, or a number with a unit, as in 12MB or 300KiB", text);
+  return static_cast<std::uint64_t>(std::llround(number * units.at(unit)));
+}
+
 std::string lower_case(std::string text) {
   for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return text;
+}
+
+std::size_t position_of(std::string_view name, std::span<const std::string_view> names, std::string_view kind) {
+  std::string spelled = lower_case(std::string(name));
+  std::ranges::replace(spelled, '_', '-');
+  const auto found = std::ranges::find(names, spelled);
+  if (found == names.end()) fail("'{}' is not a {}; use one of {}", name, kind, fmt::join(names, ", "));
+  return found - names.begin();
 }
 
 std::vector<std::string> split(std::string_view text, char separator) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,7 +21,13 @@ std::vector<std::string> nearest(std::string_view word, std::vector<std::string>
 /// "312 kB", "46.7 MB".
 std::string byte_size(std::uint64_t bytes);
 
+/// "300000", "1.5MB", "64 KiB". Throws `Error` for anything else.
+std::uint64_t parse_byte_size(std::string_view text);
+
 std::string lower_case(std::string text);
+
+/// Where `name` is among `names`, in any case and with '_' for '-'. Throws `Error` listing them, as a `kind` of thing.
+std::size_t position_of(std::string_view name, std::span<const std::string_view> names, std::string_view kind);
 
 /// The parts of `text` between separators, empty ones included.
 std::vector<std::string> split(std::string_view text, char separator);

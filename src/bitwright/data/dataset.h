@@ -66,6 +66,9 @@ struct Samples {
   BatchStream stream() const;
   /// At most that many of these, evenly spaced.
   [[nodiscard]] Samples spread(std::size_t most) const;
+  /// The rest, and about that share of them. No period in the data lines up with the choice. The first and the last
+  /// batch, where sorted samples have their extremes, stay in the rest.
+  [[nodiscard]] std::pair<Samples, Samples> split(double share) const;
 };
 
 /// Calls `work(position, batch)` for each batch, on `threads` threads, while the calling thread reads a little ahead.

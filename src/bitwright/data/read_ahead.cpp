@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <cmath>
 #include <condition_variable>
 #include <deque>
 #include <exception>
 #include <mutex>
+#include <numbers>
 #include <numeric>
 #include <thread>
 
@@ -96,6 +98,16 @@ Samples Samples::spread(std::size_t most) const {
   Samples some{dataset};
   for (std::size_t i = 0; i < count; ++i) some.indices.push_back(indices[i * indices.size() / count]);
   return some;
+}
+
+std::pair<Samples, Samples> Samples::split(double share) const {
+  std::pair<Samples, Samples> parts{{dataset}, {dataset}};
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    const bool is_held_out =
+        i > 0 && i + 1 < indices.size() && std::fmod(static_cast<double>(i - 1) * std::numbers::phi, 1.0) < share;
+    (is_held_out ? parts.second : parts.first).indices.push_back(indices[i]);
+  }
+  return parts;
 }
 
 void for_each_batch(const BatchStream& batches, int threads, std::string_view stage, Monitor& monitor,

@@ -33,7 +33,7 @@ class Hasher {
   }
 
  private:
-  void add(std::string_view bytes) { hash_ = XXH64(bytes.data(), bytes.size(), hash_); }
+  void add(std::string_view bytes) { hash_ = hash_of(bytes, hash_); }
   void add(std::int64_t number) { add(fmt::to_string(number)); }
   void add(float number) { add(fmt::format("{:a}", number)); }
   void add(const OpaqueAttribute& attribute) { add(attribute.bytes); }
@@ -60,6 +60,8 @@ class Hasher {
 };
 
 }  // namespace
+
+std::uint64_t hash_of(std::string_view bytes, std::uint64_t seed) { return XXH64(bytes.data(), bytes.size(), seed); }
 
 std::string fingerprint(const Model& model) {
   Hasher hasher(model);

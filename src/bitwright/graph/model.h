@@ -205,6 +205,7 @@ class Model {
   /// Makes each node its own origin, as it would be once the model is saved and loaded.
   void restart_origins();
 
+  void set_name(NodeId id, std::string name) { edit(id).node.name = std::move(name); }
   void set_name(ValueId id, std::string name) { edit(id).name = std::move(name); }
   /// `heir` will also be known by the names of `old`.
   void pass_names_on(ValueId old, ValueId heir);

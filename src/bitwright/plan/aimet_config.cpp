@@ -50,8 +50,7 @@ void read_parameters(const Field& table, Parameters& parameters) {
   for (const auto& [role, entry] : table.entries()) parameters[role].read(entry);
 }
 
-/// The bits of an integer type; 0 for a float.
-int read_width(const Field& table) {
+Width read_width(const Field& table) {
   int bits = 0;
   std::string type;
   require_fields(table, std::to_array<std::string_view>({"bitwidth", "dtype"}));
@@ -60,22 +59,22 @@ int read_width(const Field& table) {
   const bool wide = bits == 16 || bits == 32;
   if (!(type == "int" && (wide || bits == 4 || bits == 8)) && !(type == "float" && wide))
     table.refuse("give an int of 4, 8, 16 or 32 bits, or a float of 16 or 32");
-  return type == "int" ? bits : 0;
+  return {bits, type == "float"};
 }
 
-/// Those of the kernels that Bitwright can write.
-std::set<Precision> read_kernels(const Field& list, bool needs_parameters) {
+/// Returns the precisions of those that Bitwright can write.
+std::set<Precision> read_kernels(const Field& list, bool needs_parameters, std::vector<Widths>& kernels) {
   if (list.items().empty()) list.refuse("list one kernel or more, or remove this");
   std::set<Precision> precisions;
   for (const Field& kernel : list.items()) {
     constexpr auto parts = std::to_array<std::string_view>({"activation", "param"});
     require_fields(kernel, std::span(parts).first(needs_parameters ? 2 : 1));
-    int activation = 0;
-    int parameter = 8;
-    kernel.read({{"activation", [&](const Field& field) { activation = read_width(field); }},
-                 {"param", [&](const Field& field) { parameter = read_width(field); }}});
-    if (parameter == 8 && (activation == 8 || activation == 16))
-      precisions.insert(activation == 8 ? Precision::w8a8 : Precision::w8a16);
+    Widths& widths = kernels.emplace_back();
+    kernel.read({{"activation", [&](const Field& field) { widths.activation = read_width(field); }},
+                 {"param", [&](const Field& field) { widths.weight = read_width(field); }}});
+    for (const Precision precision : {Precision::w8a8, Precision::w8a16}) {
+      if (widths.fits(widths_of(precision))) precisions.insert(precision);
+    }
   }
   return precisions;
 }
@@ -146,7 +145,9 @@ class Reader {
                 {"strict_symmetric", into(strict_)},
                 {"unsigned_symmetric", into(scheme.unsigned_if_positive)},
                 {"hw_version", [&](const Field& field) { target_.description += " for " + field.text(); }},
-                {"supported_kernels", [&](const Field& list) { kernels_ = read_kernels(list, true); }}});
+                {"supported_kernels", [&](const Field& list) {
+                   kernels_ = read_kernels(list, true, target_.supported_kernels["defaults"]);
+                 }}});
   }
 
   void apply_defaults() {
@@ -186,7 +187,8 @@ class Reader {
                 {"per_channel_quantization", into(support.per_channel)},
                 {"params", [&](const Field& field) { read_parameters(field, parameters); }},
                 {"encoding_constraints", [&](const Field& field) { read_constraints(field, support); }},
-                {"supported_kernels", [&](const Field& list) { kernels = read_kernels(list, false); }}});
+                {"supported_kernels",
+                 [&](const Field& list) { kernels = read_kernels(list, false, target_.supported_kernels[op]); }}});
     const bool has_weights = parameters["weight"].quantized.value_or(parameters_["weight"].quantized.value_or(false));
     support.precisions =
         has_weights || !has(Node{op}, Trait::product) ? kernels.value_or(kernels_) : std::set<Precision>{};
@@ -202,8 +204,11 @@ class Reader {
     if (ops.size() < 2) table.refuse("give an op_list of two types or more");
   }
 
-  Target target_{
-      .name = "aimet", .description = "AIMET's config", .hardware = Hardware::accelerator, .integer_operators = false};
+  Target target_{.name = "aimet",
+                 .description = "AIMET's config",
+                 .hardware = Hardware::accelerator,
+                 .integer_operators = false,
+                 .mixed_widths = true};
   Parameters parameters_;
   std::set<Precision> kernels_{Precision::w8a8, Precision::w8a16};
   bool strict_ = false;

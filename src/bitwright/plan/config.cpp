@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <span>
 #include <vector>
 
 #include "bitwright/core/error.h"
@@ -24,14 +23,6 @@ constexpr auto effort_names = std::to_array<std::string_view>({"low", "normal", 
 constexpr auto step_names =
     std::to_array<std::string_view>({"clipping", "rounding", "equalization", "rescaling", "smoothing", "sparing",
                                      "bias-correction", "narrowing", "attention"});
-
-std::size_t position_of(std::string_view name, std::span<const std::string_view> names, std::string_view kind) {
-  std::string spelled = lower_case(std::string(name));
-  std::ranges::replace(spelled, '_', '-');
-  const auto found = std::ranges::find(names, spelled);
-  if (found == names.end()) fail("'{}' is not a {}; use one of {}", name, kind, fmt::join(names, ", "));
-  return found - names.begin();
-}
 
 }  // namespace
 

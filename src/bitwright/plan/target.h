@@ -9,6 +9,7 @@
 
 #include "bitwright/plan/config.h"
 #include "bitwright/plan/encoding.h"
+#include "bitwright/plan/widths.h"
 
 namespace bitwright {
 
@@ -95,6 +96,14 @@ struct Target {
   bool float_operators = true;
   bool integer_operators = true;
   std::set<std::string> unsupported;
+
+  /// These three serve the searches by group. The lists go by the backend's name for an operator, or "defaults"; with
+  /// none, `operators` gives them.
+  std::map<std::string, std::vector<Widths>> supported_kernels;
+  /// By ONNX's type. Without any, the backend uses ONNX's.
+  std::map<std::string, std::string> backend_names;
+  /// Whether a kernel may write wider codes than it reads.
+  bool mixed_widths = false;
 
   /// Null if the operator has no integer kernel at that precision.
   const OperatorSupport* kernel(const std::string& op, Precision precision) const;

@@ -28,6 +28,7 @@ Flags<Target> target_flags() {
           {"quantize_inputs", &Target::quantize_inputs},
           {"quantize_outputs", &Target::quantize_outputs},
           {"fixed_shapes", &Target::fixed_shapes},
+          {"mixed_widths", &Target::mixed_widths},
           {"float_operators", &Target::float_operators},
           {"integer_operators", &Target::integer_operators}};
 }
@@ -190,6 +191,16 @@ void read_rewrites(const Field& table, TargetRewrites& rewrites) {
               {"after", constraints(false)}});
 }
 
+void read_supported_kernels(const Field& table, Target& target) {
+  for (const auto& [name, list] : table.entries()) {
+    if (list.items().empty()) list.refuse("list one kernel or more, or remove this");
+    for (const Field& item : list.items()) {
+      const Widths& widths = target.supported_kernels[name].emplace_back(item.word(parse_widths));
+      if (name == "defaults" && !widths.weight) item.refuse("give the weight's width too, as in A16W8");
+    }
+  }
+}
+
 Field::Readers target_readers(Target& target) {
   Field::Readers readers{{"name", [&](const Field& field) { target.name = field.text(); }},
                          {"description", [&](const Field& field) { target.description = field.text(); }},
@@ -227,6 +238,11 @@ Field::Readers target_readers(Target& target) {
                               if (group.items().size() < 2) group.refuse("give two operators or more");
                             }
                           }},
+                         {"supported_kernels", [&](const Field& table) { read_supported_kernels(table, target); }},
+                         {"backend_names",
+                          [&](const Field& table) {
+                            for (const auto& [op, name] : table.entries()) target.backend_names[op] = name.text();
+                          }},
                          {"rewrites", [&](const Field& table) { read_rewrites(table, target.rewrites); }},
                          {"operators", [&](const Field& table) {
                             for (const auto& [op, entry] : table.entries())
@@ -246,9 +262,9 @@ Json scheme_json(const Scheme& scheme) {
   return json;
 }
 
-Json names_json(const auto& precisions) {
+Json names_json(const auto& items) {
   Json names = Json::array();
-  for (const Precision precision : precisions) names.push_back(to_string(precision));
+  for (const auto& item : items) names.push_back(to_string(item));
   return names;
 }
 
@@ -301,6 +317,8 @@ std::string serialize(const Target& target) {
             {"dedicated_pairs", target.notation.dedicated_pairs},
             {"unsupported", target.unsupported},
             {"supergroups", target.supergroups},
+            {"supported_kernels", Json::object()},
+            {"backend_names", target.backend_names},
             {"rewrites", rewrites_json(target.rewrites)},
             {"operators", Json::object()}};
   json["weights"].update({{"per_channel", target.per_channel},
@@ -308,6 +326,7 @@ std::string serialize(const Target& target) {
                           {"stay_float", target.notation.float_weights},
                           {"pair_sum_limit", target.pair_sum_limit ? Json(*target.pair_sum_limit) : Json()}});
   for (const auto& [name, member] : target_flags()) json[name] = target.*member;
+  for (const auto& [name, kernels] : target.supported_kernels) json["supported_kernels"][name] = names_json(kernels);
   for (const auto& [op, support] : target.operators) json["operators"][op] = operator_json(support);
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

@@ -80,7 +80,7 @@ void restore_clamps(Model& model, Records& records) {
 /// Some tools put a layer's quantizer above the operators that only move its input.
 void bring_codes_to_layer(const Model& model, Records& records, NodeId id) {
   if (!has(model[id], Trait::product) || !records.read(Layer::weight(id)) ||
-      records.precision(id) == Precision::w8_dynamic)
+      records.precision(id) == Precision::w8_dynamic || records.precision(id) == Precision::w8)
     return;
   std::vector path{Layer::input(id)};
   while (!records.seen(model, path.back())) {

@@ -58,6 +58,14 @@ void import_dequantized(Model& model, Records& records, NodeId id, bool has_four
   take_over(model, records, node.output(), model[source].input(0), *encoding);
 }
 
+/// The runtime folds stored weights when it loads them, so their layers compute in float whatever they read.
+void mark_as_stored(const Model& model, Records& records, const std::vector<Use>& readers, Precision precision) {
+  for (const Use use : readers) {
+    if (std::ranges::count(weights_of(model, model[use.node]), use.slot, &Weight::slot) > 0)
+      records.kernels[use.node].precision = precision;
+  }
+}
+
 /// (Cast(codes) − zero point) · scales, from the Cast on.
 void import_stored_codes(Model& model, Records& records, NodeId cast, const Tensor& codes) {
   NodeId last = model.sole_consumer(model[cast].output());
@@ -76,8 +84,12 @@ void import_stored_codes(Model& model, Records& records, NodeId cast, const Tens
   }
   const std::int64_t axis = std::ranges::find(scales->shape(), scales->size()) - scales->shape().end();
   if (axis == 0 && scales->size() > 1) return;
-  if (const auto encoding = encoding_from(model, model[last].input(1), zero_point, codes.type(), &codes.shape(), axis))
-    take_over(model, records, model[last].output(), add_decoded(model, model[cast].input(0), *encoding), *encoding);
+  const auto encoding = encoding_from(model, model[last].input(1), zero_point, codes.type(), &codes.shape(), axis);
+  if (!encoding) return;
+  std::vector<Use> readers = model[model[last].output()].uses;
+  take_over(model, records, model[last].output(), add_decoded(model, model[cast].input(0), *encoding), *encoding);
+  std::erase_if(readers, [&](Use use) { return weights_of(model, model[use.node]).size() != 1; });
+  mark_as_stored(model, records, readers, Precision::w8);
 }
 
 void import_stored_halves(Model& model, Records& records, NodeId cast, const Tensor& halves) {
@@ -88,10 +100,7 @@ void import_stored_halves(Model& model, Records& records, NodeId cast, const Ten
                                             convert(halves, ElemType::float32));
   model.replace_uses(old, floats);
   remove_if_dead(model, cast);
-  for (const Use use : readers) {
-    if (std::ranges::count(weights_of(model, model[use.node]), use.slot, &Weight::slot) > 0)
-      records.kernels[use.node].precision = Precision::fp16;
-  }
+  mark_as_stored(model, records, readers, Precision::fp16);
 }
 
 /// Makes constants of the codes that are stored in 4 bits, which it returns, or as another's transpose.

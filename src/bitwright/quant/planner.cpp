@@ -14,15 +14,8 @@ Target in_its_format(Target target) {
   return target;
 }
 
-}  // namespace
-
-Plan make_plan(const Model& model, const Mapping& mapping, const Target& target, const Statistics* statistics,
-               const PlanOptions& options) {
-  const Target adapted = in_its_format(target);
-  Draft draft{model, adapted, model.nodes(), resolve_rules(model, mapping, target), mapping.tensors(), statistics};
-  draft.plan.notation = target.notation;
-  draft.plan.fingerprint = model.source.fingerprint;
-  draft.plan.multiplier_bits = target.multiplier_bits;
+/// `draft` must have its graph, its rules and its statistics.
+void place(Draft& draft, const PlanOptions& options) {
   draft.known = options.known;
   draft.options = options;
   for (auto& [id, rule] : draft.rules) {
@@ -32,6 +25,28 @@ Plan make_plan(const Model& model, const Mapping& mapping, const Target& target,
   }
   look_up_ranges(draft);
   place_kernels(draft);
+}
+
+}  // namespace
+
+std::map<NodeId, Precision> precisions_under(const Model& model, const Mapping& mapping, const Target& target,
+                                             const Statistics* statistics, const PlanOptions& options) {
+  const Target adapted = in_its_format(target);
+  Draft draft{model, adapted, model.nodes(), resolve_rules(model, mapping, target), mapping.tensors(), statistics};
+  place(draft, options);
+  std::map<NodeId, Precision> precisions;
+  for (const auto& [id, kernel] : draft.kernels) precisions[id] = kernel.precision;
+  return precisions;
+}
+
+Plan make_plan(const Model& model, const Mapping& mapping, const Target& target, const Statistics* statistics,
+               const PlanOptions& options) {
+  const Target adapted = in_its_format(target);
+  Draft draft{model, adapted, model.nodes(), resolve_rules(model, mapping, target), mapping.tensors(), statistics};
+  draft.plan.notation = target.notation;
+  draft.plan.fingerprint = model.source.fingerprint;
+  draft.plan.multiplier_bits = target.multiplier_bits;
+  place(draft, options);
   assign_activations(draft);
   add_guards(draft);
 

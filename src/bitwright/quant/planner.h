@@ -33,4 +33,8 @@ struct PlanOptions {
 Plan make_plan(const Model& model, const Mapping& mapping, const Target& target, const Statistics* statistics,
                const PlanOptions& options = {});
 
+/// The precision that such a plan gives each node, which takes far less time. w4a8 comes back as w8a8.
+std::map<NodeId, Precision> precisions_under(const Model& model, const Mapping& mapping, const Target& target,
+                                             const Statistics* statistics, const PlanOptions& options = {});
+
 }  // namespace bitwright

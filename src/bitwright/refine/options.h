@@ -12,6 +12,8 @@ struct RefineOptions {
   Effort effort = Effort::normal;
   /// In bytes, for the sums that are gathered in one pass over the samples.
   std::uint64_t memory_budget = std::uint64_t{1} << 30;
+  /// Whether several mixes will be refined, so that the codes of their layers are worth keeping.
+  bool keeps_codes = false;
 };
 
 /// A step that had something to work on, and was tried.
@@ -22,6 +24,8 @@ struct StepReport {
   double gain_db = 0;
   /// How many it changed.
   std::size_t layers = 0;
+  /// Which of its forms did best.
+  std::size_t variant = 0;
 };
 
 }  // namespace bitwright

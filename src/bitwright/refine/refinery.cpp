@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "bitwright/graph/fingerprint.h"
 #include "bitwright/quant/rules.h"
 #include "bitwright/quant/tables.h"
 #include "bitwright/refine/balance.h"
@@ -41,6 +42,17 @@ std::optional<Use> bias_use(const Model& model, NodeId id, const Layer& layer) {
   return fits ? std::optional(use) : std::nullopt;
 }
 
+std::uint64_t hash_of_fitting(const ObservedLayer& observed, const Quantizer& quantizer, bool clips, bool rounds) {
+  const auto floats = [](std::span<const float> values) {
+    return std::string_view(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+  };
+  const Encoding& encoding = quantizer.encoding;
+  const std::string settings = fmt::format("{} {} {} {} {} {} {}", clips, rounds, quantizer.pair_sum_limit.value_or(0),
+                                           encoding.codes.min, encoding.codes.max, encoding.zero_point, encoding.block);
+  return hash_of(observed.layer.weights.bytes(),
+                 hash_of(floats(observed.gains), hash_of(floats(encoding.scales), hash_of(settings))));
+}
+
 }  // namespace
 
 class Refinery::Run {
@@ -68,6 +80,7 @@ class Refinery::Run {
         count([](const Kernel&, const Quantizer& own) { return own.encoding.has_four_bits(); }) > 0;
     // Before the judge opens its own copy of the model.
     refinery_.observe(layers, has_four_bits);
+    for (const auto& [use, quantizer] : best_.weights) refinery_.fitted_[use.node];
     judge(best_);
     if (!job_.judge || best_.quality.sqnr_db) {
       try_fitting(Step::clipping);
@@ -127,6 +140,31 @@ class Refinery::Run {
                            stage.calibration ? &stage.calibration->whole : nullptr, stage.options);
   }
 
+  void fit_weights(Stage& stage, NodeId id) const {
+    constexpr std::size_t most_kept = 3;
+    const auto observed = observed_layer(stage.model, id, refinery_.moments_, stage.gains);
+    if (!observed) return;
+    Quantizer& quantizer = stage.weights.at(Layer::weight(id));
+    const bool clips = fits(stage, id, Step::clipping);
+    const auto fit = [&] {
+      if (clips) clip_weights(*observed, quantizer.encoding, takes(id, Step::rounding));
+      if (fits(stage, id, Step::rounding))
+        quantizer.codes = compensated_codes(*observed, quantizer, refinery_.products_);
+    };
+    if (!refinery_.options_.keeps_codes) return fit();
+    const std::uint64_t key = hash_of_fitting(*observed, quantizer, clips, fits(stage, id, Step::rounding));
+    auto& kept = refinery_.fitted_.at(id);
+    if (const auto found = std::ranges::find(kept, key, &std::pair<std::uint64_t, Quantizer>::first);
+        found != kept.end()) {
+      quantizer = found->second;
+      kept.erase(found);
+    } else {
+      fit();
+    }
+    if (kept.size() == most_kept) kept.erase(kept.begin());
+    kept.emplace_back(key, quantizer);
+  }
+
   /// Plans the stage, and fits the weights that it has not settled yet.
   void replan(Stage& stage) const {
     make_plan_of(stage);
@@ -140,15 +178,8 @@ class Refinery::Run {
     // The largest first, so that no thread ends long after the others.
     std::ranges::stable_sort(fresh, std::greater(),
                              [&](NodeId id) { return stage.model.constant(stage.model[id].input(1))->size(); });
-    for_each_task(fresh.size(), context_.workers(), "rounding", context_.monitor(), [&](std::size_t i) {
-      const NodeId id = fresh[i];
-      const auto observed = observed_layer(stage.model, id, refinery_.moments_, stage.gains);
-      if (!observed) return;
-      Quantizer& quantizer = stage.weights.at(Layer::weight(id));
-      if (fits(stage, id, Step::clipping)) clip_weights(*observed, quantizer.encoding, takes(id, Step::rounding));
-      if (fits(stage, id, Step::rounding))
-        quantizer.codes = compensated_codes(*observed, quantizer, refinery_.products_);
-    });
+    for_each_task(fresh.size(), context_.workers(), "rounding", context_.monitor(),
+                  [&](std::size_t i) { fit_weights(stage, fresh[i]); });
     if (!fresh.empty()) make_plan_of(stage);
     if (stage.fittings.contains(Step::bias_correction)) correct_biases(stage);
   }
@@ -169,6 +200,7 @@ class Refinery::Run {
   /// Keeps the best of the stages that `make` gives for each variant, if it gains more than `least_db`.
   void attempt(Step step, std::size_t variants, double least_db,
                const std::function<std::size_t(Stage&, std::size_t)>& change) {
+    if (job_.decided) return repeat(step, change);
     std::optional<Stage> winner;
     StepReport report{step};
     for (std::size_t variant = 0; variant < variants; ++variant) {
@@ -179,12 +211,24 @@ class Refinery::Run {
       judge(stage);
       const double gain_db = score_db(stage.quality) - score_db(best_.quality);
       if (winner && gain_db <= report.gain_db) continue;
-      report = {step, gain_db > least_db || !job_.judge, gain_db, layers};
+      report = {step, gain_db > least_db || !job_.judge, gain_db, layers, variant};
       winner = std::move(stage);
     }
     if (!winner) return;
     steps_.push_back(report);
     if (report.kept) best_ = *std::move(winner);
+  }
+
+  void repeat(Step step, const std::function<std::size_t(Stage&, std::size_t)>& change) {
+    const auto earlier = std::ranges::find(*job_.decided, step, &StepReport::step);
+    if (earlier == job_.decided->end()) return;
+    StepReport& report = steps_.emplace_back(*earlier);
+    if (!report.kept) return;
+    Stage stage = best_;
+    report.layers = change(stage, report.variant);
+    if (report.layers == 0) return steps_.pop_back();
+    replan(stage);
+    best_ = std::move(stage);
   }
 
   void try_fitting(Step step, double least_db = 0) {

@@ -37,6 +37,8 @@ struct RefineJob {
   std::function<Calibration(const Model&)> calibrate;
   /// Measures a planned model on samples that no step is fitted on. Without it, every step is kept.
   std::function<Quality(const Model&, const Plan&)> judge;
+  /// In place of the judge: what it made of a similar job. Only the steps that were kept then are taken.
+  const std::vector<StepReport>* decided = nullptr;
 };
 
 /// Whether a step is on for any node that it could serve.
@@ -62,6 +64,8 @@ class Refinery {
   Products products_;
   std::set<NodeId> observed_;
   MomentsByLayer moments_;
+  /// For each layer: its latest few quantizers, after a hash of what they were fitted from.
+  std::map<NodeId, std::vector<std::pair<std::uint64_t, Quantizer>>> fitted_;
 };
 
 }  // namespace bitwright

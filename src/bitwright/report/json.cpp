@@ -35,6 +35,23 @@ Json json_parts::verdict_json(const Verdict& verdict) {
           {"simulated", verdict.simulated}};
 }
 
+Json json_parts::trial_json(const Trial& trial) {
+  Json layers = Json::object();
+  for (const auto& [precision, count] : trial.layers) layers[to_string(precision)] = count;
+  return {{"precision", to_string(trial.precision)}, {"outcome", trial.outcome},
+          {"sqnr_db", decibels(trial.sqnr_db)},      {"speedup", or_null(trial.speedup)},
+          {"size_ratio", or_null(trial.size_ratio)}, {"layers", layers}};
+}
+
+Json json_parts::group_json(const QuantizerGroup& group) {
+  return {{"inputs", group.inputs()},
+          {"outputs", group.outputs()},
+          {"weights", group.weights()},
+          {"kernel_ops", list_of(group.kernel_ops(), [](const KernelOp& kernel) {
+             return Json{{"name", kernel.name}, {"op", kernel.op}};
+           })}};
+}
+
 namespace {
 
 Json node_json(const NodeReport& node) {
@@ -43,14 +60,6 @@ Json node_json(const NodeReport& node) {
           {"precision", to_string(node.precision)},
           {"reason", node.reason},
           {"runs_as_integer", or_null(node.runs_as_integer)}};
-}
-
-Json trial_json(const Trial& trial) {
-  return {{"precision", to_string(trial.precision)},
-          {"outcome", trial.outcome},
-          {"sqnr_db", decibels(trial.sqnr_db)},
-          {"speedup", or_null(trial.speedup)},
-          {"size_ratio", or_null(trial.size_ratio)}};
 }
 
 Json step_json(const StepReport& step) {
@@ -105,19 +114,22 @@ Json layers_json(const PortablePlan& portable) {
 
 }  // namespace
 
-std::string to_json(const QuantizeResult& result) {
-  return document({{"precision", result.precision ? Json(to_string(*result.precision)) : Json()},
-                   {"target", result.target},
-                   {"verdict", verdict_json(result.verdict)},
-                   {"layers", list_of(result.layers, node_json)},
-                   {"operators", list_of(result.operators, node_json)},
-                   {"trials", list_of(result.trials, trial_json)},
-                   {"steps", list_of(result.steps, step_json)},
-                   {"violations", list_of(result.violations, violation_json)},
-                   {"surviving_pairs", list_of(result.surviving_pairs, pair_json)},
-                   {"rewrites", counts_json(result.changes)},
-                   {"warnings", result.warnings}});
+Json json_parts::quantize_json(const QuantizeResult& result) {
+  return {{"precision", result.precision ? Json(to_string(*result.precision)) : Json()},
+          {"target", result.target},
+          {"verdict", verdict_json(result.verdict)},
+          {"layers", list_of(result.layers, node_json)},
+          {"operators", list_of(result.operators, node_json)},
+          {"trials", list_of(result.trials, trial_json)},
+          {"steps", list_of(result.steps, step_json)},
+          {"violations", list_of(result.violations, violation_json)},
+          {"surviving_pairs", list_of(result.surviving_pairs, pair_json)},
+          {"rewrites", counts_json(result.changes)},
+          {"config", to_string(result.config)},
+          {"warnings", result.warnings}};
 }
+
+std::string to_json(const QuantizeResult& result) { return document(quantize_json(result)); }
 
 std::string to_json(const OptimizeResult& result) {
   return document({{"target", result.target},
@@ -167,7 +179,8 @@ std::string to_json(const Inspection& inspection) {
                    {"outputs", list_of(inspection.outputs, port_json)},
                    {"parameters", inspection.parameters},
                    {"operators", inspection.operators},
-                   {"nodes", list_of(inspection.nodes, inspected_json)}});
+                   {"nodes", list_of(inspection.nodes, inspected_json)},
+                   {"groups", list_of(inspection.groups, group_json)}});
 }
 
 std::string to_json(const Statistics& statistics) {

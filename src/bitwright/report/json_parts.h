@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bitwright/verify/verdict.h"
+#include "bitwright/report/results.h"
 
 namespace bitwright::json_parts {
 
@@ -41,5 +41,8 @@ inline std::string document(const Json& fields) {
 }
 
 Json verdict_json(const Verdict& verdict);
+Json trial_json(const Trial& trial);
+Json group_json(const QuantizerGroup& group);
+Json quantize_json(const QuantizeResult& result);
 
 }  // namespace bitwright::json_parts

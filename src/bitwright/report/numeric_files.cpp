@@ -2,7 +2,7 @@
 
 #include "bitwright/core/embedded.h"
 #include "bitwright/report/json.h"
-#include "bitwright/report/numeric.h"
+#include "bitwright/report/tuning.h"
 
 namespace bitwright {
 namespace {
@@ -30,6 +30,10 @@ std::string to_html(const CompareResult& result) {
 std::string to_html(const ShadowResult& result) { return page_of(fmt::format(R"({{"shadow": {}}})", to_json(result))); }
 
 std::string to_html(const QuantizeResult& result, const CompareResult& explanation) {
+  return page_of(fmt::format(R"({{"quantize": {}, "compare": {}}})", to_json(result), to_json(explanation, true)));
+}
+
+std::string to_html(const TuneResult& result, const CompareResult& explanation) {
   return page_of(fmt::format(R"({{"quantize": {}, "compare": {}}})", to_json(result), to_json(explanation, true)));
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "bitwright/search/goal.h"
 #include "bitwright/search/recipes.h"
 #include "bitwright/verify/audit.h"
 #include "bitwright/verify/conformance.h"
@@ -25,7 +26,7 @@ struct NodeReport {
 
 struct QuantizeResult {
   Model model;
-  /// The global precision, given or chosen. Empty if rules alone decided.
+  /// The global precision: as it was given, or that of most layers. Empty if rules alone decided.
   std::optional<Precision> precision;
   std::string target;
   Verdict verdict;
@@ -44,6 +45,27 @@ struct QuantizeResult {
   /// The changes that rewrites made, to the graph and then to the plan.
   std::vector<RewriteEvent> changes;
   PortablePlan plan;
+  /// The rules that were carried out, with all that a search has added.
+  Mapping config;
+};
+
+/// Its verdict is on the samples of the final check.
+struct TuneResult : QuantizeResult {
+  /// Whether the goals and the limits hold.
+  bool goal_met = false;
+  Aim aim = Aim::latency;
+  Search search = Search::quick;
+  /// Of the final check.
+  std::vector<Reading> goals;
+  /// What was missed, and by how much.
+  std::vector<std::string> shortfalls;
+  /// By rising cost.
+  std::vector<FrontierPoint> frontier;
+  /// What cut the search short, if anything did.
+  std::string stopped_by;
+  /// How many measurements came from a checkpoint.
+  std::size_t resumed = 0;
+  std::optional<GroupReport> by_group;
 };
 
 struct OptimizeResult {
@@ -108,6 +130,8 @@ struct Inspection {
   std::map<std::string, std::int64_t> operators;
   /// In running order.
   std::vector<InspectedNode> nodes;
+  /// Of the plan that it has if it is quantized, and else of the target's first static precision.
+  std::vector<QuantizerGroup> groups;
 };
 
 }  // namespace bitwright

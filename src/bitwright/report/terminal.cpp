@@ -32,7 +32,7 @@ std::string trials_text(const std::vector<Trial>& trials) {
   std::vector<Row> rows;
   rows.reserve(trials.size());
   for (const Trial& trial : trials) {
-    rows.push_back({to_string(trial.precision), trial.sqnr_db ? decibels(*trial.sqnr_db) : "",
+    rows.push_back({census_text(trial.layers), trial.sqnr_db ? decibels(*trial.sqnr_db) : "",
                     trial.speedup ? fmt::format("{:.2f}x speed", *trial.speedup) : "",
                     trial.size_ratio ? fmt::format("{:.2f}x smaller", *trial.size_ratio) : "", trial.outcome});
   }
@@ -202,10 +202,17 @@ std::string to_text(const Inspection& inspection) {
                      node.parameters > 0 ? std::to_string(node.parameters) : "",
                      present + (precisions.empty() ? node.note : fmt::format("{}", fmt::join(precisions, ", ")))});
   }
+  std::vector<Row> groups;
+  for (const QuantizerGroup& group : inspection.groups) {
+    std::vector<std::string> ops;
+    for (const KernelOp& kernel : group.kernel_ops()) ops.push_back(kernel.op);
+    groups.push_back({fmt::format("{}", fmt::join(ops, ", ")), to_string(group)});
+  }
   return paragraphs(
       {table("Model", facts), ports_text("Inputs", inspection.inputs), ports_text("Outputs", inspection.outputs),
        table("Operators", operators),
-       table(fmt::format("Nodes, as rules name them, and what {} can make of them", inspection.target), nodes)});
+       table(fmt::format("Nodes, as rules name them, and what {} can make of them", inspection.target), nodes),
+       table("Quantizer groups: the kernels that read each, and its {activations; weights}", groups)});
 }
 
 std::string to_text(const PortablePlan& portable) {

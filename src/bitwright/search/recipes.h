@@ -1,35 +1,28 @@
-/// Choosing one precision for the whole model, by measurement.
+/// What `quantize` does when it is given no precision.
 #pragma once
 
-#include <optional>
-#include <string>
 #include <vector>
 
+#include "bitwright/search/outcome.h"
 #include "bitwright/search/workbench.h"
 
 namespace bitwright {
 
-struct Trial {
-  Precision precision = Precision::float32;
-  /// "chosen", or why not.
-  std::string outcome;
-  std::optional<double> sqnr_db;
-  std::optional<double> speedup;
-  std::optional<double> size_ratio;
-};
-
 struct Choice {
-  Precision precision = Precision::float32;
+  Mapping mapping;
   Candidate candidate;
   std::vector<Trial> trials;
 };
 
-/// The fastest integer recipe that keeps `least_sqnr_db` with a margin; if none is faster than float, the smallest
-/// storage that does; and else float. Without samples to measure on: the smallest storage. For an accelerator: the
-/// narrowest static precision that is accurate, or else the widest. `mapping` gives all but the global precision.
-Choice choose_recipe(Workbench& workbench, const Mapping& mapping, const Target& target);
+/// A short form of the quick search, for the fastest mix that keeps `least_sqnr_db` with a margin and is smaller than
+/// float. Without samples to measure on: the smallest storage, or an accelerator's narrowest integers. `mapping` gives
+/// all but the global precision.
+Choice choose_mix(Workbench& workbench, const Mapping& mapping);
 
 /// `mapping`, with that global precision.
 Mapping with_precision(Mapping mapping, Precision precision);
+
+/// `mapping`, without the steps whose work a search does itself, at an effort that would take them.
+Mapping for_searching(Mapping mapping, Effort effort);
 
 }  // namespace bitwright

@@ -1,8 +1,6 @@
 #include "bitwright/search/workbench.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numbers>
 
 #include "bitwright/core/error.h"
 #include "bitwright/data/memory.h"
@@ -20,12 +18,6 @@ namespace {
 /// With fewer, calibration needs them all.
 constexpr std::size_t least_batches_to_split = 4;
 
-/// About a fifth, spread by the golden ratio so that no period in the data lines up with it. The first and the last
-/// batch, where sorted samples have their extremes, always calibrate.
-bool is_held_out(std::size_t index, std::size_t count) {
-  return index > 0 && index + 1 < count && std::fmod(static_cast<double>(index - 1) * std::numbers::phi, 1.0) < 0.2;
-}
-
 }  // namespace
 
 bool Candidate::uses(Precision precision) const {
@@ -34,7 +26,7 @@ bool Candidate::uses(Precision precision) const {
 
 Workbench::Workbench(const Model& original, const Target& target, const RewriteOptions& rewrites,
                      const Evidence& evidence, Measures measures, const Context& context,
-                     const std::optional<RefineOptions>& refining)
+                     const std::optional<RefineOptions>& refining, double held_out_share)
     : original_(original),
       target_(target),
       evidence_(evidence),
@@ -57,9 +49,7 @@ Workbench::Workbench(const Model& original, const Target& target, const RewriteO
   if (evidence_.data) calibration_ = Samples::all_of(*evidence_.data);
   const std::size_t count = calibration_.indices.size();
   if (count >= least_batches_to_split) {
-    fitting_ = trial_ = calibration_;
-    std::erase_if(fitting_.indices, [&](std::size_t index) { return is_held_out(index, count); });
-    std::erase_if(trial_.indices, [&](std::size_t index) { return !is_held_out(index, count); });
+    std::tie(fitting_, trial_) = calibration_.split(held_out_share);
   } else if (refining_ && count > 0) {
     context.monitor().note(
         fmt::format("winning accuracy back takes {} batches of samples or more", least_batches_to_split));
@@ -87,22 +77,33 @@ Calibration Workbench::calibrate(const Model& model, const CollectOptions& optio
   return {std::move(folds[2]), std::array{std::move(folds[0]), std::move(folds[1])}};
 }
 
-const Statistics* Workbench::statistics_for(const Mapping& mapping) {
-  if (!evidence_.data && !evidence_.stream) return evidence_.statistics;
+bool Workbench::calibrate_for(std::span<const Mapping> mappings) {
+  if (!evidence_.data && !evidence_.stream) return false;
   bool needed = false;
   CollectOptions options{.histograms = false};
-  for (const auto& [id, rule] : resolve_rules(prepared_.model, mapping, target_)) {
-    if (!is_static(rule.precision())) continue;
-    const Calibrator calibrator = rule.config.calibrator.value_or(Calibrator::minmax);
-    needed = true;
-    options.histograms |= needs_histogram(calibrator);
-    options.moving_average |= calibrator == Calibrator::moving_average;
+  for (const Mapping& mapping : mappings) {
+    for (const auto& [id, rule] : resolve_rules(prepared_.model, mapping, target_)) {
+      if (!is_static(rule.precision())) continue;
+      const Calibrator calibrator = rule.config.calibrator.value_or(Calibrator::minmax);
+      needed = true;
+      options.histograms |= needs_histogram(calibrator);
+      options.moving_average |= calibrator == Calibrator::moving_average;
+    }
   }
   if (needed && !collected_) {
     collect_options_ = options;
     collected_ = calibrate(prepared_.model, options, refining_ && trial_.dataset);
   }
-  return needed && collected_ ? &collected_->whole : nullptr;
+  return needed;
+}
+
+const Statistics* Workbench::statistics_for(const Mapping& mapping) {
+  return calibrate_for({&mapping, 1}) && collected_ ? &collected_->whole : evidence_.statistics;
+}
+
+std::map<NodeId, Precision> Workbench::precisions(const Mapping& mapping, PlanOptions options) {
+  options.known = &known_;
+  return precisions_under(prepared_.model, mapping, target_, statistics_for(mapping), options);
 }
 
 std::optional<Precision> Workbench::keep_imported_layers() {
@@ -155,16 +156,18 @@ Quality Workbench::judge(const Model& model, Plan plan) {
   return evaluator().measure(session, trial_.spread(most_batches), "trying a step");
 }
 
-Candidate Workbench::refine(const Mapping& mapping, PlanOptions options) {
+Candidate Workbench::refine(const Mapping& mapping, PlanOptions options, const std::vector<StepReport>* decided) {
   if (!can_refine(mapping)) return build(mapping, options);
   options.known = &known_;
   const bool is_calibrated = statistics_for(mapping) != nullptr;
   Refinery& refinery =
       refinery_ ? *refinery_
                 : refinery_.emplace(prepared_.model, target_, fitting_, refining_.value_or(RefineOptions{}), context_);
-  Refined refined = refinery.refine({mapping, options, is_calibrated && collected_ ? &*collected_ : nullptr,
-                                     [&](const Model& model) { return calibrate(model, collect_options_, true); },
-                                     [&](const Model& model, const Plan& plan) { return judge(model, plan); }});
+  RefineJob job{mapping, options, is_calibrated && collected_ ? &*collected_ : nullptr,
+                [&](const Model& model) { return calibrate(model, collect_options_, true); }};
+  job.decided = decided;
+  if (!decided) job.judge = [&](const Model& model, const Plan& plan) { return judge(model, plan); };
+  Refined refined = refinery.refine(job);
   Candidate candidate{std::move(refined.model), std::move(refined.factors), std::move(refined.plan),
                       std::move(refined.steps)};
   candidate.log = adapt(candidate.model, candidate.plan, target_, rewrites_, context_.runtime);
@@ -187,8 +190,8 @@ void Workbench::try_fused_attention(Candidate& candidate) {
   fused.plan.notation.fused_attention = true;
   lower_plan(fused);
   try {
-    measure_quality(candidate, true);
-    measure_quality(fused, true);
+    measure_quality(candidate);
+    measure_quality(fused);
     report.gain_db = fused.verdict.quality.value_or(Quality{}).sqnr_db.value_or(0) -
                      candidate.verdict.quality.value_or(Quality{}).sqnr_db.value_or(0);
     const bool is_exact = fused.verdict.quality.value_or(Quality{}).sqnr_db > 80;
@@ -232,12 +235,17 @@ void Workbench::measure_speed(Candidate& candidate) {
   if (!candidate.verdict.simulated) candidate.verdict.speed = evaluator().time(session_of(candidate), evaluation_);
 }
 
-void Workbench::measure_quality(Candidate& candidate, bool thorough) {
+Quality Workbench::measure(Candidate& candidate, const Samples& samples, std::string_view stage) {
+  return evaluator().measure(session_of(candidate), samples, stage);
+}
+
+void Workbench::measure_quality(Candidate& candidate) {
   const bool calibrated = candidate.has_seen_samples();
-  const bool widens = thorough && !calibrated && !evidence_.eval_data;
-  if (candidate.verdict.quality && !widens) return;
+  const bool widens = !calibrated && !evidence_.eval_data;
+  if (candidate.verdict.held_out) return;
   const Samples samples = widens ? Samples::all_of(*evaluation_.dataset) : evaluation_;
-  candidate.verdict.quality = evaluator().measure(session_of(candidate), samples, "verifying");
+  if (!candidate.verdict.quality || candidate.verdict.quality->batch_count != samples.indices.size())
+    candidate.verdict.quality = measure(candidate, samples, "verifying");
   const bool same_files = evidence_.data && evidence_.eval_data && !evidence_.data->files().empty() &&
                           evidence_.data->files() == evidence_.eval_data->files();
   const bool overlaps = evidence_.eval_data ? same_files || evidence_.data == evidence_.eval_data

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "bitwright/observe/collect.h"
@@ -49,11 +50,14 @@ class Workbench {
   /// How many candidates will be measured.
   enum class Measures : std::uint8_t { none, one, several };
 
-  /// If any are, and there is no `eval_data`, a fifth of `data` is kept from calibration. With `refining`, that fifth
+  /// If any are, and there is no `eval_data`, a share of `data` is kept from calibration. With `refining`, that share
   /// also decides which steps are kept.
   Workbench(const Model& original, const Target& target, const RewriteOptions& rewrites, const Evidence& evidence,
-            Measures measures, const Context& context, const std::optional<RefineOptions>& refining = {});
+            Measures measures, const Context& context, const std::optional<RefineOptions>& refining = {},
+            double held_out_share = 0.2);
 
+  const Model& original() const { return original_; }
+  const Target& target() const { return target_; }
   const Prepared& prepared() const { return prepared_; }
   /// With a runtime that simulates, if the target is not this machine.
   const Context& context() const { return context_; }
@@ -61,32 +65,39 @@ class Workbench {
     return evidence_.data || evidence_.statistics || evidence_.stream || !known_.activations.empty();
   }
   bool can_measure() const { return evaluation_.dataset != nullptr; }
+  const Samples& evaluation() const { return evaluation_; }
+  /// Once it has begun, calibration gathers no more; so name every mapping that will be planned. Returns whether any
+  /// needs it.
+  bool calibrate_for(std::span<const Mapping> mappings);
 
   /// For a model that came quantized: its float layers stay so from now on. Returns the precision of most of the
   /// others.
   std::optional<Precision> keep_imported_layers();
   /// Calibrates first, if the rules need it and that has not been done.
   Candidate plan(const Mapping& mapping, PlanOptions options = {});
-  /// The same, and lowers it.
+  /// What `plan` would give each node.
+  std::map<NodeId, Precision> precisions(const Mapping& mapping, PlanOptions options = {});
+  /// The same as `plan`, and lowers it.
   Candidate build(const Mapping& mapping, const PlanOptions& options = {});
   bool can_refine(const Mapping& mapping) const;
-  /// The same as `build`, after the steps that win accuracy back, if it can.
-  Candidate refine(const Mapping& mapping, PlanOptions options = {});
+  /// The same as `build`, after the steps that win accuracy back, if it can. Steps that are `decided` are not judged.
+  Candidate refine(const Mapping& mapping, PlanOptions options = {}, const std::vector<StepReport>* decided = nullptr);
+  void lower_plan(Candidate& candidate) const;
   /// Makes each attention one kernel, if the target has one and that measures faster.
   void try_fused_attention(Candidate& candidate);
   PortablePlan portable(const Candidate& candidate) const;
   /// Checks and loads it. Throws `Error` if the runtime refuses the float model too.
   void load(Candidate& candidate) const;
   void measure_speed(Candidate& candidate);
-  /// On the evaluation samples. With `thorough`, a candidate that needed no calibration gets those of `data` too.
-  void measure_quality(Candidate& candidate, bool thorough);
+  /// For its verdict, on the evaluation samples. A candidate that has seen none of `data` gets those too.
+  void measure_quality(Candidate& candidate);
+  Quality measure(Candidate& candidate, const Samples& samples, std::string_view stage);
+  Evaluator& evaluator();
 
  private:
   const Statistics* statistics_for(const Mapping& mapping);
   Calibration calibrate(const Model& model, const CollectOptions& options, bool in_halves) const;
-  void lower_plan(Candidate& candidate) const;
   Quality judge(const Model& model, Plan plan);
-  Evaluator& evaluator();
   const Session& session_of(Candidate& candidate) const;
 
   const Model& original_;

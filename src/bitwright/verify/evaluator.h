@@ -34,6 +34,8 @@ class Evaluator {
   /// A failure of the float model throws `Error`; one of `candidate` alone is our fault.
   Quality measure(const Session& candidate, const Samples& samples, std::string_view stage);
   Speed time(const Session& candidate, const Samples& samples) const;
+  /// Of the user's model.
+  const Session& session() const { return session_; }
 
  private:
   /// The float model's outputs, which are kept while they fit a budget.

@@ -34,6 +34,19 @@ double standard_error_db(const std::vector<BatchScore>& scores, std::size_t outp
   return std::sqrt(squares * (count - 1) / count);
 }
 
+/// Of the share `hits` over `tally`'s total, where batches are independent and their rows need not be.
+template <class Hits>
+double share_error(const std::vector<BatchScore>& scores, const BatchScore& all, Tally BatchScore::* tally,
+                   const Hits& hits) {
+  const auto total = static_cast<double>((all.*tally).total);
+  const auto count = static_cast<double>(scores.size());
+  if (total == 0 || count < 2) return 0;
+  double squares = 0;
+  for (const BatchScore& batch : scores)
+    squares += std::pow(hits(batch) - hits(all) / total * static_cast<double>((batch.*tally).total), 2);
+  return std::sqrt(squares * count / (count - 1)) / total;
+}
+
 }  // namespace
 
 BatchScore score_batch(const std::vector<Tensor>& expected, const std::vector<Tensor>& actual, const Batch& batch) {
@@ -63,11 +76,11 @@ Quality quality_of(const std::vector<BatchScore>& scores, const std::vector<Port
     if (!scores.at(0).outputs[i]) continue;
     ErrorSums total;
     for (const BatchScore& batch : scores) total.merge(batch.outputs[i].value_or(ErrorSums{}));
-    const OutputQuality& output = quality.outputs.emplace_back(ports[i].name, total.sqnr_db(), total.cosine());
+    const OutputQuality& output = quality.outputs.emplace_back(ports[i].name, total.sqnr_db(), total.cosine(),
+                                                               standard_error_db(scores, i, total));
     quality.cosine = std::min(quality.cosine.value_or(1), output.cosine);
     if (quality.sqnr_db && *quality.sqnr_db <= output.sqnr_db) continue;
     quality.sqnr_db = output.sqnr_db;
-    quality.sqnr_error_db = standard_error_db(scores, i, total);
     quality.batches.clear();
     for (const BatchScore& batch : scores) quality.batches.push_back(batch.outputs[i].value_or(ErrorSums{}));
   }
@@ -78,10 +91,17 @@ Quality quality_of(const std::vector<BatchScore>& scores, const std::vector<Port
     all.float_accuracy.merge(batch.float_accuracy);
     quality.samples += batch.samples;
   }
+  quality.batch_count = scores.size();
+  quality.rows = all.agreement.total;
   quality.agreement = all.agreement.share();
+  quality.agreement_error = share_error(scores, all, &BatchScore::agreement,
+                                        [](const BatchScore& own) { return static_cast<double>(own.agreement.hits); });
   if (std::ranges::any_of(scores, &BatchScore::labels_misfit)) return quality;
   quality.accuracy = all.accuracy.share();
   quality.float_accuracy = all.float_accuracy.share();
+  quality.drop_error = share_error(scores, all, &BatchScore::accuracy, [](const BatchScore& own) {
+    return static_cast<double>(own.float_accuracy.hits) - static_cast<double>(own.accuracy.hits);
+  });
   return quality;
 }
 

@@ -15,6 +15,8 @@ struct OutputQuality {
   std::string name;
   double sqnr_db = 0;
   double cosine = 0;
+  /// The standard error of `sqnr_db`, from how it moves when each batch is left out.
+  double error_db = 0;
 };
 
 /// What does not apply is empty.
@@ -24,14 +26,18 @@ struct Quality {
   /// The lowest of them.
   std::optional<double> sqnr_db;
   std::optional<double> cosine;
-  /// The standard error of `sqnr_db`, from how it moves when each batch is left out.
-  double sqnr_error_db = 0;
   /// The share of rows of the first output whose arg-max is the float model's; of equal values, if it is not float.
   std::optional<double> agreement;
   /// Top-1 against the labels.
   std::optional<double> accuracy;
   std::optional<double> float_accuracy;
+  /// The standard errors of the agreement, and of the accuracy that is lost.
+  double agreement_error = 0;
+  double drop_error = 0;
   std::uint64_t samples = 0;
+  std::uint64_t batch_count = 0;
+  /// Of the first output.
+  std::uint64_t rows = 0;
   /// For each batch, of the output that has the lowest SQNR.
   std::vector<ErrorSums> batches;
 };

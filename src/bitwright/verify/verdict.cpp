@@ -33,8 +33,10 @@ std::vector<std::string> Verdict::warnings() const {
   return found;
 }
 
+std::uint64_t size_of(const Model& model) { return model.source.bytes > 0 ? model.source.bytes : saved_size(model); }
+
 Verdict unmeasured_verdict(const Model& original, const Model& result, const Context& context) {
-  return {.float_bytes = original.source.bytes > 0 ? original.source.bytes : saved_size(original),
+  return {.float_bytes = size_of(original),
           .bytes = saved_size(result),
           .runtime = context.runtime.version(),
           .provider = context.runtime.options().provider,

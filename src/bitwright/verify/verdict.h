@@ -39,6 +39,9 @@ struct Verdict {
   std::vector<std::string> warnings() const;
 };
 
+/// As it was read, or as it would be saved if a job made it.
+std::uint64_t size_of(const Model& model);
+
 /// The sizes and the machine, with nothing run yet.
 Verdict unmeasured_verdict(const Model& original, const Model& result, const Context& context);
 

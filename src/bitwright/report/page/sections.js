@@ -32,6 +32,51 @@ function verdictSection(verdict, warnings) {
     verdict.samples > 0 && note(`On ${samples}: ${machine}`), element("div", { class: "figures" }, figures), warnings);
 }
 
+function frontierSection({ frontier, goals, goal_met: met, minimize }) {
+  const points = numbered(frontier);
+  const figures = (value) => String(Number(value.toPrecision(5)));
+  // An exact model would flatten the rest.
+  const inexact = points.map((point) => point.score).filter((score) => goals[0]?.goal !== "min-sqnr" || score < 100);
+  const bounds = goals.slice(0, 1).filter(({ goal }) => goal !== "max-drop").map(({ bound }) => bound);
+  const around = (values) => {
+    const [low, high] = values.length ? [Math.min(...values), Math.max(...values)] : [0, 100];
+    const room = 0.1 * (high - low || Math.abs(high) / 10);
+    return [low - room, high + room];
+  };
+  const [costs, scores] = [around(points.map((point) => point.cost)), around([...inexact, ...bounds])];
+  const { svg, x, y, draw } = plot(1060, costs, scores, { label: "Score against cost", yText: figures });
+  const place = (point) => [x(point.cost), y(Math.min(point.score, scores[1]))];
+  for (const bound of bounds) draw("limit", 1, `M${x(costs[0])},${y(bound)}H${x(costs[1])}`);
+  draw("total", 1.5, `M${points.map(place).join("L")}`);
+  for (const point of points) {
+    const [left, top] = place(point);
+    draw(`${point.chosen ? "local" : "total"} dots`, point.chosen ? 12 : 8, `M${left},${top}h0`);
+    svg.append(shape("text", { x: left + 6, y: top + 16 }, String(point.position)));
+  }
+  const config = element("pre", {});
+  const pick = (point) => {
+    config.textContent = point.config;
+    rows.mark(point);
+  };
+  const times = (value) => `${value.toFixed(2)}\u00d7`;
+  const rows = table([
+    nameColumns[0],
+    { title: "Score", value: (point) => point.score, text: figures },
+    { title: "Cost", value: (point) => point.cost, text: (cost) => cost.toFixed(3) },
+    { title: "Speed", value: (point) => point.speedup, text: times },
+    { title: "Smaller", value: (point) => point.size_ratio, text: times },
+    { title: "Layers", value: (point) => Object.entries(point.layers).map(([name, count]) => `${count} ${name}`).join(", ") },
+    { title: "Goal", value: (point) => (point.chosen ? "chosen" : point.meets_goal ? "met" : "missed") },
+  ], points, pick);
+  pick(points.find((point) => point.chosen));
+  const cards = goals.map((goal) =>
+    figure(`${goal.goal} ${goal.bound}${goal.output ? `, of ${goal.output}` : ""}`, figures(goal.value),
+      goal.low != null && `${figures(goal.low)} to ${figures(goal.high)}, at 95% confidence`));
+  return section("frontier", met ? "Goal met" : "Goal missed", element("div", { class: "figures" }, cards),
+    note(`The score of each model on the samples of the search, against its ${minimize} as a share of float's. Pick one to see its config.`),
+    svg, rows, config);
+}
+
 function diagnosisSection(diagnosis) {
   if (!diagnosis?.findings.length) return null;
   const cards = diagnosis.findings.map((finding) =>
@@ -211,6 +256,7 @@ fill(document.querySelector("main"), {}, [
   element("h1", {}, title),
   shadow ? shadowSections(shadow) : [
     verdictSection((quantize ?? compare).verdict, warningsOf(quantize, compare)),
+    quantize?.frontier && frontierSection(quantize),
     diagnosisSection(compare.diagnosis),
     layersSection(compare),
     timesSection(compare),

@@ -1,0 +1,118 @@
+#include "bitwright/conclusion.h"
+
+#include <algorithm>
+
+#include "bitwright/core/error.h"
+#include "bitwright/core/text.h"
+#include "bitwright/graph/fingerprint.h"
+#include "bitwright/verify/audit.h"
+
+namespace bitwright {
+namespace {
+
+bool asks_for_steps(const Mapping& mapping, Effort effort) {
+  std::vector<Config> configs = mapping.configs();
+  configs.push_back(mapping.global().value_or(Config{}));
+  return std::ranges::any_of(configs, [&](const Config& config) {
+    return std::ranges::any_of(all_steps, [&](Step step) { return config.takes(step, effort); });
+  });
+}
+
+void report_nodes(QuantizeResult& result, const Model& model, const Plan& plan, const Target& target,
+                  const std::optional<std::set<NodeId>>& unfused) {
+  std::vector<std::string> in_float;
+  for (const Kernel& kernel : plan.kernels) {
+    const Node& node = model[kernel.node];
+    const bool integer = computes_in_integers(kernel.precision);
+    if (node.origins.empty() && !kernel.is_layer && !integer) continue;
+    if (!kernel.is_layer && !(target.operators.contains(node.op) && is_float(model[node.output()].type.elem))) continue;
+    NodeReport report{model.label(kernel.node), model.user_op(kernel.node), kernel.precision, kernel.reason};
+    if (unfused) report.runs_as_integer = integer && !unfused->contains(kernel.node);
+    if (integer && report.runs_as_integer == false) {
+      report.reason = "it is quantized, but this runtime computes it in float";
+      in_float.push_back(report.name);
+    }
+    (kernel.is_layer ? result.layers : result.operators).push_back(std::move(report));
+  }
+  if (!in_float.empty()) {
+    result.warnings.push_back(fmt::format(
+        "this runtime does not fuse {} into integer kernels, which costs speed; a rule can leave them in float",
+        quoted_list(in_float, 3)));
+  }
+  if (!plan.idle_tensor_rules.empty()) {
+    result.warnings.push_back(fmt::format("the rules for {} have no effect, as no quantized node reads or writes them",
+                                          quoted_list(plan.idle_tensor_rules, 3)));
+  }
+  const auto unreached =
+      std::ranges::count_if(result.layers, [](const NodeReport& layer) { return layer.reason == unreached_reason; });
+  if (unreached > 0) {
+    result.warnings.push_back(
+        fmt::format("calibration never reached {}; add samples that take every branch", counted(unreached, "layer")));
+  }
+  if (const auto uncovered = std::ranges::count(result.layers, no_range_reason, &NodeReport::reason); uncovered > 0)
+    result.warnings.push_back(
+        fmt::format("the ranges of {} are not known; give samples with --data", counted(uncovered, "layer")));
+  if (result.precision != Precision::float32 && std::ranges::all_of(result.layers, [](const NodeReport& layer) {
+        return layer.precision == Precision::float32;
+      })) {
+    result.warnings.emplace_back("nothing was quantized; 'bitwright inspect' shows what can be");
+  }
+}
+
+void report_conformance(QuantizeResult& result, const Candidate& candidate, const Target& target, bool verifies) {
+  if (verifies && (candidate.is_calibrated() || !target.float_operators))
+    result.violations = violations_of(result.model, target);
+  std::vector<std::string> names;
+  std::ranges::transform(result.violations, back_inserter(names), &Violation::node);
+  names.erase(std::ranges::unique(names).begin(), names.end());
+  if (!names.empty()) {
+    result.warnings.push_back(fmt::format("the rules of {} are broken by {}, first as {}; 'bitwright check' lists them",
+                                          target.name, quoted_list(names, 3), result.violations[0].rule));
+  }
+  if (auto warning = shape_warning(result.model, target)) result.warnings.push_back(*std::move(warning));
+  if (!candidate.plan.encoded_anew.empty()) {
+    result.warnings.push_back(
+        fmt::format("{} cannot take the encodings that {} came with, so they were chosen anew; for weights that were "
+                    "rounded already, quantize the float model instead",
+                    target.name, quoted_list(candidate.plan.encoded_anew, 3)));
+  }
+}
+
+}  // namespace
+
+std::optional<RefineOptions> refining_for(const std::vector<Mapping>& mappings, RefineOptions options, bool searches) {
+  options.keeps_codes = searches;
+  const auto asks = [&](const Mapping& mapping) { return asks_for_steps(mapping, options.effort); };
+  return std::ranges::any_of(mappings, asks) ? std::optional(options) : std::nullopt;
+}
+
+QuantizeResult conclude(Workbench& workbench, Choice choice, const Target& target, bool verifies) {
+  Candidate& candidate = choice.candidate;
+  QuantizeResult result{.model = as_new_model(candidate.lowered.model, "the quantized model"),
+                        .precision = choice.mapping.global().value_or(Config{}).precision,
+                        .target = target.name,
+                        .trials = choice.trials,
+                        .steps = candidate.steps,
+                        .warnings = port_warnings(candidate.log, candidate.plan),
+                        .changes = workbench.prepared().changes,
+                        .plan = workbench.portable(candidate),
+                        .config = choice.mapping};
+  std::ranges::copy(candidate.log.changes, back_inserter(result.changes));
+  try {
+    if (verifies) workbench.load(candidate);
+  } catch (const Error& error) {
+    // With nothing to run, an operator that this runtime lacks is no reason to withhold the result.
+    result.warnings.push_back(fmt::format("the result is not proven: {}", error.what()));
+  }
+  candidate.session.reset();
+  result.verdict = candidate.verdict;
+  std::ranges::copy(result.verdict.warnings(), back_inserter(result.warnings));
+  const auto audited = result.verdict.loaded ? audit(candidate.lowered, workbench.context()) : std::nullopt;
+  if (audited) result.surviving_pairs = audited->surviving_pairs;
+  report_nodes(result, candidate.model, candidate.plan, target,
+               audited ? std::optional(audited->unfused) : std::nullopt);
+  report_conformance(result, candidate, target, verifies);
+  return result;
+}
+
+}  // namespace bitwright

@@ -1,0 +1,113 @@
+#include "bitwright/report/tuning.h"
+
+#include <fmt/format.h>
+
+#include "bitwright/report/json_parts.h"
+#include "bitwright/report/table.h"
+#include "bitwright/report/terminal.h"
+
+namespace bitwright {
+namespace {
+
+using namespace json_parts;
+
+std::string frontier_text(const TuneResult& result) {
+  std::vector<Row> rows{{"", "score", to_string(result.aim), "layers", ""}};
+  for (const FrontierPoint& point : result.frontier) {
+    rows.push_back({std::to_string(rows.size()), fmt::format("{:.5g}", point.score), fmt::format("{:.3f}", point.cost),
+                    census_text(point.trial.layers),
+                    point.is_chosen    ? "chosen"
+                    : point.meets_goal ? "meets the goal"
+                                       : ""});
+  }
+  return table("Frontier, on the samples of the search; costs are shares of float's", rows);
+}
+
+std::string group_search_text(const GroupReport& report) {
+  std::vector<Row> pareto;
+  for (const GroupEntry& entry : report.search.pareto) {
+    pareto.push_back({to_string(report.groups.at(entry.group)), to_string(entry.candidate),
+                      fmt::format("{:.5g}", entry.score), fmt::format("{:.3f} of the bit-ops", entry.bit_ops)});
+  }
+  std::vector<Row> converts;
+  for (const ConvertTrial& trial : report.converts) {
+    converts.push_back({percent(trial.share), fmt::format("cost {:.5g}", trial.convert_cost),
+                        fmt::format("{:.5g}", trial.score), fmt::format("{:.3f} of the bit-ops", trial.bit_ops)});
+  }
+  return paragraphs({table("Pareto list, from a baseline of " + to_string(report.search.baseline), pareto),
+                     table("Fewer converts", converts)});
+}
+
+Json reading_json(const Reading& reading) {
+  return {{"goal", to_string(reading.goal.kind)},
+          {"output", or_null(reading.goal.output)},
+          {"bound", reading.goal.value},
+          {"value", reading.value},
+          {"low", reading.interval ? Json(reading.interval->first) : Json()},
+          {"high", reading.interval ? Json(reading.interval->second) : Json()},
+          {"sure", reading.is_sure()}};
+}
+
+Json point_json(const FrontierPoint& point) {
+  const Json trial = trial_json(point.trial);
+  Json json{
+      {"score", point.score}, {"cost", point.cost}, {"meets_goal", point.meets_goal}, {"chosen", point.is_chosen}};
+  for (const char* field : {"sqnr_db", "speedup", "size_ratio", "layers"}) json[field] = trial[field];
+  json["config"] = to_string(point.config);
+  return json;
+}
+
+Json group_search_json(const GroupReport& report) {
+  const auto entry_json = [](const GroupEntry& entry) {
+    return Json{{"group", entry.group},
+                {"candidate", to_string(entry.candidate)},
+                {"score", entry.score},
+                {"bitops", entry.bit_ops}};
+  };
+  const auto names = [](const std::vector<Widths>& list) {
+    return list_of(list, [](const Widths& each) { return to_string(each); });
+  };
+  return {{"groups", list_of(report.groups, group_json)},
+          {"candidates", list_of(report.candidates, names)},
+          {"baseline", report.search.chosen.empty() ? Json() : Json(to_string(report.search.baseline))},
+          {"chosen", names(report.search.chosen)},
+          {"sensitivity", list_of(report.search.sensitivities, entry_json)},
+          {"pareto", list_of(report.search.pareto, entry_json)},
+          {"converts", list_of(report.converts, [](const ConvertTrial& trial) {
+             return Json{{"share", trial.share},
+                         {"convert_cost", trial.convert_cost},
+                         {"bitops", trial.bit_ops},
+                         {"score", trial.score},
+                         {"config", to_string(trial.config)}};
+           })}};
+}
+
+}  // namespace
+
+std::string to_text(const TuneResult& result) {
+  QuantizeResult rest = static_cast<const QuantizeResult&>(result);
+  rest.trials.clear();
+  std::vector<Row> rows;
+  for (const Reading& reading : result.goals) rows.push_back({to_string(reading)});
+  for (const std::string& shortfall : result.shortfalls) {
+    if (shortfall.starts_with("it ")) rows.push_back({shortfall});
+  }
+  return paragraphs({result.by_group ? group_search_text(*result.by_group) : "", frontier_text(result), to_text(rest),
+                     table(result.goal_met ? "Goal met; ranges are at 95% confidence" : "Goal missed", rows)});
+}
+
+std::string to_json(const TuneResult& result) {
+  Json json{{"goal_met", result.goal_met},
+            {"goals", list_of(result.goals, reading_json)},
+            {"shortfalls", result.shortfalls},
+            {"minimize", to_string(result.aim)},
+            {"search", to_string(result.search)},
+            {"stopped_by", or_null(result.stopped_by)},
+            {"resumed", result.resumed},
+            {"frontier", list_of(result.frontier, point_json)},
+            {"by_group", result.by_group ? group_search_json(*result.by_group) : Json()}};
+  json.update(quantize_json(result));
+  return document(json);
+}
+
+}  // namespace bitwright

@@ -1,0 +1,163 @@
+#include "bitwright/search/goal.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+#include <set>
+
+#include "bitwright/core/error.h"
+#include "bitwright/core/text.h"
+
+namespace bitwright {
+namespace {
+
+using enum Goal::Kind;
+
+constexpr auto aim_names = std::to_array<std::string_view>({"latency", "size", "bitops"});
+constexpr auto goal_names =
+    std::to_array<std::string_view>({"min-sqnr", "min-cosine", "min-agreement", "max-drop", "min-score"});
+constexpr double normal_quantile = 1.96;
+constexpr double limit_db = 300;
+
+/// Student's, for a two-sided 95%, to within 2%.
+double t_quantile(std::uint64_t batches) {
+  const auto freedom = static_cast<double>(std::max<std::uint64_t>(batches, 2) - 1);
+  return normal_quantile + 2.4 / freedom + 3 / std::pow(freedom, 2) + 5.3 / std::pow(freedom, 4);
+}
+
+double cosine_as_db(double cosine) { return std::min(-10 * std::log10(std::max(1 - cosine, 0.0)), limit_db); }
+
+Reading read_noise(const Goal& goal, const OutputQuality& output, const Quality& quality, const Caution& caution) {
+  const double db = goal.kind == min_sqnr ? output.sqnr_db : cosine_as_db(output.cosine);
+  const auto figure = [&](double shift_db) {
+    const double shifted = std::isnan(db) ? -limit_db : std::clamp(db + shift_db, -limit_db, limit_db);
+    return goal.kind == min_sqnr ? shifted : std::max(1 - std::pow(10, -shifted / 10), -1.0);
+  };
+  const double error_db = db >= limit_db ? 0 : output.error_db;
+  const double reach_db = t_quantile(quality.batch_count) * error_db;
+  const double margin_db =
+      std::clamp(caution.standard_errors * reach_db / normal_quantile, caution.least_db, caution.most_db);
+  return {{goal.kind, goal.value, output.name},
+          figure(0),
+          std::pair{figure(-reach_db), figure(reach_db)},
+          figure(db >= limit_db ? 0 : -margin_db)};
+}
+
+/// Wilson's interval, for as many independent rows as would scatter so.
+Reading read_agreement(const Goal& goal, const Quality& quality) {
+  if (!quality.agreement) fail("agreement needs a first output of numbers; choose another goal");
+  const double share = *quality.agreement;
+  const double error = quality.agreement_error;
+  const auto rows = static_cast<double>(quality.rows);
+  const double least_count = std::min(static_cast<double>(quality.samples), rows);
+  const double count = error > 0 ? std::clamp(share * (1 - share) / (error * error), least_count, rows) : least_count;
+  const double spread = std::pow(normal_quantile, 2) / count;
+  const double centre = (share + spread / 2) / (1 + spread);
+  const double reach = std::sqrt(spread * share * (1 - share) + spread * spread / 4) / (1 + spread);
+  return {goal, share, std::pair{centre - reach, std::min(centre + reach, 1.0)},
+          share - std::min(error, (1 - goal.value) / 2)};
+}
+
+Reading read_drop(const Goal& goal, const Quality& quality) {
+  if (!quality.accuracy || !quality.float_accuracy)
+    fail("--max-drop needs 'labels' that hold one class for each row of the first output; add them, or give a metric");
+  const double drop = *quality.float_accuracy - *quality.accuracy;
+  // As if one more sample had been lost and one won: none that differ is no proof that none would.
+  const double error = std::hypot(quality.drop_error, std::numbers::sqrt2 / static_cast<double>(quality.samples));
+  const double reach = t_quantile(quality.batch_count) * error;
+  return {goal, drop, std::pair{std::max(drop - reach, -1.0), std::min(drop + reach, 1.0)},
+          drop + std::min(quality.drop_error, goal.value / 2)};
+}
+
+void check_value(const Goal& goal, bool has_metric) {
+  const bool is_share = goal.kind == min_cosine || goal.kind == min_agreement || (goal.kind == max_drop && !has_metric);
+  const std::string option = "--" + to_string(goal.kind);
+  if (!std::isfinite(goal.value)) fail("{} is {}; give a finite number", option, goal.value);
+  if (is_share && (goal.value < 0 || goal.value > 1))
+    fail("{} is {}; give a fraction from 0 to 1, such as {}", option, goal.value, goal.kind == max_drop ? 0.005 : 0.99);
+  if (goal.kind == max_drop && goal.value < 0) fail("{} is {}; give 0 or more", option, goal.value);
+  if (goal.kind == min_score && !has_metric) fail("--min-score is of your own metric; give --metric-command too");
+  if (goal.kind > min_cosine && !goal.output.empty()) fail("{} is of the whole model; name no output", option);
+}
+
+}  // namespace
+
+std::string to_string(Aim aim) { return std::string(aim_names.at(static_cast<std::size_t>(aim))); }
+
+Aim parse_aim(std::string_view name) { return static_cast<Aim>(position_of(name, aim_names, "cost")); }
+
+std::string to_string(Goal::Kind kind) { return std::string(goal_names.at(static_cast<std::size_t>(kind))); }
+
+Goal::Kind parse_goal_kind(std::string_view name) {
+  return static_cast<Goal::Kind>(position_of(name, goal_names, "goal"));
+}
+
+std::optional<double> Reading::slack_db() const {
+  if (goal.kind == min_cosine) return cosine_as_db(cautious) - cosine_as_db(goal.value);
+  return goal.kind == min_sqnr ? std::optional(slack(cautious)) : std::nullopt;
+}
+
+std::string to_string(const Reading& reading) {
+  constexpr auto measures = std::to_array<std::string_view>({"SQNR", "cosine", "agreement", "drop", "score"});
+  const Goal& goal = reading.goal;
+  const auto figure = [&](double value) {
+    return fmt::format("{:.{}f}", value, goal.kind == min_sqnr ? 1 : goal.kind == min_cosine ? 6 : 4);
+  };
+  const auto& interval = reading.interval;
+  return fmt::format("the {}{} is {}{}{}, for a goal of {}", measures.at(static_cast<std::size_t>(goal.kind)),
+                     goal.output.empty() ? "" : fmt::format(" of '{}'", goal.output), figure(reading.value),
+                     goal.kind == min_sqnr ? " dB" : "",
+                     interval ? fmt::format(" ({} to {})", figure(interval->first), figure(interval->second)) : "",
+                     goal.value);
+}
+
+const Goal* goal_for(const std::vector<Goal>& goals, Goal::Kind kind, const std::string& output) {
+  const Goal* found = nullptr;
+  for (const Goal& goal : goals) {
+    if (goal.kind == kind && (goal.output == output || (goal.output.empty() && !found))) found = &goal;
+  }
+  return found;
+}
+
+std::vector<Reading> read_goals(const std::vector<Goal>& goals, const Quality& quality,
+                                const std::optional<Scored>& scored, const Caution& caution) {
+  std::vector<Reading> readings;
+  for (const Goal& goal : goals) {
+    for (const OutputQuality& output : quality.outputs) {
+      if (goal.kind <= min_cosine && goal_for(goals, goal.kind, output.name) == &goal)
+        readings.push_back(read_noise(goal, output, quality, caution));
+    }
+    if (goal.kind == min_agreement) readings.push_back(read_agreement(goal, quality));
+    if (goal.kind == max_drop && !scored) readings.push_back(read_drop(goal, quality));
+    if (goal.kind < max_drop || !scored) continue;
+    const double value = goal.kind == max_drop ? scored->float_score - scored->score : scored->score;
+    readings.push_back({goal, value, std::nullopt, value});
+  }
+  for (Reading& reading : readings) {
+    if (quality.batch_count < 2) reading.interval.reset();
+  }
+  return readings;
+}
+
+void check_goals(const std::vector<Goal>& goals, const Model& model, bool has_metric) {
+  std::vector<std::string> floats;
+  for (const Port& port : model.outputs()) {
+    if (is_float(port.type.elem)) floats.push_back(port.name);
+  }
+  std::set<std::pair<Goal::Kind, std::string>> seen;
+  for (const Goal& goal : goals) {
+    const std::string option = "--" + to_string(goal.kind);
+    check_value(goal, has_metric);
+    if (!seen.emplace(goal.kind, goal.output).second) fail("{} is given twice for the same outputs; keep one", option);
+    if (goal.kind <= min_cosine && floats.empty())
+      fail("{} needs a float output, and {} has none; use --min-agreement or a metric", option, model.source.name);
+    if (!goal.output.empty() && std::ranges::count(floats, goal.output) == 0)
+      fail("{}: the model has no float output '{}'; use one of {}", option, goal.output, quoted_list(floats));
+  }
+  if (has_metric && !goals.empty() &&
+      std::ranges::none_of(goals, [](const Goal& goal) { return goal.kind >= max_drop; }))
+    fail("no goal is about your metric; add --min-score or --max-drop");
+}
+
+}  // namespace bitwright

@@ -1,0 +1,100 @@
+/// What a search must reach, and how sure a measurement makes that.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bitwright/core/files.h"
+#include "bitwright/core/monitor.h"
+#include "bitwright/verify/quality.h"
+
+namespace bitwright {
+
+enum class Aim : std::uint8_t { latency, size, bit_ops };
+
+std::string to_string(Aim aim);
+/// Throws `Error` listing the choices.
+Aim parse_aim(std::string_view name);
+
+struct Goal {
+  /// A drop is of the user's metric if there is one, and else of top-1 accuracy. A score is that metric's.
+  enum class Kind : std::uint8_t { min_sqnr, min_cosine, min_agreement, max_drop, min_score };
+
+  Kind kind = Kind::min_sqnr;
+  double value = 0;
+  /// For the first two. If empty: each float output that has no such goal of its own.
+  std::string output;
+};
+
+/// As its option is spelled: "min-sqnr".
+std::string to_string(Goal::Kind kind);
+Goal::Kind parse_goal_kind(std::string_view name);
+
+/// The user's own measure of a model, for which higher is better.
+struct ModelMetric {
+  /// It is called on the job's thread, with a temporary file. It should tell the monitor of its progress if it is slow.
+  std::function<double(const Path& model, Monitor& monitor)> score;
+  /// For messages, and to tell a checkpoint that another metric made.
+  std::string name;
+
+  explicit operator bool() const { return score != nullptr; }
+};
+
+/// Runs a shell command with the model's path added, and reads the last line that it prints.
+ModelMetric command_metric(const std::string& command);
+
+/// Saves the model for the metric. Throws `Error` if that throws, or gives no finite number.
+double score_with(const ModelMetric& metric, const Model& model, Monitor& monitor);
+
+/// One goal, of one output, against one model.
+struct Reading {
+  Goal goal;
+  double value = 0;
+  /// At 95% confidence. Empty for a single batch, or the user's metric.
+  std::optional<std::pair<double, double>> interval;
+  /// What a search goes by: `value`, less what other samples may take off it.
+  double cautious = 0;
+
+  /// By how much a figure beats the goal.
+  double slack(double figure) const {
+    return goal.kind == Goal::Kind::max_drop ? goal.value - figure : figure - goal.value;
+  }
+  /// How much more noise the goal would bear. Empty for one that is not about noise.
+  std::optional<double> slack_db() const;
+  bool is_sure() const { return interval && std::min(slack(interval->first), slack(interval->second)) >= 0; }
+  bool is_ruled_out() const {
+    return interval ? std::max(slack(interval->first), slack(interval->second)) < 0 : slack(value) < 0;
+  }
+};
+
+/// "the SQNR of 'y' is 28.1 dB (27.3 to 28.9), for a goal of 30".
+std::string to_string(const Reading& reading);
+
+/// How far a search stays from a goal about noise.
+struct Caution {
+  double least_db = 0.1;
+  double standard_errors = 1;
+  double most_db = 3;
+};
+
+/// A metric's score, and the float model's where a goal needs that.
+struct Scored {
+  double score = 0;
+  double float_score = 0;
+};
+
+/// Throws `Error` for a goal that these samples cannot measure.
+std::vector<Reading> read_goals(const std::vector<Goal>& goals, const Quality& quality,
+                                const std::optional<Scored>& scored, const Caution& caution = {});
+
+/// The goal that holds for an output, if there is one.
+const Goal* goal_for(const std::vector<Goal>& goals, Goal::Kind kind, const std::string& output);
+
+/// Throws `Error` for a goal that is impossible, repeated, or about what the model does not give.
+void check_goals(const std::vector<Goal>& goals, const Model& model, bool has_metric);
+
+}  // namespace bitwright

@@ -1,0 +1,24 @@
+/// The quick search: it models the cost and the noise of every mix, and builds only the few that the model favours.
+#pragma once
+
+#include "bitwright/search/trials.h"
+
+namespace bitwright {
+
+/// How hard it looks.
+struct Thoroughness {
+  /// For measuring the noise of each rounding, in multiplications.
+  double probing = 4e11;
+  /// It stops after this many, once one of them meets the goal. A small model gets three times as many.
+  std::size_t trials = 6;
+  /// It goes on until the frontier has about this many points.
+  std::size_t points = 1;
+};
+
+/// Those that a target's layers may have, where the user names none. The last is the most exact.
+std::vector<Precision> usual_candidates(const Target& target, Aim aim, bool needs_size, bool can_calibrate);
+
+/// What it measures is in `trials`, also if it throws. `timed` gets the whole-model precisions that it only timed.
+void search_quickly(const Space& space, Trials& trials, const Thoroughness& thoroughness, std::vector<Trial>& timed);
+
+}  // namespace bitwright

@@ -1,0 +1,186 @@
+#include "bitwright/search/quick/replay.h"
+
+#include <algorithm>
+#include <set>
+
+#include "bitwright/core/convert.h"
+#include "bitwright/core/error.h"
+#include "bitwright/graph/operators.h"
+#include "bitwright/graph/region.h"
+#include "bitwright/onnx/upgrade.h"
+
+namespace bitwright {
+namespace {
+
+constexpr std::size_t most_stages = 32;
+constexpr std::size_t most_kept_bytes = std::size_t{256} << 20;
+
+/// Returns a value that holds the rounded numbers. No Q is written, which the runtime could fuse with what is around.
+ValueId add_rounding(Model& model, ValueId id, const std::optional<Encoding>& encoding) {
+  const Value& value = model[id];
+  ValueId last = id;
+  const auto add = [&](const char* op, std::vector<ValueId> more, std::vector<ElemType> types,
+                       Attributes attributes = {}) {
+    more.insert(more.begin(), last);
+    std::vector<ValueId> outputs;
+    for (const ElemType type : types) outputs.push_back(model.add_value(value.scope, value.name + ".rounded", {type}));
+    model.insert_after_definition(last, {op, more, outputs, std::move(attributes)});
+    last = outputs[0];
+    return outputs;
+  };
+  const auto cast = [&](ElemType type) {
+    if (model[last].type.elem != type) add("Cast", {}, {type}, {{"to", static_cast<std::int64_t>(type)}});
+  };
+  const auto number = [&](float constant) { return model.add_constant(value.scope, "step", Tensor::scalar(constant)); };
+  const std::vector floats{ElemType::float32};
+  cast(ElemType::float32);
+  if (encoding) {
+    add("Clip", {number(encoding->range().min), number(encoding->range().max)}, floats);
+    add("Mul", {number(1 / encoding->scales[0])}, floats);
+    add("Round", {}, floats);
+    add("Mul", {number(encoding->scales[0])}, floats);
+  } else {
+    const auto codes = add("DynamicQuantizeLinear", {}, {ElemType::uint8, ElemType::float32, ElemType::uint8});
+    add("DequantizeLinear", {codes[1], codes[2]}, floats);
+  }
+  cast(value.type.elem);
+  return last;
+}
+
+void apply(const Disturbance& rounding, Model& model, NodeId id) {
+  if (rounding.place == Disturbance::Place::output) {
+    const ValueId output = model[id].outputs.at(rounding.slot);
+    const ValueId exact = model.add_value(model[id].scope, model[output].name + ".exact", model[output].type);
+    model.set_node_output(id, rounding.slot, exact);
+    return model.set_node_output(model[add_rounding(model, exact, rounding.encoding)].producer, 0, output);
+  }
+  const ValueId input = model[id].input(rounding.slot);
+  model.set_input({id, rounding.slot}, rounding.place == Disturbance::Place::input
+                                           ? add_rounding(model, input, rounding.encoding)
+                                           : model.add_constant(model[input].scope, model[input].name,
+                                                                convert(rounding.weights(), model[input].type.elem)));
+}
+
+}  // namespace
+
+Replay::Replay(const Model& model, Samples samples, Context context)
+    : model_(model), samples_(std::move(samples)), context_(std::move(context)) {
+  cut();
+  for_each_task(stages_.size(), context_.workers(), "loading", context_.monitor(), [&](std::size_t i) {
+    if (!stages_[i].outputs.empty()) stages_[i].session = context_.open(stages_[i].model, {.keeps_memory = false});
+  });
+}
+
+void Replay::cut() {
+  const std::vector<NodeId> nodes = model_.nodes();
+  if (model_.graphs().size() > 1) {
+    Stage& whole = stages_.emplace_back(model_);
+    std::ranges::transform(model_.inputs(), back_inserter(whole.inputs), &Port::value);
+    std::ranges::transform(model_.outputs(), back_inserter(whole.outputs), &Port::value);
+    for (const NodeId id : nodes) places_[id] = {0, id};
+    return;
+  }
+  // How many reads of each computed value are still to come.
+  std::map<ValueId, std::size_t> unread;
+  const auto can_pass = [&](const auto& entry) { return is_numeric(model_[entry.first].type.elem); };
+  const std::size_t length = nodes.size() / most_stages + 1;
+  std::size_t start = 0;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    for (const ValueId input : model_[nodes[i]].inputs) {
+      if (unread.contains(input) && --unread.at(input) == 0) unread.erase(input);
+    }
+    for (const ValueId output : model_[nodes[i]].outputs) {
+      if (output != ValueId::none && !model_[output].uses.empty()) unread[output] = model_[output].uses.size();
+    }
+    // Before a layer, so that what the runtime fuses behind one stays with it.
+    const bool is_last = i + 1 == nodes.size();
+    if (!is_last && (i + 1 - start < length || !has(model_[nodes[i + 1]], Trait::product) ||
+                     !std::ranges::all_of(unread, can_pass)))
+      continue;
+    add_stage(std::span(nodes).subspan(start, i + 1 - start));
+    start = i + 1;
+  }
+}
+
+void Replay::add_stage(std::span<const NodeId> nodes) {
+  for (std::size_t i = 0; i < nodes.size(); ++i) places_[nodes[i]] = {stages_.size(), static_cast<NodeId>(i)};
+  std::vector<ValueId> outputs;
+  for (const NodeId id : nodes) {
+    for (const ValueId output : model_[id].outputs) {
+      if (output == ValueId::none || !is_numeric(model_[output].type.elem)) continue;
+      const auto is_later = [&](Use use) { return !places_.contains(use.node); };
+      if (model_[output].output_count > 0 || std::ranges::any_of(model_[output].uses, is_later))
+        outputs.push_back(output);
+    }
+  }
+  Region region = cut_region(model_, nodes, outputs);
+  stages_.push_back({std::move(region.model), std::move(region.inputs), outputs});
+}
+
+void Replay::run_stage(const Stage& stage, const Session& session, const Values& original, Values& changed) {
+  Feeds feeds;
+  for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
+    const ValueId id = stage.inputs[i];
+    feeds[stage.model.inputs()[i].name] = (changed.contains(id) ? changed : original).at(id);
+  }
+  std::vector<Tensor> results = run_on_samples(session, feeds);
+  for (std::size_t i = 0; i < results.size(); ++i) changed[stage.outputs[i]] = std::move(results[i]);
+}
+
+std::vector<Tensor> Replay::outputs_of(const Values& original, const Values& changed) const {
+  std::vector<Tensor> outputs;
+  for (const Port& port : model_.outputs()) {
+    const Values& values = changed.contains(port.value) ? changed : original;
+    outputs.push_back(values.contains(port.value) ? values.at(port.value) : Tensor());
+  }
+  return outputs;
+}
+
+std::size_t Replay::prepare(std::size_t count) {
+  while (batches_.size() < std::min(count, samples_.indices.size()) && kept_bytes_ < most_kept_bytes) {
+    const std::size_t first = batches_.size();
+    const std::size_t last = std::min({count, samples_.indices.size(), first + context_.workers()});
+    Samples more{samples_.dataset};
+    for (std::size_t i = first; i < last; ++i) more.indices.push_back(samples_.indices[i]);
+    batches_.resize(last);
+    for_each_batch(more.stream(), context_.workers(), "probing", context_.monitor(),
+                   [&](std::size_t i, const Batch& batch) {
+                     Values& values = batches_[first + i];
+                     for (const Port& port : model_.inputs()) values[port.value] = batch.inputs.at(port.name);
+                     for (const Stage& stage : stages_) {
+                       if (stage.session) run_stage(stage, *stage.session, values, values);
+                     }
+                   });
+    for (const Values& values : std::span(batches_).subspan(first)) {
+      for (const auto& [id, tensor] : values) kept_bytes_ += tensor.bytes().size();
+    }
+  }
+  return std::min(count, batches_.size());
+}
+
+std::vector<BatchScore> Replay::run(std::span<const Disturbance> roundings, std::size_t first, std::size_t last) const {
+  std::map<std::size_t, Model> edited;
+  for (const Disturbance& rounding : roundings) {
+    const auto [stage, id] = places_.at(rounding.node);
+    if (!stages_[stage].session) continue;
+    const auto [model, is_new] = edited.try_emplace(stage, stages_[stage].model);
+    if (is_new && !upgrade_obstacle(model->second)) upgrade_opset(model->second);
+    apply(rounding, model->second, id);
+  }
+  std::map<std::size_t, Session> sessions;
+  for (const auto& [stage, model] : edited) sessions.emplace(stage, context_.open(model, {.keeps_memory = false}));
+  std::vector<BatchScore> scores;
+  for (const Values& original : std::span(batches_).subspan(first, last - first)) {
+    Values changed;
+    for (std::size_t i = 0; i < stages_.size(); ++i) {
+      const Stage& stage = stages_[i];
+      const auto has_changed = [&](ValueId id) { return changed.contains(id); };
+      if (stage.session && (sessions.contains(i) || std::ranges::any_of(stage.inputs, has_changed)))
+        run_stage(stage, sessions.contains(i) ? sessions.at(i) : *stage.session, original, changed);
+    }
+    scores.push_back(score_batch(outputs_of(original, {}), outputs_of(original, changed), {}));
+  }
+  return scores;
+}
+
+}  // namespace bitwright

@@ -1,0 +1,97 @@
+/// What a search may choose from, and the rules that say a choice.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "bitwright/graph/operators.h"
+#include "bitwright/search/knapsack.h"
+#include "bitwright/search/workbench.h"
+
+namespace bitwright {
+
+/// A choice of precisions, as rules.
+struct Mix {
+  Mapping mapping;
+  /// For the nodes whose rules the search has added.
+  std::map<NodeId, std::string> reasons;
+};
+
+/// Whether its activations are codes of 8 bits, with fixed ranges.
+inline bool is_narrow(Precision precision) { return precision == Precision::w8a8 || precision == Precision::w4a8; }
+
+/// The precision that runs as this one does: stored weights are floats once they are loaded.
+Precision as_it_runs(Precision precision);
+
+/// Whole mappings, such that each node finds each of its candidates in one of them. `given` are the slots of a
+/// multi-mapping, and `usual` stand in for a global rule that gives no precision.
+std::vector<Mapping> candidate_mappings(const std::vector<Mapping>& given, const std::vector<Precision>& usual);
+
+class Space {
+ public:
+  struct Option {
+    /// With the precision that the planner really gives.
+    Config config;
+    /// The position of a mapping that has it.
+    std::size_t slot = 0;
+    /// About what it takes in the file.
+    double bytes = 0;
+    /// The sum of the squared errors of its weights, to compare with the site's other options.
+    double weight_error = 0;
+    /// How it rounds a layer's input, and its result.
+    std::optional<Encoding> input;
+    std::optional<Encoding> output;
+
+    Precision precision() const { return config.precision.value_or(Precision::float32); }
+  };
+
+  /// A fused kernel.
+  struct Site {
+    NodeId node = NodeId::none;
+    /// The clamps and pools that run in it.
+    std::vector<NodeId> followers;
+    bool is_layer = false;
+    /// Whether it gives floats unless a reader wants codes.
+    bool float_output = false;
+    /// Whether it is a layer with a rule of its own.
+    bool is_own = false;
+    std::vector<Option> options;
+  };
+
+  /// Calibrates, if a mapping needs it, and plans each.
+  Space(Workbench& workbench, std::vector<Mapping> slots, PlanOptions options);
+
+  const Model& model() const { return workbench_.prepared().model; }
+  const std::vector<Mapping>& slots() const { return slots_; }
+  const std::vector<Site>& sites() const { return sites_; }
+  std::optional<std::size_t> site_of(NodeId id) const;
+  /// What each site has under one of the mappings.
+  const Assignment& under(std::size_t slot) const { return under_.at(slot); }
+  /// Unrefined, and not yet lowered.
+  const Candidate& planned(std::size_t slot) const { return planned_.at(slot); }
+  const Option& option(const Assignment& assignment, std::size_t site) const {
+    return sites_[site].options[assignment[site]];
+  }
+
+  /// The user's rules, with a name rule wherever they would give something else. `reason_for` is asked of those sites.
+  Mix mix_of(const Assignment& assignment, const std::function<std::string(std::size_t site)>& reason_for) const;
+
+ private:
+  void find_sites();
+  void add_options(std::size_t slot);
+  Mapping base_for(const Assignment& assignment) const;
+  std::map<NodeId, Config> corrections(const Mapping& mapping, const Assignment& assignment) const;
+
+  Workbench& workbench_;
+  std::vector<Mapping> slots_;
+  PlanOptions options_;
+  std::vector<Candidate> planned_;
+  std::vector<Site> sites_;
+  std::map<NodeId, std::size_t> positions_;
+  std::vector<Assignment> under_;
+};
+
+}  // namespace bitwright

@@ -1,0 +1,133 @@
+/// Builds mixes, measures them on the real runtime, and knows the best so far.
+#pragma once
+
+#include <deque>
+#include <limits>
+
+#include "bitwright/search/checkpoint.h"
+#include "bitwright/search/deadline.h"
+#include "bitwright/search/goal.h"
+#include "bitwright/search/outcome.h"
+#include "bitwright/search/space.h"
+#include "bitwright/search/work.h"
+
+namespace bitwright {
+
+/// What a search is for.
+struct Brief {
+  std::vector<Goal> goals;
+  Caution caution;
+  ModelMetric metric;
+  Aim aim = Aim::latency;
+  std::optional<double> min_speedup;
+  std::optional<std::uint64_t> max_bytes;
+  /// A mix that does not compute in float must be this many times as fast as one that does.
+  std::optional<double> least_gain;
+  PlanOptions plan_options;
+  /// Those that models are judged on.
+  Samples samples;
+  std::size_t most_trials = std::numeric_limits<std::size_t>::max();
+  /// Whether each point keeps its plan.
+  bool keeps_plans = false;
+
+  bool needs_times() const { return aim == Aim::latency || min_speedup || least_gain; }
+  /// The aim's cost counts 1, and the others break ties.
+  Costs weights() const;
+};
+
+/// What is stored of a trial. It holds for any goal.
+struct Figures {
+  Census layers;
+  std::vector<StepReport> steps;
+  Quality quality;
+  std::optional<double> speedup;
+  std::uint64_t bytes = 0;
+  double bit_ops = 0;
+  /// Why the runtime refused it, if it did.
+  std::string failure;
+  double seconds_to_build = 0;
+
+  bool computes_in_float() const;
+};
+
+struct Point {
+  Mix mix;
+  Figures figures;
+  std::optional<Scored> scored;
+  std::vector<Reading> readings;
+  std::optional<PortablePlan> plan;
+
+  /// The least of any goal's, in that goal's unit.
+  double slack() const;
+  /// Empty unless the goal that is furthest off is about noise.
+  std::optional<double> slack_db() const;
+  bool is_accurate() const { return slack() >= 0; }
+  /// Of the first goal, or else the SQNR.
+  double score() const;
+};
+
+class Trials {
+ public:
+  Trials(Workbench& workbench, Brief brief, Checkpoint& checkpoint, Deadline& deadline);
+
+  Workbench& workbench() const { return workbench_; }
+  const Brief& brief() const { return brief_; }
+  Checkpoint& checkpoint() const { return checkpoint_; }
+  const Work& work();
+  double float_bytes() const { return float_bytes_; }
+  /// Of a model that computes in float, where that is known from elsewhere.
+  void set_float_speedup(double speedup) { float_speedup_ = speedup; }
+
+  /// Each mix is measured once. Throws `OutOfTime` if there is no time for it, or no trial left.
+  const Point& measure(const Mix& mix);
+  /// The same for a last resort, which is not refined and not refused.
+  const Point& measure_plainly(const Mix& mix);
+  /// The mix as it would be measured, with the steps that are decided for its kind or else judged now.
+  Candidate build(const Mix& mix);
+  /// The very model of a point, which stays valid until the next call.
+  Candidate& candidate_of(const Point& point);
+  Candidate take(const Point& point);
+
+  const std::deque<Point>& points() const { return points_; }
+  /// Null before the first.
+  const Point* best() const;
+  /// Whether it keeps the limits on speed and size.
+  bool is_within_limits(const Point& point) const { return excess_of(point) == 0; }
+  bool is_too_slow(const Point& point) const;
+  Costs costs_of(const Point& point) const;
+  /// What the search minimizes.
+  double objective_of(const Point& point) const;
+
+  /// Adds each point to those that were only timed, and drops those of them that were measured after all.
+  void add_reports(std::vector<Trial>& timed, const Point& chosen) const;
+  std::vector<FrontierPoint> frontier(const Point& chosen);
+
+ private:
+  const Point& add(const Mix& mix, bool is_plain);
+  Candidate build(const Mix& mix, const std::vector<StepReport>* decided);
+  Figures measure_figures(Candidate& candidate, double started);
+  Scored score(const Point& point, const std::string& key);
+  Trial report_of(const Point& point, const Point& chosen) const;
+  double excess_of(const Point& point) const;
+  /// Steps do alike on mixes that have the same kinds of kernel.
+  std::set<Precision> kinds_in(const Mix& mix) const;
+
+  Workbench& workbench_;
+  Brief brief_;
+  Checkpoint& checkpoint_;
+  Deadline& deadline_;
+  double float_bytes_;
+  std::optional<Work> work_;
+  std::optional<double> float_speedup_;
+  std::map<std::set<Precision>, std::vector<StepReport>> decisions_;
+  std::deque<Point> points_;
+  std::map<std::string, const Point*> by_key_;
+  /// That of the best point, and of the last that was asked for.
+  std::map<const Point*, Candidate> built_;
+  std::size_t new_trials_ = 0;
+};
+
+/// Of its layers.
+Census census_of(const Plan& plan);
+
+}  // namespace bitwright

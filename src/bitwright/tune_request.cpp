@@ -1,0 +1,143 @@
+#include "bitwright/tune_request.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "bitwright/core/build_info.h"
+#include "bitwright/core/error.h"
+#include "bitwright/graph/fingerprint.h"
+#include "bitwright/search/quick/quick.h"
+
+namespace bitwright {
+namespace {
+
+void check_settings(const TuneOptions& options) {
+  const QuantizeOptions& recipe = options.recipe;
+  if (recipe.precision || recipe.mapping != Mapping{} || recipe.encodings)
+    fail("the recipe of a search has a precision, a mapping or encodings; give candidates instead");
+  for (const auto& [option, value] :
+       {std::pair{"--min-speedup", options.min_speedup}, std::pair{"--time-limit", options.time_limit}}) {
+    if (value && !(std::isfinite(*value) && *value > 0)) fail("{} is {}; give a number above 0", option, *value);
+  }
+  if (options.max_bytes == 0U) fail("--max-size is 0; give a size such as 12MB");
+  if (options.max_trials == 0U) fail("--max-trials is 0; give 1 or more");
+  if (options.converts && !(*options.converts >= 0 && *options.converts <= 1))
+    fail("--converts is {}; give a share from 0 to 1", *options.converts);
+  if (options.final_metric && !options.metric)
+    fail("--final-command checks what a metric chose; give --metric-command too");
+  if (options.count_converts && !options.converts) fail("--count-converts needs --converts; give both");
+  if (options.search != Search::quick) return;
+  if (options.goals.empty())
+    fail("there is no goal; give --min-sqnr, --min-cosine, --min-agreement, --max-drop or --min-score");
+  for (const auto& [option, is_given] :
+       {std::pair{"--sensitivity-command", static_cast<bool>(options.sensitivity_metric)},
+        std::pair{"--all-candidates", options.all_candidates}, std::pair{"--converts", options.converts.has_value()}}) {
+    if (is_given) fail("{} is for a search by group; choose one with --search", option);
+  }
+}
+
+Precision candidate_precision(const std::string& name) {
+  if (!name.starts_with('A') && !name.starts_with('a')) return parse_precision(name);
+  const auto precision = precision_of(parse_widths(name));
+  if (!precision) fail("Bitwright writes no {} kernel; weights have 4 or 8 bits, or are floats", name);
+  return *precision;
+}
+
+std::vector<std::string> global_candidates(const MultiMapping& mapping) {
+  std::vector<std::string> names;
+  for (const Mapping& slot : mapping.slots()) {
+    if (const auto precision = slot.global().value_or(Config{}).precision) names.push_back(to_string(*precision));
+  }
+  if (names.empty() && mapping.slots()[0].has_global() && !mapping.slots()[0].global()) names = {"float"};
+  return names;
+}
+
+std::string digest_of_samples(Dataset& data, Monitor& monitor) {
+  std::uint64_t hash = data.size();
+  for (const Path& file : data.files()) hash = hash_of(map_file(file).view, hash);
+  // Where files stand for the rest, the first batch shows how they are read.
+  const std::size_t count = data.files().empty() ? data.size() : 1;
+  for (std::size_t index = 0; index < count; ++index) {
+    monitor.progress("reading", index, count);
+    const Batch batch = data.read(index);
+    for (const auto& [name, tensor] : batch.inputs) hash = hash_of(tensor.bytes(), hash);
+    if (batch.labels) hash = hash_of(batch.labels->bytes(), hash);
+  }
+  return fmt::format("{:016x}", hash);
+}
+
+}  // namespace
+
+TuneRequest::TuneRequest(const Model& model, const TuneOptions& options, const Context& context)
+    : target(options.recipe.target),
+      is_timed(target.hardware != Hardware::accelerator && !context_for(target, context).runtime.options().simulates) {
+  check_settings(options);
+  check_goals(options.goals, model, static_cast<bool>(options.metric));
+  if (is_quantized(model)) fail("{} is quantized already; tune the float model", model.source.name);
+  is_timed |= !context.runtime.on_cpu();
+  const bool is_by_group = options.search != Search::quick;
+  aim = options.minimize.value_or(is_timed && !is_by_group ? Aim::latency : Aim::bit_ops);
+  if (is_by_group && aim != Aim::bit_ops) fail("a search by group minimizes bitops; leave out --minimize, or --search");
+  if (!is_timed && (aim == Aim::latency || options.min_speedup))
+    fail("{} is not this machine, so its models cannot be timed; minimize bitops or size, without --min-speedup",
+         target.name);
+
+  std::vector<std::string> names = global_candidates(options.mapping);
+  if (!names.empty() && !options.candidates.empty())
+    fail("both --candidates and the config's global rule give candidates; keep one");
+  if (names.empty()) names = options.candidates;
+  has_usual_candidates = names.empty();
+  for (const Precision precision : usual_candidates(target, aim, options.max_bytes.has_value(), true)) {
+    const bool suits =
+        is_static(precision) || (!options.recipe.integer_io && (!is_by_group || precision == Precision::float32));
+    if (has_usual_candidates && suits) names.push_back(to_string(precision));
+  }
+  std::vector<Precision> precisions;
+  by_group = {options.search,        {}, options.all_candidates, options.sensitivity_metric, options.converts,
+              options.count_converts};
+  for (const std::string& name : names) {
+    within("--candidates", [&] {
+      target.require(precisions.emplace_back(candidate_precision(name)));
+      if (is_by_group) by_group.candidates.push_back(parse_widths(name));
+    });
+  }
+  for (const Mapping& slot : candidate_mappings(options.mapping.slots(), precisions)) {
+    QuantizeOptions recipe = options.recipe;
+    recipe.mapping = for_searching(slot, recipe.refining.effort);
+    const Request request(model, recipe, slots.empty() ? context.monitor() : silent());
+    slots.push_back(request.mapping);
+    target = request.target;
+    rewrites = request.rewrites;
+  }
+}
+
+Checkpoint open_checkpoint(const Model& model, Dataset& data, const TuneOptions& options, const Context& context) {
+  if (options.checkpoint.empty()) return {};
+  check_outputs({options.checkpoint}, model.source.files);
+  check_outputs({options.checkpoint}, data.files());
+  const QuantizeOptions& recipe = options.recipe;
+  const RewriteOptions& rewrites = recipe.rewrites;
+  std::string settings =
+      fmt::format("{} {} {} {} {} {} {} {} {}", static_cast<int>(recipe.refining.effort),
+                  recipe.calibrator ? to_string(*recipe.calibrator) : "",
+                  recipe.format ? to_string(*recipe.format) : "", recipe.integer_io, rewrites.enable, rewrites.disable,
+                  rewrites.approximate, rewrites.opset.value_or(0), options.all_candidates);
+  for (const auto& [step, on] : recipe.steps) settings += fmt::format(" {} {}", to_string(step), on);
+  for (const Pass& pass : rewrites.custom) settings += " " + pass.name;
+  std::string graph = fingerprint(model);
+  for (const Port& port : model.inputs()) graph += to_string(port.type);
+  return {options.checkpoint,
+          {{"model", digest(graph)},
+           {"config", digest(to_string(options.mapping) + settings)},
+           {"target", digest(serialize(recipe.target))},
+           {"list of candidates", digest(fmt::to_string(options.candidates))},
+           {"set of samples", digest_of_samples(data, context.monitor())},
+           {"runtime or CPU", digest(context.runtime.version() + context.runtime.options().provider + cpu_name())},
+           {"version of Bitwright", std::string(version())}},
+          options.metric.name + "\n" + options.sensitivity_metric.name,
+          options.clean_start};
+}
+
+}  // namespace bitwright
