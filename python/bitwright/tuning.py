@@ -111,7 +111,8 @@ def tune(
     if minimize is not None:
         tuning.set_minimize(_arguments.text("minimize", minimize))
     if max_size is not None:
-        tuning.set_max_size(max_size if isinstance(max_size, str) else str(_arguments.number("max_size", max_size)))
+        size = max_size if isinstance(max_size, str) else str(_arguments.number("max_size", max_size))
+        tuning.set_max_size(_arguments.text("max_size", size))
     if checkpoint is not None:
         tuning.checkpoint = _arguments.output("checkpoint", checkpoint, model, config, target) or Path()
     for name, value in {"min_speedup": min_speedup, "converts": converts, "time_limit": time_limit}.items():

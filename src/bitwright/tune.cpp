@@ -38,7 +38,7 @@ struct Division {
 /// What takes time after the search is left out of the deadline, and samples that there is no time for are left out.
 void fit_into_time(Division& division, double limit, const Model& model, Checkpoint& checkpoint, Deadline& deadline,
                    const Context& context) {
-  const auto [opening, run] = checkpoint.remember("seconds to open and to run", [&] {
+  const auto [opening, run] = checkpoint.remember("seconds to open and to run" + machine_key(context.runtime), [&] {
     const double start = deadline.elapsed();
     const Session session = context.open(model);
     const double opened = deadline.elapsed();
@@ -96,9 +96,7 @@ class Tuner {
         request_(request),
         workbench_(workbench),
         deadline_(deadline),
-        trials_(workbench, brief(), checkpoint, deadline) {
-    result_.resumed = checkpoint.size();
-  }
+        trials_(workbench, brief(), checkpoint, deadline) {}
 
   TuneResult run(const Samples& unseen) && {
     const Point* chosen = nullptr;
@@ -218,6 +216,7 @@ class Tuner {
     result_.goal_met = result_.shortfalls.empty();
     result_.aim = request_.aim;
     result_.search = options_.search;
+    result_.resumed = trials_.checkpoint().resumed();
     if (!result_.stopped_by.empty())
       result_.warnings.push_back(fmt::format("{} ended the search, so a better model may exist", result_.stopped_by));
     if (result_.goal_met && !verdict.simulated && std::ranges::all_of(result_.layers, [](const NodeReport& layer) {
@@ -255,7 +254,7 @@ TuneResult tune(const Model& model, Dataset& data, Dataset* eval_data, const Tun
   const Target target =
       options.all_candidates ? with_all_kernels(request.target, request.by_group.candidates) : request.target;
   if (options.time_limit) fit_into_time(division, *options.time_limit, model, checkpoint, deadline, timed);
-  checkpoint.enter(fmt::format("{} batches: ", division.search.indices.size()));
+  checkpoint.enter(fmt::format("{} batches for {}: ", division.search.indices.size(), digest(serialize(target))));
   SomeBatches seen(division.search);
   Workbench workbench(model, target, request.rewrites, {.data = &seen}, Workbench::Measures::several, timed,
                       refining_for(request.slots, options.recipe.refining, true), judging_share);

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bitwright/core/build_info.h"
 #include "bitwright/core/error.h"
 #include "bitwright/graph/fingerprint.h"
 #include "bitwright/search/quick/quick.h"
@@ -131,11 +130,9 @@ Checkpoint open_checkpoint(const Model& model, Dataset& data, const TuneOptions&
   return {options.checkpoint,
           {{"model", digest(graph)},
            {"config", digest(to_string(options.mapping) + settings)},
-           {"target", digest(serialize(recipe.target))},
+           {"target", digest(recipe.target.name)},
            {"list of candidates", digest(fmt::to_string(options.candidates))},
-           {"set of samples", digest_of_samples(data, context.monitor())},
-           {"runtime or CPU", digest(context.runtime.version() + context.runtime.options().provider + cpu_name())},
-           {"version of Bitwright", std::string(version())}},
+           {"set of samples", digest_of_samples(data, context.monitor())}},
           options.metric.name + "\n" + options.sensitivity_metric.name,
           options.clean_start};
 }

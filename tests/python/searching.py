@@ -9,17 +9,17 @@ import onnx
 from support import build, draw, lay_out, run
 
 
-def matmul_chain(widths, rows=16, outliers=(), gains=None):
+def matmul_chain(widths, rows=16, outliers=(), loudness=1000.0):
     """Layers 'fc0', 'fc1' and so on that keep the norm of their input.
 
-    The input of each of `outliers` has one row a thousand times larger, which no scaling of channels can cure.
+    The input of each of `outliers` has one row that is far larger, which no scaling of channels can cure.
     """
     rng = np.random.default_rng(0)
     nodes, constants, last = [], {}, "x"
-    loud = np.where(np.arange(rows) == 0, 1000.0, 1.0).reshape(-1, 1)
+    loud = np.where(np.arange(rows) == 0, loudness, 1.0).reshape(-1, 1)
     for index, shape in enumerate(zip(widths, widths[1:], strict=False)):
         square = np.linalg.qr(rng.normal(size=(max(shape), max(shape))))[0]
-        constants[f"w{index}"] = square[: shape[0], : shape[1]] * (gains[index] if gains else 1)
+        constants[f"w{index}"] = square[: shape[0], : shape[1]]
         if index in outliers:
             constants |= {"loud": loud, "quiet": 1 / loud}
             nodes.append(f"[up{index}] up{index} = Mul({last}, loud)")

@@ -7,14 +7,29 @@ import numpy as np
 import onnx
 import pytest
 from searching import calls_of, matmul_chain, script, tune, with_samples
-from support import build, draw, input_quantizer, lay_out, perceptron, precisions, refuses, report_of, residual_net, run, sqnr
+from support import (
+    build,
+    draw,
+    input_quantizer,
+    lay_out,
+    perceptron,
+    precisions,
+    refuses,
+    report_of,
+    residual_net,
+    run,
+    sqnr,
+)
 
 import bitwright
 
 
 def aimet_target(**op_type):
     config = {
-        "defaults": {"ops": {"is_output_quantized": "True"}, "params": {"is_quantized": "True", "is_symmetric": "True"}},
+        "defaults": {
+            "ops": {"is_output_quantized": "True"},
+            "params": {"is_quantized": "True", "is_symmetric": "True"},
+        },
         "params": {},
         "op_type": op_type,
         "supergroups": [],
@@ -68,7 +83,7 @@ def test_a_group_is_a_value_that_reads_and_sets_a_plan():
 @pytest.mark.parametrize("search", ["binary", "brute-force", "interpolation", "reverse"])
 @pytest.mark.parametrize("target", ["qnn", "aimet"])
 def test_each_search_widens_the_groups_with_outliers(search, target):
-    unseen = with_samples(matmul_chain([32] * 6, outliers=(2,)))
+    unseen = with_samples(matmul_chain([32] * 6, outliers=(2,), loudness=51))
     report = tune("--min-sqnr", 26, "--search", search, "--target", aimet_target() if target == "aimet" else target)
     found = report["by_group"]
     wide = [group["outputs"] for group, widths in zip(found["groups"], found["chosen"], strict=True) if "A16" in widths]
@@ -82,7 +97,11 @@ def test_bit_ops_are_relative_to_the_baseline_and_no_goal_gives_the_whole_list()
     lay_out(build(graph, w1=(20, 50), w2=(50, 60)))
     scores = script("print([3, 2, 1][calls])")
     report = tune("--search", "binary", "--target", aimet_target(), "--sensitivity-command", scores)
-    assert [(entry["group"], entry["bitops"]) for entry in report["by_group"]["pareto"]] == [(0, 0.875), (1, 0.5), (2, 0.5)]
+    assert [(entry["group"], entry["bitops"]) for entry in report["by_group"]["pareto"]] == [
+        (0, 0.875),
+        (1, 0.5),
+        (2, 0.5),
+    ]
     assert calls_of() == 3 and set(precisions(report).values()) == {"w8a16"}
 
 
@@ -93,7 +112,10 @@ def test_phase_one_quantizes_one_group_alone():
     def sensitivity(path):
         graph = onnx.load(path).graph
         seen.append([node.op_type for node in graph.node if "Linear" in node.op_type].count("QuantizeLinear"))
-        seen[-1] = (seen[-1], sum(tensor.data_type == onnx.TensorProto.INT8 and len(tensor.dims) == 2 for tensor in graph.initializer))
+        seen[-1] = (
+            seen[-1],
+            sum(tensor.data_type == onnx.TensorProto.INT8 and len(tensor.dims) == 2 for tensor in graph.initializer),
+        )
         return -len(seen)
 
     result = bitwright.tune("model.onnx", "samples", search="brute-force", target="qnn", sensitivity_metric=sensitivity)
@@ -118,7 +140,7 @@ def test_a_baseline_that_misses_is_written_and_flagged():
 
 
 def test_phase_three_trades_bit_ops_for_fewer_converts():
-    unseen = with_samples(matmul_chain([32] * 7, outliers=(1, 4)))
+    unseen = with_samples(matmul_chain([32] * 7, outliers=(1, 4), loudness=51))
     job = ("--min-sqnr", 26, "--search", "binary", "--target", aimet_target())
     before = tune(*job)["by_group"]["chosen"]
     found = tune(*job, "--converts", 0)["by_group"]
@@ -126,6 +148,6 @@ def test_phase_three_trades_bit_ops_for_fewer_converts():
     assert [trial["share"] for trial in trials] == [1, 0.8, 0.6, 0.4, 0.2, 0]
     assert all(trial["convert_cost"] <= trial["share"] * trials[0]["convert_cost"] for trial in trials)
     assert trials[0]["convert_cost"] == 4 * 16 * 32 and np.all(np.diff([trial["bitops"] for trial in trials]) >= 0)
-    assert "A8W8" in before and set(found["chosen"]) == {"A16W8"} and trials[-1]["score"] > trials[0]["score"]
+    assert "A8W8" in before and set(found["chosen"]) == {"A16W8", "A16"} and trials[-1]["score"] > trials[0]["score"]
     assert sqnr(unseen, optimize=False) == pytest.approx(trials[-1]["score"], abs=1)
     assert tune(*job, "--converts", 1, "--count-converts")["by_group"]["converts"][0]["convert_cost"] == 4

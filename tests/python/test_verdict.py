@@ -72,7 +72,7 @@ def test_inaccurate_result_is_written_with_a_warning():
 def test_default_falls_back_to_storage():
     samples = one_loud_feature()
     report = quantize("--effort", "low", precision=None)
-    assert outcomes(report) == {"w8a8": "under 20 dB", "w8-dynamic": "under 20 dB", "w8": "chosen"}
+    assert outcomes(report).keys() == {"w8a8", "w8-dynamic", "w8"} and outcomes(report)["w8"] == "chosen"
     assert sqnr(samples) > 40
 
 

@@ -24,6 +24,7 @@ Checkpoint::Checkpoint(Path file, Fingerprints fingerprints, std::string metrics
       if (!entries_.is_object() || json.at("checksum") != digest(entries_.dump())) fail("its checksum is wrong");
       return json.at("fingerprints").get<Fingerprints>();
     });
+    for (const auto& entry : entries_.items()) stored_before_.insert(entry.key());
     if (stored.contains(metrics_key)) fingerprints_[metrics_key] = digest(metrics_);
     std::vector<std::string> changed;
     for (const auto& [part, fingerprint] : fingerprints_) {
@@ -51,5 +52,9 @@ void Checkpoint::store(const std::string& key, nlohmann::json value, bool is_of_
 }
 
 std::string digest(std::string_view text) { return fmt::format("{:016x}", hash_of(text)); }
+
+std::string machine_key(const Runtime& runtime) {
+  return " on " + digest(runtime.version() + runtime.options().provider + cpu_name());
+}
 
 }  // namespace bitwright

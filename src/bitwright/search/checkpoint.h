@@ -5,10 +5,11 @@
 #include <nlohmann/json.hpp>
 
 #include <map>
-#include <optional>
+#include <set>
 #include <string>
 
 #include "bitwright/core/files.h"
+#include "bitwright/runtime/runtime.h"
 
 namespace bitwright {
 
@@ -26,36 +27,41 @@ class Checkpoint {
   /// What is stored from now on holds only within this scope.
   void enter(std::string scope) { scope_ = std::move(scope); }
   std::size_t size() const { return entries_.size(); }
+  /// How many of the measurements in the file have been asked for.
+  std::size_t resumed() const { return resumed_; }
   /// Empty unless there is a file to resume from.
   Path saved_file() const { return entries_.empty() ? Path() : file_; }
-
-  template <class T>
-  std::optional<T> find(const std::string& key) const {
-    return entries_.contains(scope_ + key) ? std::optional(entries_.at(scope_ + key).template get<T>()) : std::nullopt;
-  }
-
-  /// The file is replaced whole.
-  void store(const std::string& key, nlohmann::json value, bool is_of_metric = false);
 
   /// What was stored under the key; or else what `measure` gives, which is stored.
   template <class Measure>
   auto remember(const std::string& key, const Measure& measure, bool is_of_metric = false) {
     using T = decltype(measure());
-    if (auto known = find<T>(key)) return *std::move(known);
+    if (const auto known = entries_.find(scope_ + key); known != entries_.end()) {
+      if (stored_before_.erase(known.key()) > 0) ++resumed_;
+      return known->template get<T>();
+    }
     T value = measure();
     store(key, value, is_of_metric);
     return value;
   }
 
  private:
+  /// The file is replaced whole.
+  void store(const std::string& key, nlohmann::json value, bool is_of_metric);
+
   Path file_;
   Fingerprints fingerprints_;
   std::string metrics_;
   std::string scope_;
+  std::set<std::string> stored_before_;
+  std::size_t resumed_ = 0;
   nlohmann::json entries_ = nlohmann::json::object();
 };
 
 /// Short, for a key or a fingerprint.
 std::string digest(std::string_view text);
+
+/// For the keys of what is timed, which another runtime or CPU must measure again.
+std::string machine_key(const Runtime& runtime);
 
 }  // namespace bitwright

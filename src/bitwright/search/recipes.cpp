@@ -71,7 +71,7 @@ Choice choose_mix(Workbench& workbench, const Mapping& mapping) {
   Deadline unlimited(workbench.context().monitor());
   Trials trials(workbench, brief, memory, unlimited);
   Choice choice;
-  search_quickly(space, trials, {.probing = 1.5e11, .trials = 3}, choice.trials);
+  search_quickly(space, trials, {.probing = 1.5e11, .trials = 3, .tries_fixed_ranges = false}, choice.trials);
   const Point& best = *trials.best();
   if (!best.figures.failure.empty()) throw std::logic_error(best.figures.failure);
   trials.add_reports(choice.trials, best);

@@ -17,6 +17,12 @@ struct nlohmann::adl_serializer<std::optional<double>> {
 namespace bitwright {
 
 /// As a checkpoint has them.
+inline void to_json(nlohmann::json& stored, Precision precision) { stored = to_string(precision); }
+inline void to_json(nlohmann::json& stored, Step step) { stored = to_string(step); }
+inline void from_json(const nlohmann::json& stored, Precision& precision) {
+  precision = parse_precision(stored.get<std::string>());
+}
+inline void from_json(const nlohmann::json& stored, Step& step) { step = parse_step(stored.get<std::string>()); }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputQuality, name, sqnr_db, cosine, error_db)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Quality, outputs, sqnr_db, cosine, agreement, accuracy, float_accuracy,
                                    agreement_error, drop_error, samples, batch_count, rows)
@@ -183,8 +189,9 @@ const Point& Trials::measure_plainly(const Mix& mix) { return add(mix, true); }
 
 const Point& Trials::add(const Mix& mix, bool is_plain) {
   const std::string key =
-      fmt::format("{} {}{} on {}", to_string(brief_.aim) + (brief_.needs_times() ? " timed" : ""),
-                  digest(to_string(mix.mapping)), is_plain ? " plain" : "", brief_.samples.indices.size());
+      fmt::format("{}mix {} for {} by {} batches{}", is_plain ? "plain " : "", digest(to_string(mix.mapping)),
+                  to_string(brief_.aim), brief_.samples.indices.size(),
+                  brief_.needs_times() ? machine_key(workbench_.context().runtime) : "");
   if (by_key_.contains(key)) return *by_key_.at(key);
   std::optional<Candidate> candidate;
   Figures figures = checkpoint_.remember(key, [&] {
@@ -301,22 +308,30 @@ void Trials::add_reports(std::vector<Trial>& timed, const Point& chosen) const {
   for (const Point& point : points_) timed.push_back(report_of(point, chosen));
 }
 
-std::vector<FrontierPoint> Trials::frontier(const Point& chosen) {
-  std::vector<Point*> order;
-  for (Point& point : points_) {
+std::vector<const Point*> Trials::unbeaten() const {
+  std::vector<const Point*> order;
+  for (const Point& point : points_) {
     if (point.figures.failure.empty()) order.push_back(&point);
   }
   std::ranges::stable_sort(order, {},
                            [&](const Point* point) { return std::pair{objective_of(*point), -point->score()}; });
+  std::vector<const Point*> found;
+  for (const Point* point : order) {
+    if (found.empty() || point->score() > found.back()->score()) found.push_back(point);
+  }
+  return found;
+}
+
+std::vector<FrontierPoint> Trials::frontier(const Point& chosen) {
+  std::vector<const Point*> points = unbeaten();
+  if (std::ranges::count(points, &chosen) == 0) points.push_back(&chosen);
   std::vector<FrontierPoint> found;
-  for (Point* point : order) {
-    if (point != &chosen && !found.empty() &&
-        point->score() <= std::ranges::max(found, {}, &FrontierPoint::score).score)
-      continue;
-    if (brief_.keeps_plans && !point->plan) point->plan = workbench_.portable(build(point->mix, &point->figures.steps));
+  for (const Point* point : points) {
     found.push_back({point->score(), cost_for(brief_.aim, costs_of(*point)),
                      point->is_accurate() && is_within_limits(*point), point == &chosen, report_of(*point, chosen),
                      point->mix.mapping, point->plan});
+    if (brief_.keeps_plans && !point->plan)
+      found.back().plan = workbench_.portable(build(point->mix, &point->figures.steps));
   }
   std::ranges::stable_sort(found, {}, &FrontierPoint::cost);
   return found;

@@ -100,6 +100,8 @@ class Trials {
 
   /// Adds each point to those that were only timed, and drops those of them that were measured after all.
   void add_reports(std::vector<Trial>& timed, const Point& chosen) const;
+  /// Those that no other beats in both score and cost.
+  std::vector<const Point*> unbeaten() const;
   std::vector<FrontierPoint> frontier(const Point& chosen);
 
  private:

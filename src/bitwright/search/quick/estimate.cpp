@@ -34,7 +34,7 @@ std::string likeness_of(const Model& model, NodeId id, const Work& work) {
 }  // namespace
 
 Estimate::Estimate(const Space& space, const Work& work, double float_bytes)
-    : space_(space), work_(work), bytes_per_conversion_(110 / float_bytes) {
+    : space_(&space), work_(&work), bytes_per_conversion_(110 / float_bytes) {
   // So that a layer which no sample reaches is still most exact in float.
   constexpr double least_noise = 1e-14;
   const Model& model = space.model();
@@ -60,32 +60,32 @@ Estimate::Estimate(const Space& space, const Work& work, double float_bytes)
 }
 
 void Estimate::add_conversions(ValueId id) {
-  const Model& model = space_.model();
-  const auto writer = space_.site_of(model[id].producer);
+  const Model& model = space_->model();
+  const auto writer = space_->site_of(model[id].producer);
   std::vector<std::size_t> readers;
   bool needs_floats = model[id].output_count > 0;
   for (const Use use : model[id].uses) {
-    const auto reader = space_.site_of(use.node);
+    const auto reader = space_->site_of(use.node);
     if (reader && reader != writer) readers.push_back(*reader);
     needs_floats |= !reader && !has(model[use.node], Trait::reads_shape);
   }
-  const Price price{work_.elements_of(id), 0};
+  const Price price{work_->elements_of(id), 0};
   const auto written = writer ? std::vector{*writer} : std::vector<std::size_t>{};
   if (!readers.empty()) couplings_.couplings.push_back({readers, written, price});
-  if (writer && !space_.sites()[*writer].float_output && (needs_floats || !readers.empty()))
+  if (writer && !space_->sites()[*writer].float_output && (needs_floats || !readers.empty()))
     couplings_.couplings.push_back({written, needs_floats ? std::vector<std::size_t>{} : readers, price});
 }
 
 double Estimate::converted_elements(const Assignment& assignment) const { return couplings_.price_of(assignment).cost; }
 
 void Estimate::set_slot_times(std::size_t slot, const KernelTimes& in_float, const KernelTimes& times) {
-  const Assignment& assignment = space_.under(slot);
+  const Assignment& assignment = space_->under(slot);
   std::map<std::string, std::vector<std::size_t>> alike;
   for (std::size_t site = 0; site < entries_.size(); ++site) {
-    const Space::Option& option = space_.option(assignment, site);
+    const Space::Option& option = space_->option(assignment, site);
     if (option.slot != slot || as_it_runs(option.precision()) == Precision::float32) continue;
     entries_[site][assignment[site]].is_allowed = !times.sites.empty();
-    alike[likeness_of(space_.model(), space_.sites()[site].node, work_)].push_back(site);
+    alike[likeness_of(space_->model(), space_->sites()[site].node, *work_)].push_back(site);
   }
   if (times.sites.empty() || alike.empty()) return;
   double total = 0;
@@ -106,13 +106,7 @@ void Estimate::set_slot_times(std::size_t slot, const KernelTimes& in_float, con
     for (const std::size_t site : sites)
       share += total > 0 ? times.sites[site] / total / static_cast<double>(sites.size()) : 0;
     for (const std::size_t site : sites) {
-      Entry& entry = entries_[site][assignment[site]];
-      entry.costs.time += unexplained * share;
-      const auto& options = space_.sites()[site].options;
-      // Fixed ranges lose far more than those found at run time.
-      const bool has_dynamic_rival = is_narrow(space_.option(assignment, site).precision()) &&
-                                     std::ranges::count(options, Precision::w8_dynamic, &Space::Option::precision) > 0;
-      entry.handicap = std::abs(entry.costs.time) * (has_dynamic_rival ? 0.2 : 0.04);
+      entries_[site][assignment[site]].costs.time += unexplained * share;
     }
   }
 }
@@ -153,7 +147,7 @@ void Estimate::forbid(const std::function<bool(std::size_t, const Space::Option&
   for (std::size_t site = 0; site < entries_.size(); ++site) {
     std::vector<Entry> entries = entries_[site];
     for (std::size_t option = 0; option < entries.size(); ++option)
-      entries[option].is_allowed &= !is_forbidden(site, space_.sites()[site].options[option]);
+      entries[option].is_allowed &= !is_forbidden(site, space_->sites()[site].options[option]);
     if (std::ranges::any_of(entries, &Entry::is_allowed)) entries_[site] = entries;
     entries_[site].back().is_allowed |= std::ranges::none_of(entries_[site], &Entry::is_allowed);
   }
@@ -178,6 +172,16 @@ double Estimate::noise_of(const Assignment& assignment) const {
   return std::max(noise, 0.0);
 }
 
+double Estimate::handicap_of(std::size_t site, std::size_t option) const {
+  const auto& options = space_->sites()[site].options;
+  const Precision precision = options[option].precision();
+  const bool yields = favours_dynamic && is_narrow(precision) &&
+                      std::ranges::count(options, Precision::w8_dynamic, &Space::Option::precision) > 0;
+  return std::abs(entries_[site][option].costs.time) * (yields                                        ? 0.25
+                                                        : as_it_runs(precision) != Precision::float32 ? 0.04
+                                                                                                      : 0);
+}
+
 Assignment Estimate::solve(const Costs& weights, double budget) const {
   Knapsack problem{.couplings = couplings_.couplings};
   for (Knapsack::Coupling& coupling : problem.couplings) {
@@ -191,8 +195,9 @@ Assignment Estimate::solve(const Costs& weights, double budget) const {
       const Entry& entry = entries_[site][option];
       if (!entry.is_allowed) continue;
       allowed[site].push_back(option);
-      problem.sites.back().push_back({{entry.costs.weighed(weights) + entry.handicap * weights.time, entry.noise},
-                                      couplings_.sites[site][option].is_narrow});
+      problem.sites.back().push_back(
+          {{entry.costs.weighed(weights) + handicap_of(site, option) * weights.time, entry.noise},
+           couplings_.sites[site][option].is_narrow});
     }
   }
   Assignment assignment = problem.cheapest_within(budget);

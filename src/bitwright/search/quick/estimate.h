@@ -14,6 +14,9 @@ class Estimate {
   /// Until it is told otherwise, nothing takes time, and only the size of their steps tells options' noises apart.
   Estimate(const Space& space, const Work& work, double float_bytes);
 
+  /// Fixed ranges mostly lose far more than those found at run time. With this, they must be much the faster.
+  bool favours_dynamic = true;
+
   /// `by_slot` is of the mappings of the space. Options that the runtime refused are forbidden.
   void set_times(const KernelTimes& in_float, const std::vector<KernelTimes>& by_slot);
   void set_noises(const Noises& noises);
@@ -33,17 +36,17 @@ class Estimate {
   struct Entry {
     Costs costs;
     double noise = 0;
-    /// Added to its time when options are weighed: a gain within the error of timing is not worth any accuracy.
-    double handicap = 0;
     bool is_allowed = true;
   };
 
+  /// Added to its time when options are weighed: a gain within the error of timing is not worth any accuracy.
+  double handicap_of(std::size_t site, std::size_t option) const;
   void add_conversions(ValueId id);
   double converted_elements(const Assignment& assignment) const;
   void set_slot_times(std::size_t slot, const KernelTimes& in_float, const KernelTimes& times);
 
-  const Space& space_;
-  const Work& work_;
+  const Space* space_;
+  const Work* work_;
   std::vector<std::vector<Entry>> entries_;
   /// The cost of each coupling is its number of elements, and its loss its noise.
   Knapsack couplings_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "bitwright/search/quick/estimate.h"
 
@@ -78,21 +79,45 @@ class QuickSearch {
 
   void run() {
     if (brief_.needs_times()) profile();
-    cheapest_ = brief_.aim == Aim::latency ? settle_fastest() : solve(any_noise);
-    estimate_.forbid([&](std::size_t site, const Space::Option& option) {
-      return is_narrow(option.precision()) && !is_narrow(space_.option(cheapest_, site).precision());
-    });
-    close_in(cheapest_);
+    const Estimate profiled = estimate_;
+    search_from(brief_.aim == Aim::latency ? settle_fastest() : solve(any_noise));
+    if (brief_.aim == Aim::latency && thoroughness_.tries_fixed_ranges) try_fixed_ranges(profiled);
     if (trials_.is_too_slow(*trials_.best()) || (!trials_.best()->is_accurate() && brief_.least_gain)) {
       keep_to_float(estimate_);
       close_in(solve(any_noise));
     }
-    if (!trials_.is_within_limits(*trials_.best()) && brief_.max_bytes && *brief_.max_bytes + 1.0 >= float_bytes_)
+    if (!trials_.is_within_limits(*trials_.best()) && brief_.max_bytes && !must_shrink())
       attempt(estimate_.solve({}, 0));
     fill_frontier();
   }
 
  private:
+  /// Giving up cost for accuracy never makes a site narrow, so only those of the cheapest mix need be measured.
+  void search_from(const Assignment& cheapest) {
+    cheapest_ = cheapest;
+    has_probed_ = false;
+    estimate_.forbid([&](std::size_t site, const Space::Option& option) {
+      return is_narrow(option.precision()) && !is_narrow(space_.option(cheapest, site).precision());
+    });
+    close_in(cheapest);
+  }
+
+  /// They call for other steps than dynamic layers do, and so for a search of their own.
+  void try_fixed_ranges(Estimate estimate) {
+    estimate.favours_dynamic = false;
+    const Assignment fastest = solve(estimate, any_noise);
+    const auto is_new = [&](std::size_t site) {
+      return is_narrow(space_.option(fastest, site).precision()) &&
+             space_.option(cheapest_, site).precision() == Precision::w8_dynamic;
+    };
+    const double best = std::min(trials_.costs_of(*trials_.best()).time, estimate.costs_of(cheapest_).time);
+    if (std::ranges::none_of(std::views::iota(std::size_t{0}, fastest.size()), is_new) ||
+        estimate.costs_of(fastest).time > 0.95 * best)
+      return;
+    estimate_ = std::move(estimate);
+    search_from(fastest);
+  }
+
   std::vector<Precision> pattern_of(const Assignment& assignment) const {
     std::vector<Precision> pattern;
     for (std::size_t site = 0; site < assignment.size(); ++site)
@@ -103,6 +128,9 @@ class QuickSearch {
   bool computes_in_float(const Assignment& assignment) const {
     return std::ranges::count(pattern_of(assignment), Precision::float32) == std::ssize(assignment);
   }
+
+  /// Whether its size is limited to more than a byte under float's.
+  bool must_shrink() const { return brief_.max_bytes && static_cast<double>(*brief_.max_bytes) + 1 < float_bytes_; }
 
   static void keep_to_float(Estimate& estimate) {
     estimate.forbid(
@@ -118,11 +146,12 @@ class QuickSearch {
       if (!positions.emplace(pattern_of(space_.under(slot)), positions.size()).second) continue;
       slots.push_back(slot);
     }
-    const auto times = trials_.checkpoint().remember("kernels of " + space_key(), [&] {
-      std::vector<Model> models{space_.model()};
-      for (const std::size_t slot : slots) models.push_back(lower(space_.model(), space_.planned(slot).plan).model);
-      return time_kernels(space_, models, workbench_);
-    });
+    const auto times =
+        trials_.checkpoint().remember("kernels of " + space_key() + machine_key(workbench_.context().runtime), [&] {
+          std::vector<Model> models{space_.model()};
+          for (const std::size_t slot : slots) models.push_back(lower(space_.model(), space_.planned(slot).plan).model);
+          return time_kernels(space_, models, workbench_);
+        });
     if (times.at(0).sites.size() != space_.sites().size() || times[0].whole == 0)
       throw std::logic_error("the runtime refuses the rewritten float model");
     std::vector<KernelTimes> by_slot;
@@ -145,9 +174,14 @@ class QuickSearch {
     }
   }
 
+  /// What is stored by site and option holds only for these very ones.
   std::string space_key() const {
     std::string text;
     for (const Mapping& slot : space_.slots()) text += to_string(slot);
+    for (const Space::Site& site : space_.sites()) {
+      text += space_.model().label(site.node);
+      for (const Space::Option& option : site.options) text += to_string(option.config);
+    }
     return digest(text);
   }
 
@@ -155,15 +189,16 @@ class QuickSearch {
     if (computes_in_float(assignment)) return float_time_;
     if (const auto known = known_times_.find(pattern_of(assignment)); known != known_times_.end()) return known->second;
     const Mix mix = space_.mix_of(assignment, [](std::size_t) { return ""; });
-    return trials_.checkpoint().remember("time of " + digest(to_string(mix.mapping)), [&] {
-      Candidate candidate = workbench_.build(mix.mapping, brief_.plan_options);
-      try {
-        workbench_.measure_speed(candidate);
-      } catch (const std::logic_error&) {
-        return 2 * float_time_;
-      }
-      return 1 / candidate.verdict.speed.value_or(Speed{1, 1}).speedup();
-    });
+    return trials_.checkpoint().remember(
+        "time of " + digest(to_string(mix.mapping)) + machine_key(workbench_.context().runtime), [&] {
+          Candidate candidate = workbench_.build(mix.mapping, brief_.plan_options);
+          try {
+            workbench_.measure_speed(candidate);
+          } catch (const std::logic_error&) {
+            return 2 * float_time_;
+          }
+          return 1 / candidate.verdict.speed.value_or(Speed{1, 1}).speedup();
+        });
   }
 
   /// The profiles show little of what conversions cost between kernels that differ, so real mixes are timed too.
@@ -172,7 +207,8 @@ class QuickSearch {
     std::map<double, Assignment> by_time;
     for (int timing = 0; timing < most_timings; ++timing) {
       const Assignment fastest = solve(any_noise);
-      if (computes_in_float(fastest) || (brief_.max_bytes && *brief_.max_bytes + 1.0 < float_bytes_)) return fastest;
+      if (must_shrink()) return fastest;
+      if (computes_in_float(fastest)) break;
       const double time = time_of(fastest);
       by_time[time] = fastest;
       if (!estimate_.fit_conversions(fastest, time) || solve(any_noise) == fastest) break;
@@ -283,8 +319,7 @@ class QuickSearch {
     if (!is_met() || best == tried_.end()) return true;
     const bool saves_time = brief_.aim == Aim::latency && !computes_in_float(assignment);
     const double least_saving = saves_time ? 0.02 : brief_.aim == Aim::latency ? 2e-4 : 0.005;
-    return estimate_.costs_of(assignment).weighed(brief_.weights()) <
-           (1 - least_saving) * estimate_.costs_of(best->first).weighed(brief_.weights());
+    return cost_of(assignment) < (1 - least_saving) * cost_of(best->first);
   }
 
   void close_in(const Assignment& start) {
@@ -292,7 +327,7 @@ class QuickSearch {
     constexpr std::size_t most_turns = 60;
     const std::size_t enough = tried_.size() + thoroughness_.trials * (trials_.work().effort() < small_effort ? 3 : 1);
     const Point& first = attempt(start);
-    if (is_met()) return;
+    if (first.is_accurate() && is_met()) return;
     probe();
     Bracket bracket;
     bracket.add(estimate_.noise_of(start), first);
@@ -312,16 +347,48 @@ class QuickSearch {
     }
   }
 
-  /// Evenly in dB, from the cheapest mix to one that is nearly exact.
+  double cost_of(const Assignment& assignment) const {
+    return estimate_.costs_of(assignment).weighed(brief_.weights());
+  }
+
+  /// The most exact mix that is no dearer than half way between two others.
+  Assignment between(const Assignment& cheap, const Assignment& dear) const {
+    constexpr int halvings = 10;
+    const double middle = (cost_of(cheap) + cost_of(dear)) / 2;
+    double high = estimate_.noise_of(cheap);
+    double low = std::max(estimate_.noise_of(dear), 1e-9 * high);
+    std::array found{cheap, dear};
+    for (int step = 0; step < halvings; ++step) {
+      const double budget = std::sqrt(low * high);
+      const Assignment next = estimate_.solve(brief_.weights(), budget);
+      const bool is_cheap = cost_of(next) <= middle;
+      (is_cheap ? high : low) = budget;
+      found.at(is_cheap ? 0 : 1) = next;
+    }
+    return found[0] == cheap ? found[1] : found[0];
+  }
+
+  /// The most exact mix, and then those that fill the widest gaps in cost.
   void fill_frontier() {
-    constexpr double widest_db = 24;
-    if (trials_.points().size() < thoroughness_.points) attempt(estimate_.solve(brief_.weights(), 0));
-    if (trials_.points().size() >= thoroughness_.points) return;
-    probe();
-    const std::size_t missing = thoroughness_.points - trials_.points().size();
-    for (std::size_t step = 1; step <= missing; ++step) {
-      const double share = static_cast<double>(step) / static_cast<double>(missing);
-      attempt(estimate_.solve(brief_.weights(), estimate_.noise_of(cheapest_) * as_power(-widest_db * share * share)));
+    const std::size_t most_trials = trials_.points().size() + 2 * thoroughness_.points;
+    const auto wants_more = [&] {
+      return trials_.unbeaten().size() < thoroughness_.points && trials_.points().size() < most_trials;
+    };
+    if (wants_more()) attempt(estimate_.solve(brief_.weights(), 0));
+    for (std::set<Assignment> closed; wants_more();) {
+      probe();
+      std::vector<Assignment> order;
+      for (const auto& [assignment, point] : tried_) order.push_back(assignment);
+      std::ranges::sort(order, {}, [&](const Assignment& assignment) { return cost_of(assignment); });
+      std::multimap<double, std::size_t, std::greater<>> gaps;
+      for (std::size_t i = 0; i + 1 < order.size(); ++i) {
+        if (!closed.contains(order[i])) gaps.emplace(cost_of(order[i + 1]) - cost_of(order[i]), i);
+      }
+      if (gaps.empty()) return;
+      const std::size_t widest = gaps.begin()->second;
+      const Assignment next = between(order[widest], order[widest + 1]);
+      if (tried_.contains(next)) closed.insert(order[widest]);
+      attempt(next);
     }
   }
 

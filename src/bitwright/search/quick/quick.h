@@ -13,6 +13,8 @@ struct Thoroughness {
   std::size_t trials = 6;
   /// It goes on until the frontier has about this many points.
   std::size_t points = 1;
+  /// Whether it also tries static layers where they are only a little faster than dynamic ones.
+  bool tries_fixed_ranges = true;
 };
 
 /// Those that a target's layers may have, where the user names none. The last is the most exact.

@@ -140,11 +140,8 @@ class Sources {
     Noises found;
     for (const Space::Site& site : space_.sites()) found.own.emplace_back(site.options.size());
     for (const Share& share : shares_) found.own[share.site][share.option] += share.factor * measured[share.source];
-    for (const auto& [id, source] : activations_) {
-      std::set<std::size_t> sites;
-      add_sites_around(id, sites);
-      found.shared.push_back({{sites.begin(), sites.end()}, measured[source]});
-    }
+    for (const auto& [id, part] : activations_)
+      found.shared.push_back({{part.sites.begin(), part.sites.end()}, measured[part.source]});
     return found;
   }
 
@@ -155,6 +152,12 @@ class Sources {
     std::size_t option;
     std::size_t source;
     double factor;
+  };
+
+  /// The noise that rounding an activation gives by way of one reader, or of all; and the sites that would round it.
+  struct Part {
+    std::size_t source;
+    std::set<std::size_t> sites;
   };
 
   std::size_t add(Disturbances roundings) {
@@ -193,18 +196,34 @@ class Sources {
           plan_.values.contains(id))
         return;
     }
-    Disturbances roundings = roundings_of(id);
-    if (!roundings.empty() && bit_width(roundings[0].encoding.value_or(Encoding{}).type) == 8)
-      activations_[id] = add(std::move(roundings));
+    const Disturbances roundings = roundings_of(id);
+    if (roundings.empty() || bit_width(roundings[0].encoding.value_or(Encoding{}).type) != 8) return;
+    std::set<std::size_t> writers;
+    const auto writer = space_.site_of(model_[id].producer);
+    if (writer && plan_.values.contains(id) && !space_.sites()[*writer].float_output) writers.insert(*writer);
+    std::vector<Use> uses = model_[id].uses;
+    std::erase_if(uses, [&](Use use) {
+      return has(model_[use.node], Trait::reads_shape) || !(plan_.uses.contains(use) || plan_.values.contains(id));
+    });
+    if (uses.size() < 2 || model_[id].output_count > 0) {
+      for (const Use use : uses) add_readers(use, writers);
+      activations_.emplace(id, Part{add(roundings), writers});
+      return;
+    }
+    // Unless its writer rounds it, each reader decides for itself.
+    for (const Use use : uses) {
+      std::set<std::size_t> sites = writers;
+      add_readers(use, sites);
+      activations_.emplace(id,
+                           Part{add({{Disturbance::Place::input, use.node, use.slot, roundings[0].encoding}}), sites});
+    }
   }
 
-  void add_sites_around(ValueId id, std::set<std::size_t>& sites) const {
-    const auto writer = space_.site_of(model_[id].producer);
-    if (writer && plan_.values.contains(id) && !space_.sites()[*writer].float_output) sites.insert(*writer);
-    for (const Use use : model_[id].uses) {
-      const auto reader = space_.site_of(use.node);
-      if (!reader || !plan_.uses.contains(use) || !sites.insert(*reader).second || !hands_on(use)) continue;
-      for (const ValueId output : model_[use.node].outputs) add_sites_around(output, sites);
+  void add_readers(Use use, std::set<std::size_t>& sites) const {
+    const auto reader = space_.site_of(use.node);
+    if (!reader || !plan_.uses.contains(use) || !sites.insert(*reader).second || !hands_on(use)) return;
+    for (const ValueId output : model_[use.node].outputs) {
+      for (const Use next : model_[output].uses) add_readers(next, sites);
     }
   }
 
@@ -252,7 +271,8 @@ class Sources {
         if (!is_narrow(rival.precision()) || !activations_.contains(id) || !(rival.*encoding) ||
             rival.*encoding == own.*encoding)
           continue;
-        shares_.push_back({position, option, activations_.at(id), -1});
+        for (auto [part, end] = activations_.equal_range(id); part != end; ++part)
+          shares_.push_back({position, option, part->second.source, -1});
         shares_.push_back({position, option, add(roundings_of(id, rival.*encoding)), 1});
       }
     }
@@ -264,7 +284,7 @@ class Sources {
   const Plan& plan_;
   std::vector<Disturbances> sources_;
   std::vector<Share> shares_;
-  std::map<ValueId, std::size_t> activations_;
+  std::multimap<ValueId, Part> activations_;
 };
 
 }  // namespace
