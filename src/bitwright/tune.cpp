@@ -51,11 +51,11 @@ void fit_into_time(Division& division, double limit, const Model& model, Checkpo
     return samples.spread(static_cast<std::size_t>(std::clamp(share * limit / per_batch, 8.0, 1e9)));
   };
   const std::size_t all = division.search.indices.size() + division.check.indices.size();
-  division = {thinned(division.search, 0.12), thinned(division.check, 0.06)};
+  division = {thinned(division.search, 0.07), thinned(division.check, 0.04)};
   if (const std::size_t used = division.search.indices.size() + division.check.indices.size(); used < all)
     context.monitor().note(fmt::format("the time limit leaves room for {} of the {} batches of samples", used, all));
   const double timing = 0.45 + 7 * std::min(4 * run, run + 0.1);
-  deadline.set(0.97 * limit - 5 * opening - timing -
+  deadline.set(0.97 * limit - 3 * opening - timing -
                2.2 * per_batch * static_cast<double>(division.check.indices.size()));
 }
 
@@ -106,7 +106,8 @@ class Tuner {
       result_.stopped_by = stop.what();
     }
     deadline_.lift();
-    if (!chosen && !trials_.best()) trials_.measure_plainly({request_.slots.back()});
+    const bool has_none = !trials_.best() || (options_.time_limit && !trials_.best()->is_accurate());
+    if (!chosen && has_none) trials_.measure_plainly({request_.slots.back()});
     if (!chosen) chosen = trials_.best();
     if (!chosen->figures.failure.empty()) throw std::logic_error(chosen->figures.failure);
     result_.frontier = trials_.frontier(*chosen);
@@ -141,8 +142,10 @@ class Tuner {
   const Point* search() {
     // What needs no calibration is there soon, in case nothing else is.
     for (const Mapping& slot : request_.slots) {
-      if (options_.time_limit && slot.global().value_or(Config{}).precision == Precision::w8)
-        trials_.measure_plainly({slot});
+      const Precision precision = slot.global().value_or(Config{}).precision.value_or(Precision::float32);
+      if (options_.time_limit && as_it_runs(precision) == Precision::float32 &&
+          trials_.measure_plainly({slot}).is_accurate())
+        break;
     }
     const Space space(workbench_, request_.slots, {});
     if (options_.search == Search::quick) {

@@ -8,7 +8,7 @@ namespace bitwright {
 namespace {
 
 /// Other samples than ours will give a few dB more or less.
-constexpr Caution default_caution{.least_db = 2, .standard_errors = 2, .most_db = 20};
+constexpr Caution default_caution{.least_db = 2, .standard_errors = 2, .most_db = 10};
 /// Anything less is within the noise of timing.
 constexpr double least_gain = 1.05;
 constexpr std::int64_t least_stored_weights = 128;

@@ -41,7 +41,6 @@ Quality storable(Quality quality) {
   for (OutputQuality& output : quality.outputs) {
     bound(output.sqnr_db, 300);
     bound(output.cosine, 1);
-    if (!std::isfinite(output.error_db)) output.error_db = 0;
     // Names need not be valid UTF-8.
     output.name.clear();
   }
@@ -65,7 +64,7 @@ double cost_for(Aim aim, const Costs& costs) {
 }  // namespace
 
 Costs Brief::weights() const {
-  if (aim == Aim::latency) return {1, 0.02, 0};
+  if (aim == Aim::latency) return {1, 0.05, 0};
   return aim == Aim::size ? Costs{0, 1, 0} : Costs{0, 1e-5, 1};
 }
 

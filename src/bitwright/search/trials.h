@@ -74,6 +74,7 @@ class Trials {
   const Brief& brief() const { return brief_; }
   Checkpoint& checkpoint() const { return checkpoint_; }
   const Work& work();
+  bool is_pressed() const { return deadline_.is_set(); }
   double float_bytes() const { return float_bytes_; }
   /// Of a model that computes in float, where that is known from elsewhere.
   void set_float_speedup(double speedup) { float_speedup_ = speedup; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "bitwright/core/convert.h"
 
@@ -22,16 +23,16 @@ Ints decisions(const Tensor& output) {
   return classes;
 }
 
-/// The jackknife: a few batches that hold most of the noise make it large.
+/// Of a ratio of sums: a few batches that hold most of the noise make it large.
 double standard_error_db(const std::vector<BatchScore>& scores, std::size_t output, const ErrorSums& total) {
   const auto count = static_cast<double>(scores.size());
   double squares = 0;
   for (const BatchScore& batch : scores) {
     const ErrorSums own = batch.outputs[output].value_or(ErrorSums{});
-    const double shift = ErrorSums{total.signal - own.signal, total.noise - own.noise}.sqnr_db() - total.sqnr_db();
-    if (std::isfinite(shift)) squares += shift * shift;
+    squares += std::pow(own.noise / total.noise - own.signal / total.signal, 2);
   }
-  return std::sqrt(squares * (count - 1) / count);
+  const double error_db = 10 * std::numbers::log10e * std::sqrt(squares * count / (count - 1));
+  return std::isfinite(error_db) ? error_db : 0;
 }
 
 /// Of the share `hits` over `tally`'s total, where batches are independent and their rows need not be.

@@ -15,7 +15,7 @@ struct OutputQuality {
   std::string name;
   double sqnr_db = 0;
   double cosine = 0;
-  /// The standard error of `sqnr_db`, from how it moves when each batch is left out.
+  /// The standard error of `sqnr_db`, from how the batches differ.
   double error_db = 0;
 };
 

@@ -120,6 +120,21 @@ void Estimate::set_times(const KernelTimes& in_float, const std::vector<KernelTi
   forbid([](std::size_t, const Space::Option&) { return false; });
 }
 
+void Estimate::set_size(std::size_t slot, double size) {
+  const Assignment& assignment = space_->under(slot);
+  std::vector<Entry*> own;
+  for (std::size_t site = 0; site < entries_.size(); ++site) {
+    const Space::Option& option = space_->option(assignment, site);
+    if (option.slot == slot && option.precision() != Precision::float32)
+      own.push_back(&entries_[site][assignment[site]]);
+  }
+  if (own.empty()) return;
+  const double unexplained = (size - costs_of(assignment).size) / static_cast<double>(own.size());
+  for (Entry* entry : own) entry->costs.size += unexplained;
+  // A static kernel's own conversions have names as long as those between kernels.
+  if (slot == 0 && converted_elements(assignment) > 0) bytes_per_conversion_ += std::max(unexplained / 3, 0.0);
+}
+
 void Estimate::set_noises(const Noises& noises) {
   for (std::size_t site = 0; site < entries_.size(); ++site) {
     for (std::size_t option = 0; option < entries_[site].size(); ++option)

@@ -19,6 +19,8 @@ class Estimate {
 
   /// `by_slot` is of the mappings of the space. Options that the runtime refused are forbidden.
   void set_times(const KernelTimes& in_float, const std::vector<KernelTimes>& by_slot);
+  /// Makes what the options of a mapping take add up to its model's size, long names and all.
+  void set_size(std::size_t slot, double size);
   void set_noises(const Noises& noises);
   /// Makes conversions as dear as a mix's measured time says they are. Returns whether that is much of a change.
   bool fit_conversions(const Assignment& assignment, double time);

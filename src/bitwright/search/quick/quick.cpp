@@ -6,6 +6,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "bitwright/onnx/save.h"
 #include "bitwright/search/quick/estimate.h"
 
 namespace bitwright {
@@ -79,12 +80,16 @@ class QuickSearch {
 
   void run() {
     if (brief_.needs_times()) profile();
+    for (std::size_t slot = 0; slot < space_.slots().size() && (brief_.aim == Aim::size || must_shrink()); ++slot)
+      estimate_.set_size(
+          slot, static_cast<double>(saved_size(lower(space_.model(), space_.planned(slot).plan).model)) / float_bytes_);
     const Estimate profiled = estimate_;
     search_from(brief_.aim == Aim::latency ? settle_fastest() : solve(any_noise));
     if (brief_.aim == Aim::latency && thoroughness_.tries_fixed_ranges) try_fixed_ranges(profiled);
-    if (trials_.is_too_slow(*trials_.best()) || (!trials_.best()->is_accurate() && brief_.least_gain)) {
+    if (can_fall_back() && !is_met()) {
+      estimate_ = profiled;
       keep_to_float(estimate_);
-      close_in(solve(any_noise));
+      search_from(solve(any_noise));
     }
     if (!trials_.is_within_limits(*trials_.best()) && brief_.max_bytes && !must_shrink())
       attempt(estimate_.solve({}, 0));
@@ -265,9 +270,12 @@ class QuickSearch {
                                       : "nothing else takes fewer bit-ops here";
   }
 
+  Mix mix_of(const Assignment& assignment) const {
+    return space_.mix_of(assignment, [&](std::size_t site) { return reason_for(assignment, site); });
+  }
+
   const Point& attempt(const Assignment& assignment) {
-    const Point& point =
-        trials_.measure(space_.mix_of(assignment, [&](std::size_t site) { return reason_for(assignment, site); }));
+    const Point& point = trials_.measure(mix_of(assignment));
     tried_[assignment] = &point;
     const Costs costs = trials_.costs_of(point);
     const bool is_timed = point.figures.speedup && !point.figures.computes_in_float();
@@ -308,6 +316,9 @@ class QuickSearch {
     }));
   }
 
+  /// Whether the mixes that compute in float are still to be searched.
+  bool can_fall_back() const { return brief_.least_gain && !computes_in_float(cheapest_); }
+
   bool is_met() const {
     const Point& best = *trials_.best();
     return best.is_accurate() && trials_.is_within_limits(best) && !trials_.is_too_slow(best);
@@ -315,6 +326,8 @@ class QuickSearch {
 
   /// Whether it could beat the best so far by enough to pay for building it.
   bool is_promising(const Assignment& assignment) const {
+    // Those need other steps, and get a search of their own.
+    if (can_fall_back() && computes_in_float(assignment)) return false;
     const auto best = std::ranges::find(tried_, trials_.best(), &std::pair<const Assignment, const Point*>::second);
     if (!is_met() || best == tried_.end()) return true;
     const bool saves_time = brief_.aim == Aim::latency && !computes_in_float(assignment);
@@ -326,13 +339,15 @@ class QuickSearch {
     constexpr double small_effort = 1e8;
     constexpr std::size_t most_turns = 60;
     const std::size_t enough = tried_.size() + thoroughness_.trials * (trials_.work().effort() < small_effort ? 3 : 1);
+    // Refining may take longer than there is.
+    if (trials_.is_pressed() && workbench_.can_refine(space_.slots()[0])) trials_.measure_plainly(mix_of(start));
     const Point& first = attempt(start);
     if (first.is_accurate() && is_met()) return;
     probe();
     Bracket bracket;
     bracket.add(estimate_.noise_of(start), first);
     for (std::size_t turn = 0; turn < most_turns && !bracket.is_closed(); ++turn) {
-      if (tried_.size() >= enough && trials_.best()->is_accurate()) return;
+      if (tried_.size() >= enough && (can_fall_back() || trials_.best()->is_accurate())) return;
       const Assignment next = solve(bracket.budget());
       const auto earlier = tried_.find(next);
       const double noise = estimate_.noise_of(next);
