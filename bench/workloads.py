@@ -10,6 +10,7 @@ import json
 import statistics
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,11 @@ def side_by_side(scores: list[dict[str, Any]], seconds: list[float]) -> Row:
         *(f"{score['speedup']:.2f}" for score in scores),
         *(f"{each:.1f}" for each in seconds),
     ]
+
+
+def census(report: dict[str, Any]) -> str:
+    counts = Counter(layer["precision"] for layer in report["layers"])
+    return ", ".join(f"{count} `{precision}`" for precision, count in counts.most_common())
 
 
 def node_count(graph: onnx.GraphProto) -> int:
@@ -91,13 +97,13 @@ class Bench:
         return float(output_of(sys.executable, ROOT / "bench/inference.py", model, samples))
 
     def default(self, names: list[str]) -> Iterator[Row]:
-        yield ["Workload", "Chosen", "SQNR, dB", "Speed", "Times smaller", "Job, s"]
+        yield ["Workload", "Layers", "SQNR, dB", "Speed", "Times smaller", "Job, s"]
         for name in names or f"{CNNS} {OTHERS}".split():
             workload = self.workload(name)
             model, cost, report = self.quantize(workload)
             (score,) = self.judge(workload, model)
             figures = [f"{score['sqnr_db']:.1f}", f"{score['speedup']:.2f}", f"{score['size_ratio']:.2f}"]
-            yield [name, report["precision"], *figures, f"{cost.seconds:.1f}"]
+            yield [name, census(report), *figures, f"{cost.seconds:.1f}"]
 
     def calibration(self, names: list[str]) -> Iterator[Row]:
         yield ["Workload", "Samples", "Plain inference, s", "calibrate, s", "Ratio", "Peak MB"]

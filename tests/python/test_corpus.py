@@ -58,6 +58,13 @@ def test_default_is_accurate_and_smaller_on_odd_graphs(name):
     assert score["size_ratio"] > 1
 
 
+@pytest.mark.parametrize(("name", "goal_db"), [("superres", 40), ("ultraface", 48), ("fastestdet", 30)])
+def test_a_goal_holds_on_the_judges_samples(name, goal_db):
+    workload = prepared(name)
+    run("tune", workload / "model.onnx", "--data", workload / "calib", "--min-sqnr", goal_db, "-o", "out.onnx")
+    assert judge(workload)["sqnr_db"] >= goal_db - 1
+
+
 @pytest.mark.parametrize("name", SLIM_NODES)
 def test_optimize_keeps_the_values_and_leaves_no_more_nodes_than_the_peer(name):
     workload = prepared(name)

@@ -111,6 +111,14 @@ def test_integer_inputs_and_outputs_survive_optimizing():
     assert same_outputs([{"x": np.arange(64, dtype="u1").reshape(2, 32)}], "again.onnx", "out.onnx")
 
 
+def test_stored_weights_behind_codes_are_no_integer_layer():
+    lay_out(residual_net())
+    report = quantize(config="global: w8a8\nnames: {body.conv1: w8}")
+    nodes = report_of("inspect", "out.onnx")["nodes"]
+    assert [node["quantized"] for node in nodes if node["op"] == "Conv"] == ["w8a8", "w8", "w8a8"]
+    assert report["violations"] == []
+
+
 def test_inspect_shows_what_is_quantized():
     by_peer("default")
     nodes = {node["name"]: node["quantized"] for node in report_of("inspect", "peer.onnx")["nodes"]}

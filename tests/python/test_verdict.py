@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from searching import matmul_chain, with_samples
 from support import (
     build,
     draw,
     lay_out,
     outputs,
     perceptron,
+    precisions,
     quantize,
     report_of,
     residual_net,
@@ -84,6 +86,13 @@ def test_default_takes_half_precision_where_eight_bits_lose_too_much():
     lay_out(model, samples)
     assert quantize(precision=None)["precision"] == "fp16"
     assert sqnr(samples) > 60
+
+
+def test_default_mixes_precisions():
+    unseen = with_samples(matmul_chain([64] * 5, outliers=(2,)))
+    report = quantize("--target", "qnn", "--save-config", "mix.yaml", precision=None)
+    assert list(precisions(report).values()) == ["w8a8", "w8a8", "w8a16", "w8a8"]
+    assert sqnr(unseen, optimize=False) > 20 and Path("mix.yaml").read_text() == report["config"]
 
 
 def test_without_samples_weights_are_stored_and_nothing_is_claimed():

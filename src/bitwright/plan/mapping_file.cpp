@@ -30,7 +30,7 @@ std::optional<Config> read_config(const Field& entry) {
   if (entry.is_list())
     entry.refuse(
         "a list of configs offers candidates, and this job needs a decision; give one config, or let 'bitwright "
-        "shadow' choose");
+        "tune' or 'bitwright shadow' choose");
   if (means_float(entry)) return std::nullopt;
   if (!entry.is_table()) return Config{entry.word(parse_precision)};
   Config config;
