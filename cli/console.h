@@ -23,7 +23,12 @@ class Console final : public Monitor {
 
   void clear_progress();
 
+  /// ", about 12 s left"; or nothing, until the stage has shown its pace.
+  std::string time_left(std::size_t done, std::size_t total) const;
+
   bool is_terminal_;
+  std::string stage_;
+  Clock::time_point stage_start_;
   bool showing_progress_ = false;
   Clock::time_point last_shown_ = Clock::now();
 };

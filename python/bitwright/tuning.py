@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import numbers
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _arguments, _core
@@ -123,12 +125,12 @@ def tune(
         setattr(tuning, name, _arguments.flag(name, flag))
     if max_trials is not None:
         tuning.max_trials = _arguments.integer("max_trials", max_trials, 1, 2**30)
+    page = None if isinstance(report, bool) else _arguments.output("report", report, model, config, checkpoint)
     if points is not None or report:
         tuning.points = _arguments.integer("points", _POINTS_TO_SHOW if points is None else points, 1, 100)
     tuning.candidates = [] if candidates is None else _arguments.texts("candidates", candidates)
     tuning.set_search(_arguments.text("search", search))
     tuning.keep_plans = True
-    page = None if isinstance(report, bool) else _arguments.output("report", report, model, config, checkpoint)
     searched = SampleSource("data", data, options)
     checked = None if eval_data is None or eval_data is data else SampleSource("eval_data", eval_data, options)
     running: Any = {key: value for key, value in options.items() if key in RunOptions.__optional_keys__}
@@ -176,4 +178,9 @@ def _set_metric(tuning: _core.Tuning, role: str, function: object, job: Job, fai
         return job.on_caller(score_or_complaint, path)
 
     job.kept.append(on_caller)
-    tuning.set_metric(role, on_caller, getattr(function, "__qualname__", type(function).__qualname__))
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    if name.endswith("<lambda>"):
+        code = function.__code__
+        plain = [each for each in code.co_consts if not isinstance(each, CodeType | frozenset)]
+        name += f" {zlib.crc32(code.co_code + ascii((plain, code.co_names)).encode()):08x}"
+    tuning.set_metric(role, on_caller, _arguments.text(role, name))

@@ -52,9 +52,9 @@ void report_nodes(QuantizeResult& result, const Model& model, const Plan& plan, 
   if (const auto uncovered = std::ranges::count(result.layers, no_range_reason, &NodeReport::reason); uncovered > 0)
     result.warnings.push_back(
         fmt::format("the ranges of {} are not known; give samples with --data", counted(uncovered, "layer")));
-  if (result.precision != Precision::float32 && std::ranges::all_of(result.layers, [](const NodeReport& layer) {
-        return layer.precision == Precision::float32;
-      })) {
+  if (result.precision != Precision::float32 && plan.quantizers.empty() &&
+      std::ranges::all_of(result.layers,
+                          [](const NodeReport& layer) { return layer.precision == Precision::float32; })) {
     result.warnings.emplace_back("nothing was quantized; 'bitwright inspect' shows what can be");
   }
 }
@@ -86,7 +86,7 @@ std::optional<RefineOptions> refining_for(const std::vector<Mapping>& mappings, 
   return std::ranges::any_of(mappings, asks) ? std::optional(options) : std::nullopt;
 }
 
-QuantizeResult conclude(Workbench& workbench, Choice choice, const Target& target, bool verifies) {
+QuantizeResult conclude(const Workbench& workbench, Choice choice, const Target& target, bool verifies) {
   Candidate& candidate = choice.candidate;
   QuantizeResult result{.model = as_new_model(candidate.lowered.model, "the quantized model"),
                         .precision = choice.mapping.global().value_or(Config{}).precision,

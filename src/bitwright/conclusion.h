@@ -10,6 +10,6 @@ namespace bitwright {
 std::optional<RefineOptions> refining_for(const std::vector<Mapping>& mappings, RefineOptions options, bool searches);
 
 /// Loads the choice if it `verifies`, looks at what the runtime makes of it, and holds it against the target's rules.
-QuantizeResult conclude(Workbench& workbench, Choice choice, const Target& target, bool verifies);
+QuantizeResult conclude(const Workbench& workbench, Choice choice, const Target& target, bool verifies);
 
 }  // namespace bitwright

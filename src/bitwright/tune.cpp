@@ -106,8 +106,9 @@ class Tuner {
       result_.stopped_by = stop.what();
     }
     deadline_.lift();
-    const bool has_none = !trials_.best() || (options_.time_limit && !trials_.best()->is_accurate());
-    if (!chosen && has_none) trials_.measure_plainly({request_.slots.back()});
+    const bool can_do_better =
+        options_.time_limit && !options_.metric && trials_.best() && !trials_.best()->is_accurate();
+    if (!chosen && (!trials_.best() || can_do_better)) trials_.measure_plainly({request_.most_exact()}, false);
     if (!chosen) chosen = trials_.best();
     if (!chosen->figures.failure.empty()) throw std::logic_error(chosen->figures.failure);
     result_.frontier = trials_.frontier(*chosen);
@@ -124,7 +125,8 @@ class Tuner {
 
  private:
   Brief brief() const {
-    const bool must_gain = request_.is_timed && request_.aim != Aim::size && request_.has_usual_candidates;
+    const bool must_gain = request_.is_timed && request_.aim != Aim::size &&
+                           as_it_runs(global_precision(request_.most_exact())) == Precision::float32;
     // Shares of rows need every sample. What was fitted on them flatters them far less than chance moves them.
     const Samples& judged = workbench_.evaluation();
     return {.goals = options_.goals,
@@ -132,7 +134,7 @@ class Tuner {
             .aim = request_.aim,
             .min_speedup = options_.min_speedup,
             .max_bytes = options_.max_bytes,
-            .least_gain = must_gain ? std::optional(1.02) : std::nullopt,
+            .least_gain = must_gain ? std::optional(request_.aim == Aim::latency ? 1.02 : 1) : std::nullopt,
             .samples = counts_classes(options_) ? Samples::all_of(*judged.dataset) : judged,
             .most_trials = options_.max_trials.value_or(Brief{}.most_trials),
             .keeps_plans = options_.keep_plans};
@@ -142,8 +144,7 @@ class Tuner {
   const Point* search() {
     // What needs no calibration is there soon, in case nothing else is.
     for (const Mapping& slot : request_.slots) {
-      const Precision precision = slot.global().value_or(Config{}).precision.value_or(Precision::float32);
-      if (options_.time_limit && as_it_runs(precision) == Precision::float32 &&
+      if (options_.time_limit && as_it_runs(global_precision(slot)) == Precision::float32 &&
           trials_.measure_plainly({slot}).is_accurate())
         break;
     }
@@ -159,7 +160,7 @@ class Tuner {
     if (!trials_.is_too_slow(found)) return &found;
     workbench_.context().monitor().note(
         "the mix that the groups lead to is no faster than float here, so it is not written");
-    trials_.measure({request_.slots.back()});
+    trials_.measure_plainly({request_.most_exact()});
     return nullptr;
   }
 
@@ -169,10 +170,16 @@ class Tuner {
     verdict.held_out = unseen.dataset != nullptr;
     if (!verdict.speed && request_.is_timed) workbench_.measure_speed(candidate);
     std::optional<Scored> scored = chosen.scored;
-    if (scored && options_.final_metric) {
-      scored->score = score_with(options_.final_metric, candidate.lowered.model, deadline_);
+    // The metric may have changed under its name since the checkpoint was made.
+    if (scored && (options_.final_metric || (chosen.is_resumed && result_.stopped_by.empty()))) {
+      const ModelMetric& metric = options_.final_metric ? options_.final_metric : options_.metric;
+      scored->score = score_with(metric, candidate.lowered.model, deadline_);
       if (std::ranges::count(options_.goals, Goal::Kind::max_drop, &Goal::kind) > 0)
-        scored->float_score = score_with(options_.final_metric, workbench_.original(), deadline_);
+        scored->float_score = score_with(metric, workbench_.original(), deadline_);
+    }
+    if (options_.metric && !scored) {
+      result_.shortfalls.emplace_back("it has no score, as the metric did not end within the time limit");
+      return;
     }
     result_.goals = read_goals(options_.goals, *verdict.quality, scored);
   }
@@ -181,8 +188,11 @@ class Tuner {
     for (const Reading& reading : result_.goals) {
       const bool is_of_metric = options_.metric && reading.goal.kind >= Goal::Kind::max_drop;
       if (reading.slack(reading.value) < 0 && (reading.is_ruled_out() || !chosen.is_accurate())) {
-        result_.shortfalls.push_back(to_string(reading) +
-                                     (chosen.is_accurate() ? ", although the samples of the search met it" : ""));
+        const char* remark = !chosen.is_accurate() ? ""
+                             : is_of_metric && !options_.final_metric
+                                 ? ", although the checkpoint says that it is met; give --clean-start"
+                                 : ", although the samples of the search met it";
+        result_.shortfalls.push_back(to_string(reading) + remark);
       } else if (is_of_metric && !options_.final_metric) {
         result_.warnings.emplace_back(
             "the metric that chose the model also checked it, so it may flatter; give --final-command");
@@ -206,6 +216,9 @@ class Tuner {
                       least_batches_to_check));
     }
     judge_accuracy(chosen);
+    if (result_.shortfalls.empty() && !chosen.is_accurate())
+      result_.warnings.emplace_back(
+          "the final check meets the goal, but on the samples of the search no model did so safely");
     const Verdict& verdict = result_.verdict;
     // Two timings of one model differ by this much.
     const double tolerance = trials_.is_within_limits(chosen) ? 0.95 : 1;
@@ -222,9 +235,9 @@ class Tuner {
     result_.resumed = trials_.checkpoint().resumed();
     if (!result_.stopped_by.empty())
       result_.warnings.push_back(fmt::format("{} ended the search, so a better model may exist", result_.stopped_by));
-    if (result_.goal_met && !verdict.simulated && std::ranges::all_of(result_.layers, [](const NodeReport& layer) {
-          return layer.precision == Precision::float32;
-        }))
+    if (result_.goal_met && !options_.goals.empty() && result_.stopped_by.empty() && !verdict.simulated &&
+        std::ranges::all_of(result_.layers,
+                            [](const NodeReport& layer) { return layer.precision == Precision::float32; }))
       result_.warnings.emplace_back("nothing that was tried is both accurate and of use, so the result is in float");
     for (const std::string& shortfall : result_.shortfalls)
       result_.warnings.push_back("the goal is missed: " + shortfall);

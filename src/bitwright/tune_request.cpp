@@ -53,6 +53,15 @@ std::vector<std::string> global_candidates(const MultiMapping& mapping) {
   return names;
 }
 
+std::vector<std::string> usual_names(const Target& target, Aim aim, const TuneOptions& options) {
+  std::vector<std::string> names;
+  for (const Precision precision : usual_candidates(target, aim, options.max_bytes.has_value(), true)) {
+    const bool suits_search = options.search == Search::quick || precision == Precision::float32;
+    if (is_static(precision) || (suits_search && !options.recipe.integer_io)) names.push_back(to_string(precision));
+  }
+  return names;
+}
+
 std::string digest_of_samples(Dataset& data, Monitor& monitor) {
   std::uint64_t hash = data.size();
   for (const Path& file : data.files()) hash = hash_of(map_file(file).view, hash);
@@ -87,12 +96,7 @@ TuneRequest::TuneRequest(const Model& model, const TuneOptions& options, const C
   if (!names.empty() && !options.candidates.empty())
     fail("both --candidates and the config's global rule give candidates; keep one");
   if (names.empty()) names = options.candidates;
-  has_usual_candidates = names.empty();
-  for (const Precision precision : usual_candidates(target, aim, options.max_bytes.has_value(), true)) {
-    const bool suits =
-        is_static(precision) || (!options.recipe.integer_io && (!is_by_group || precision == Precision::float32));
-    if (has_usual_candidates && suits) names.push_back(to_string(precision));
-  }
+  if (names.empty()) names = usual_names(target, aim, options);
   std::vector<Precision> precisions;
   by_group = {options.search,        {}, options.all_candidates, options.sensitivity_metric, options.converts,
               options.count_converts};
@@ -110,6 +114,13 @@ TuneRequest::TuneRequest(const Model& model, const TuneOptions& options, const C
     target = request.target;
     rewrites = request.rewrites;
   }
+}
+
+const Mapping& TuneRequest::most_exact() const {
+  return *std::ranges::max_element(slots, {}, [](const Mapping& slot) {
+    const Widths widths = widths_of(global_precision(slot));
+    return std::pair{widths.weight, widths.activation};
+  });
 }
 
 Checkpoint open_checkpoint(const Model& model, Dataset& data, const TuneOptions& options, const Context& context) {

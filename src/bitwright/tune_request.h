@@ -12,14 +12,15 @@ struct TuneRequest {
   Aim aim = Aim::latency;
   /// Whether this machine can time the target's models.
   bool is_timed = false;
-  /// Whether the user has left the candidates to us.
-  bool has_usual_candidates = false;
   /// As `Space` takes them.
   std::vector<Mapping> slots;
   GroupSettings by_group;
 
   /// Throws `Error` for options that fit neither each other nor the model.
   TuneRequest(const Model& model, const TuneOptions& options, const Context& context);
+
+  /// The slot whose global precision loses least.
+  const Mapping& most_exact() const;
 };
 
 /// The file that the options name, if they do. Throws `Error` if it is stale.

@@ -55,7 +55,7 @@ TEST(Knapsack, ComesWithinTwoPercentOfTheCheapest) {
     const std::vector<Price> prices = all_prices(problem);
     for (const double share : {0.0, 0.05, 0.2, 0.5, 0.9}) {
       const double budget = share * prices[0].loss;
-      double least = infinity;
+      double least = std::numeric_limits<double>::max();
       for (const Price& price : prices) least = price.loss <= budget ? std::min(least, price.cost) : least;
       const Price found = problem.price_of(problem.cheapest_within(budget));
       EXPECT_LE(found.loss, budget * (1 + 1e-9));

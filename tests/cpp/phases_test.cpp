@@ -156,6 +156,25 @@ TEST(Converts, AChainBecomesWideAtZero) {
   EXPECT_EQ(with_fewer_converts(chain, candidates, {1, 1, 1}, edges, 0), chain);
 }
 
+double weighted_bits(const GroupWidths& all, const std::vector<double>& multiplications) {
+  double sum = 0;
+  for (std::size_t group = 0; group < all.size(); ++group) sum += multiplications[group] * all[group].activation.bits;
+  return sum;
+}
+
+double fewest_by_brute_force(const GroupWidths& start, const std::vector<double>& multiplications,
+                             const std::vector<GroupEdge>& edges, double share) {
+  double least = std::numeric_limits<double>::max();
+  for (unsigned wide = 0; wide < 1U << start.size(); ++wide) {
+    GroupWidths all = start;
+    for (std::size_t group = 0; group < start.size(); ++group)
+      all[group] = (wide >> group & 1U) != 0 ? a16w8 : all[group];
+    if (convert_cost(all, edges) <= share * convert_cost(start, edges) + 1e-6)
+      least = std::min(least, weighted_bits(all, multiplications));
+  }
+  return least;
+}
+
 TEST(Converts, CostAsFewBitOpsAsBruteForceFinds) {
   constexpr std::size_t count = 9;
   for (unsigned seed = 0; seed < 40; ++seed) {
@@ -169,21 +188,11 @@ TEST(Converts, CostAsFewBitOpsAsBruteForceFinds) {
       for (std::size_t left = group == 0 ? 0 : 1 + draws.below(2); left > 0; --left)
         edges.push_back({draws.below(group), group, static_cast<double>(1 + draws.below(50))});
     }
-    const auto bit_ops = [&](const GroupWidths& all) {
-      double sum = 0;
-      for (std::size_t group = 0; group < count; ++group) sum += multiplications[group] * all[group].activation.bits;
-      return sum;
-    };
     const double share = 0.2 * (seed % 5);
-    double least = infinity;
-    for (unsigned wide = 0; wide < 1U << count; ++wide) {
-      GroupWidths all = start;
-      for (std::size_t group = 0; group < count; ++group) all[group] = (wide >> group & 1U) != 0 ? a16w8 : all[group];
-      if (convert_cost(all, edges) <= share * convert_cost(start, edges) + 1e-6) least = std::min(least, bit_ops(all));
-    }
     const GroupWidths found =
         with_fewer_converts(start, std::vector(count, std::vector{a16w8, a8w8}), multiplications, edges, share);
-    EXPECT_EQ(bit_ops(found), least) << seed;
+    EXPECT_EQ(weighted_bits(found, multiplications), fewest_by_brute_force(start, multiplications, edges, share))
+        << seed;
     EXPECT_LE(convert_cost(found, edges), share * convert_cost(start, edges) + 1e-6) << seed;
   }
 }

@@ -21,6 +21,7 @@ from support import (
     quantize,
     refuses,
     report_of,
+    residual_net,
     run,
     sqnr,
 )

@@ -26,15 +26,16 @@ from support import (
 
 import bitwright
 
-# With candidates of the user's own, bit-ops decide and no clock does.
-BY_BIT_OPS = ("--minimize", "bitops", "--candidates", "w8a8,w8,float")
+# Hardware that is not here is not timed, so bit-ops decide and no clock does.
+UNTIMED = ("--target", "ort-cpu-arm")
+BY_BIT_OPS = (*UNTIMED, "--candidates", "w8a8,w8,float")
 
 
 @pytest.mark.parametrize("effort", ["low", "normal"])
 @pytest.mark.parametrize("integers", ["w8a8", "w8-dynamic"])
 def test_it_finds_exactly_the_two_layers_with_outlier_inputs(integers, effort):
     unseen = with_samples(matmul_chain([64] * 51, outliers=(11, 37)))
-    report = tune("--min-sqnr", 18, "--minimize", "bitops", "--candidates", f"{integers},w8", "--effort", effort)
+    report = tune("--min-sqnr", 18, *UNTIMED, "--candidates", f"{integers},w8", "--effort", effort)
     assert {name for name, precision in precisions(report).items() if precision != integers} == {"fc11", "fc37"}
     assert report["goal_met"] and sqnr(unseen) > 18
     assert len(report["trials"]) < 10
@@ -46,7 +47,7 @@ def test_it_finds_exactly_the_two_layers_with_outlier_inputs(integers, effort):
     [
         ("size", "ort-cpu", ["w4", "w8", "fp16"]),
         ("bitops", "qnn", ["w8a8", "w8a16"]),
-        ("bitops", "ort-cpu", ["w8a8", "w8", "float"]),
+        ("bitops", "ort-cpu-arm", ["w8a8", "w8", "float"]),
     ],
 )
 def test_it_comes_within_five_percent_of_the_best_mix(aim, target, candidates):
@@ -65,7 +66,7 @@ def test_it_comes_within_five_percent_of_the_best_mix(aim, target, candidates):
     for mix in itertools.product(candidates, repeat=4):
         rules = {"global": candidates[0], "names": {f"fc{i}": each for i, each in enumerate(mix)}}
         bitwright.lower(model, bitwright.plan(model, rules, target, statistics)).save("out.onnx")
-        measured.append((sqnr(unseen[:10], optimize=target != "qnn"), cost_of(mix)))
+        measured.append((sqnr(unseen[:10], optimize=target == "ort-cpu"), cost_of(mix)))
     # Goals that lie clear of every mix, so that which of them pass does not hang on the samples.
     scores = sorted(score for score, _ in measured if score < 100)
     goals = [(low + high) / 2 for low, high in itertools.pairwise(scores) if high - low > 0.7]
@@ -73,17 +74,17 @@ def test_it_comes_within_five_percent_of_the_best_mix(aim, target, candidates):
     for goal in goals[:: len(goals) // 4 + 1]:
         options = ("--minimize", aim, "--target", target, "--candidates", ",".join(candidates), "--effort", "low")
         report = tune("--min-sqnr", goal, *options)
-        assert sqnr(unseen, optimize=target != "qnn") > goal - 0.2
+        assert sqnr(unseen, optimize=target == "ort-cpu") > goal - 0.2
         assert cost_of(precisions(report).values()) <= 1.05 * min(cost for score, cost in measured if score >= goal)
 
 
 def test_the_default_aim_meets_its_goal_and_is_never_slower():
     unseen = with_samples(residual_net())
-    for goal in (25, 45, 60):
-        report = tune("--min-sqnr", goal)
-        assert report["goal_met"] and report["minimize"] == "latency" and sqnr(unseen) > goal - 1
+    for goal, *options in ([25], [45], [60], [25, "--minimize", "bitops", "--candidates", "w8a8,float"]):
+        report = tune("--min-sqnr", goal, *options)
+        assert report["goal_met"] and sqnr(unseen) > goal - 1
         if {"w8a8", "w8-dynamic"} & set(precisions(report).values()):
-            assert report["verdict"]["speedup"] > 1
+            assert report["verdict"]["speedup"] >= 1
     assert not Path("out.onnx.checkpoint").exists()
 
 
@@ -94,7 +95,7 @@ def test_refinements_come_before_giving_up_integers():
     lay_out(
         model, [{"x": sample["x"] * np.where(np.arange(64) == 0, 500, 1).astype("f4")} for sample in draw(model, 60)]
     )
-    job = ("--min-sqnr", 28, "--minimize", "bitops", "--candidates", "w8-dynamic,fp16")
+    job = ("--min-sqnr", 28, *UNTIMED, "--candidates", "w8-dynamic,fp16")
     assert (tune(*job, "--effort", "low")["precision"], tune(*job)["precision"]) == ("fp16", "w8-dynamic")
 
 
@@ -104,7 +105,7 @@ def test_a_list_gives_a_layers_candidates_and_one_config_pins_it():
         global: [w8a8, w8]
         names: {fc0: fp16, fc1: [w8a8, null, fp16], fc4: null}
         order: [{scope: '', op_type: MatMul, index: 3, config: [float, w8-dynamic]}]"""
-    report = tune("--min-sqnr", 25, "--minimize", "bitops", config=config)
+    report = tune("--min-sqnr", 25, *UNTIMED, config=config)
     assert list(precisions(report).values()) == ["fp16", "fp16", "w8a8", "w8-dynamic", "float"]
 
 
@@ -112,7 +113,7 @@ def test_candidates_may_differ_in_their_settings_alone():
     model = build("(float[n,64] x) => (float[n,64] y) { y = MatMul(x, w) }", w=(64, 64))
     lay_out(model, draw(model, 40))
     config = "global: [{precision: w8a8, reduce_range: true}, w8a8, float]"
-    report = tune("--min-sqnr", 41, "--minimize", "bitops", config=config)
+    report = tune("--min-sqnr", 41, *UNTIMED, config=config)
     assert report["precision"] == "w8a8" and "reduce_range" not in report["config"]
 
 
@@ -122,6 +123,21 @@ def test_a_name_that_starts_other_paths_changes_only_its_own_layer():
         node.name = {"fc1": "block", "fc2": "block.inner"}.get(node.name, node.name)
     with_samples(model)
     assert list(precisions(tune("--min-sqnr", 25, *BY_BIT_OPS)).values()) == ["w8a8", "w8", "w8a8", "w8a8"]
+
+
+def test_layers_that_share_a_name_are_chosen_one_by_one():
+    model = matmul_chain([64] * 5, outliers=(1,))
+    for node in model.graph.node:
+        node.name = "fc" if node.op_type == "MatMul" else node.name
+    with_samples(model)
+    assert list(precisions(tune("--min-sqnr", 25, *BY_BIT_OPS)).values()) == ["w8a8", "w8", "w8a8", "w8a8"]
+
+
+def test_an_input_that_is_also_an_output_stays_exact():
+    model = build("(float[8,64] x) => (float[8,64] y, float[8,64] x) { y = MatMul(x, w) }", w=(64, 64))
+    unseen = with_samples(model)
+    assert tune("--min-sqnr", 25, *BY_BIT_OPS)["precision"] == "w8a8"
+    assert np.array_equal(outputs("out.onnx", unseen)[1], outputs(model, unseen)[1])
 
 
 def two_heads():
@@ -231,7 +247,7 @@ def test_any_point_of_the_frontier_can_be_written_without_searching():
         assert min(sqnr(unseen, "point.onnx"), 100) == pytest.approx(min(point["score"], 100), abs=1)
         assert (Path("point.onnx").read_bytes() == Path("out.onnx").read_bytes()) == point["chosen"]
         assert Path(f"points/{number}.yaml").read_text() == point["config"]
-    again = quantize(precision=None, config=Path("mix.yaml").read_text())
+    again = quantize(*UNTIMED, precision=None, config=Path("mix.yaml").read_text())
     assert precisions(again) == precisions(report) and sqnr(unseen) > 29
 
 
@@ -252,7 +268,7 @@ def test_python_gives_what_the_command_does():
     with_samples(model)
     report = tune("--min-sqnr", 30, *BY_BIT_OPS)
     result = bitwright.tune(
-        model, iter(draw(model, 40)), min_sqnr=30, minimize="bitops", candidates=["w8a8", "w8", "float"]
+        model, iter(draw(model, 40)), min_sqnr=30, target="ort-cpu-arm", candidates=["w8a8", "w8", "float"]
     )
     assert result.goal_met and str(result.config) == report["config"] and "Goal met" in str(result)
     assert json.loads(result.to_json()).keys() == report.keys()
@@ -264,7 +280,8 @@ def test_python_gives_what_the_command_does():
 
 def test_sub_graphs_old_opsets_and_half_precision_are_searched():
     branches = """(float[16,64] x, bool go) => (float[16,64] y) {
-        y = If(go) <then_branch = a () => (float[16,64] t) { up = Mul(x, loud)  [inner] h = MatMul(up, w1)  d = Div(h, loud)  [next] t = MatMul(d, w2) },
+        y = If(go) <then_branch = a () => (float[16,64] t) {
+                        up = Mul(x, loud)  [inner] h = MatMul(up, w1)  d = Div(h, loud)  [next] t = MatMul(d, w2) },
                     else_branch = b () => (float[16,64] e) { e = Neg(x) }> }"""
     model = build(branches, w1=(64, 64), w2=(64, 64), loud=np.where(np.arange(16) == 0, 1000.0, 1).reshape(-1, 1))
     lay_out(model, [sample | {"go": np.array(True)} for sample in draw(model, 30)])

@@ -109,7 +109,9 @@ class Exporter {
             model_[port.value].scope == id && !model_.constant(port.value) && !returned.contains(source);
         name = direct ? source : result_.names.pool.take(port.name);
       }
-      if (returned.insert(name).second && name != source) {
+      // An input that is also returned stays the input, whatever was put behind it.
+      const bool is_input = id == GraphId::main && std::ranges::count(model_.inputs(), name, &Port::name) > 0;
+      if (returned.insert(name).second && name != source && !is_input) {
         auto& identity = *graph.add_node();
         identity.set_op_type("Identity");
         identity.add_input(source);

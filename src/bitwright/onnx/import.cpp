@@ -5,6 +5,7 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
+#include "bitwright/graph/names.h"
 #include "bitwright/graph/order.h"
 #include "bitwright/onnx/proto.h"
 
@@ -117,10 +118,25 @@ class Importer {
 
   /// Numbers the origins in running order, which is known only once every graph is sorted.
   void assign_origins() {
+    NamePool names;
+    std::set<NodeId> repeats;
+    for (const NodeId id : model_.nodes()) {
+      if (!names.try_take(origins_.at(id).name)) repeats.insert(id);
+    }
+    std::vector<std::string> renamed;
     for (const NodeId id : model_.nodes()) {
       model_.add_origins(id, {static_cast<OriginId>(model_.origins.size())});
-      model_.origins.push_back(origins_.at(id));
+      Origin& origin = model_.origins.emplace_back(origins_.at(id));
+      if (!repeats.contains(id)) continue;
+      // It keeps its paths, so a rule for the old name still selects it.
+      if (std::ranges::count(origin.paths, origin.name) == 0) origin.paths.push_back(origin.name);
+      origin.name = names.take(origin.name);
+      if (model_[id].name.empty()) continue;
+      model_.set_name(id, origin.name);
+      renamed.push_back(origin.name);
     }
+    if (!renamed.empty())
+      monitor_.note(fmt::format("some nodes share a name, so the later ones are now {}", quoted_list(renamed, 3)));
   }
 
  private:

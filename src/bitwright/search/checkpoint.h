@@ -40,9 +40,8 @@ class Checkpoint {
       if (stored_before_.erase(known.key()) > 0) ++resumed_;
       return known->template get<T>();
     }
-    T value = measure();
-    store(key, value, is_of_metric);
-    return value;
+    store(key, measure(), is_of_metric);
+    return entries_.at(scope_ + key).template get<T>();
   }
 
  private:

@@ -102,7 +102,11 @@ std::string to_string(const Reading& reading) {
   constexpr auto measures = std::to_array<std::string_view>({"SQNR", "cosine", "agreement", "drop", "score"});
   const Goal& goal = reading.goal;
   const auto figure = [&](double value) {
-    return fmt::format("{:.{}f}", value, goal.kind == min_sqnr ? 1 : goal.kind == min_cosine ? 6 : 4);
+    const auto nines = static_cast<int>(std::min(cosine_as_db(reading.value) / 10, 13.0));
+    return fmt::format("{:.{}f}", value,
+                       goal.kind == min_sqnr     ? 1
+                       : goal.kind == min_cosine ? std::max(nines, 2) + 2
+                                                 : 4);
   };
   const auto& interval = reading.interval;
   return fmt::format("the {}{} is {}{}{}, for a goal of {}", measures.at(static_cast<std::size_t>(goal.kind)),

@@ -61,7 +61,9 @@ struct Reading {
 
   /// By how much a figure beats the goal.
   double slack(double figure) const {
-    return goal.kind == Goal::Kind::max_drop ? goal.value - figure : figure - goal.value;
+    // Neither 0.9 - 0.89 nor 0.01 is exact.
+    constexpr double rounding = 1e-12;
+    return (goal.kind == Goal::Kind::max_drop ? goal.value - figure : figure - goal.value) + rounding;
   }
   /// How much more noise the goal would bear. Empty for one that is not about noise.
   std::optional<double> slack_db() const;

@@ -15,10 +15,6 @@ Config settings_of(Config config) {
   return config;
 }
 
-Precision global_precision(const Mapping& mapping) {
-  return mapping.global().value_or(Config{}).precision.value_or(Precision::float32);
-}
-
 /// A gap is no candidate, so it gets the first slot's config.
 Mapping without_gaps(Mapping slot, const Mapping& first) {
   const auto fill = [&](auto rules, auto setter) {
@@ -32,6 +28,18 @@ Mapping without_gaps(Mapping slot, const Mapping& first) {
   fill(&Mapping::names, &Mapping::set_name);
   fill(&Mapping::orders, &Mapping::set_order);
   return slot;
+}
+
+/// Only what decides anything.
+Config config_of(Precision precision, const Config& settings) {
+  return Config{precision}.over(precision == Precision::float32 || precision == Precision::fp16 ? Config{} : settings);
+}
+
+/// Whether a node without weights needs a rule of its own to run as `wanted`.
+bool needs_rule(const Node& node, Precision wanted, Precision ruled, Precision placed, const Target& target) {
+  if (is_static(wanted)) return as_it_runs(ruled) != wanted;
+  // Moving codes loses nothing, and the planner does that only behind a layer that gives them.
+  return is_static(placed) && (!target.kernel(node.op, placed)->same_scale || target.kernel(node.op, placed)->anywhere);
 }
 
 /// Of the nodes, names and small constants that write it.
@@ -69,6 +77,10 @@ void weigh(Space::Option& option, const Model& model, const Plan& plan, NodeId i
 }
 
 }  // namespace
+
+Precision global_precision(const Mapping& mapping) {
+  return mapping.global().value_or(Config{}).precision.value_or(Precision::float32);
+}
 
 Precision as_it_runs(Precision precision) {
   if (precision == Precision::w8 || precision == Precision::fp16) return Precision::float32;
@@ -153,8 +165,7 @@ void Space::add_options(std::size_t slot) {
   for (Site& site : sites_) {
     const Precision precision = precisions.contains(site.node) ? precisions.at(site.node) : Precision::float32;
     site.is_own = site.is_layer && rules.at(site.node).kind > RuleKind::global;
-    const bool has_settings = site.is_layer && precision != Precision::float32 && precision != Precision::fp16;
-    Option option{Config{precision}.over(has_settings ? rules.at(site.node).config : Config{}), slot,
+    Option option{config_of(precision, site.is_layer ? rules.at(site.node).config : Config{}), slot,
                   overhead_bytes(precision, site.is_layer)};
     const auto known = std::ranges::find(site.options, option.config, &Option::config);
     assignment.push_back(known - site.options.begin());
@@ -208,18 +219,12 @@ std::map<NodeId, Config> Space::corrections(const Mapping& mapping, const Assign
     const Option& wanted = option(assignment, i);
     const NodeRule& rule = rules.at(site.node);
     const Precision runs = as_it_runs(wanted.precision());
-    Precision given = placed.at(site.node);
-    if (site.is_layer) {
-      if (given == Precision::w8a8 && as_layer(model(), model()[site.node])) given = rule.precision();
-      const bool has_settings = given != Precision::float32 && given != Precision::fp16;
-      if (Config{given}.over(has_settings ? rule.config : Config{}) != wanted.config)
-        of_layers[site.node] = wanted.config;
-    } else if (is_static(runs)) {
-      if (as_it_runs(rule.precision()) != runs) of_others[site.node] = {runs};
-    } else if (is_static(given)) {
-      const OperatorSupport& support = *workbench_.target().kernel(model()[site.node].op, given);
-      if (!support.same_scale || support.anywhere) of_others[site.node] = wanted.config;
-    }
+    const Precision given = placed.at(site.node);
+    const bool may_have_four_bits = given == Precision::w8a8 && as_layer(model(), model()[site.node]);
+    if (site.is_layer && config_of(may_have_four_bits ? rule.precision() : given, rule.config) != wanted.config)
+      of_layers[site.node] = wanted.config;
+    if (!site.is_layer && needs_rule(model()[site.node], runs, rule.precision(), given, workbench_.target()))
+      of_others[site.node] = {runs};
     for (const NodeId id : site.followers) {
       if (is_static(placed.at(id)) && placed.at(id) != runs && rules.at(id).kind <= RuleKind::global)
         of_others[id] = {is_static(runs) ? runs : Precision::float32};

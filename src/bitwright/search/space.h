@@ -26,6 +26,9 @@ inline bool is_narrow(Precision precision) { return precision == Precision::w8a8
 /// The precision that runs as this one does: stored weights are floats once they are loaded.
 Precision as_it_runs(Precision precision);
 
+/// Float, if it gives none.
+Precision global_precision(const Mapping& mapping);
+
 /// Whole mappings, such that each node finds each of its candidates in one of them. `given` are the slots of a
 /// multi-mapping, and `usual` stand in for a global rule that gives no precision.
 std::vector<Mapping> candidate_mappings(const std::vector<Mapping>& given, const std::vector<Precision>& usual);

@@ -17,12 +17,12 @@ struct nlohmann::adl_serializer<std::optional<double>> {
 namespace bitwright {
 
 /// As a checkpoint has them.
-inline void to_json(nlohmann::json& stored, Precision precision) { stored = to_string(precision); }
-inline void to_json(nlohmann::json& stored, Step step) { stored = to_string(step); }
-inline void from_json(const nlohmann::json& stored, Precision& precision) {
+static void to_json(nlohmann::json& stored, Precision precision) { stored = to_string(precision); }
+static void to_json(nlohmann::json& stored, Step step) { stored = to_string(step); }
+static void from_json(const nlohmann::json& stored, Precision& precision) {
   precision = parse_precision(stored.get<std::string>());
 }
-inline void from_json(const nlohmann::json& stored, Step& step) { step = parse_step(stored.get<std::string>()); }
+static void from_json(const nlohmann::json& stored, Step& step) { step = parse_step(stored.get<std::string>()); }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputQuality, name, sqnr_db, cosine, error_db)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Quality, outputs, sqnr_db, cosine, agreement, accuracy, float_accuracy,
                                    agreement_error, drop_error, samples, batch_count, rows)
@@ -55,6 +55,17 @@ Quality with_names(Quality quality, const Model& model) {
     if (is_float(port.type.elem) && output != quality.outputs.end()) (output++)->name = port.name;
   }
   return quality;
+}
+
+/// Steps do alike on mixes that have the same kinds of kernel.
+std::set<Precision> kinds_in(const Mix& mix) {
+  std::set<Precision> kinds;
+  for (const Config& config : mix.mapping.configs()) {
+    const Precision precision = config.precision.value_or(Precision::float32);
+    if (as_it_runs(precision) != Precision::float32)
+      kinds.insert(precision == Precision::w8a16 ? Precision::w8a8 : precision);
+  }
+  return kinds;
 }
 
 double cost_for(Aim aim, const Costs& costs) {
@@ -121,16 +132,6 @@ const Work& Trials::work() {
       measure_work(workbench_.prepared().model, brief_.samples.spread(most_batches), workbench_.context()));
 }
 
-std::set<Precision> Trials::kinds_in(const Mix& mix) const {
-  std::set<Precision> kinds;
-  for (const Config& config : mix.mapping.configs()) {
-    const Precision precision = config.precision.value_or(Precision::float32);
-    if (as_it_runs(precision) != Precision::float32)
-      kinds.insert(precision == Precision::w8a16 ? Precision::w8a8 : precision);
-  }
-  return kinds;
-}
-
 Candidate Trials::build(const Mix& mix, const std::vector<StepReport>* decided) {
   Candidate candidate = decided && decided->empty() ? workbench_.build(mix.mapping, brief_.plan_options)
                                                     : workbench_.refine(mix.mapping, brief_.plan_options, decided);
@@ -170,7 +171,8 @@ Figures Trials::measure_figures(Candidate& candidate, double started) {
   return figures;
 }
 
-Scored Trials::score(const Point& point, const std::string& key) {
+Scored Trials::score(Point& point, const std::string& key) {
+  const std::size_t resumed = checkpoint_.resumed();
   const auto measured = [&](const std::string& name, const std::function<const Model&()>& model) {
     return checkpoint_.remember(
         "score of " + name, [&] { return score_with(brief_.metric, model(), deadline_); }, true);
@@ -179,14 +181,15 @@ Scored Trials::score(const Point& point, const std::string& key) {
   if (std::ranges::count(brief_.goals, Goal::Kind::max_drop, &Goal::kind) > 0)
     scored.float_score = measured("float", [&]() -> const Model& { return workbench_.original(); });
   scored.score = measured(key, [&]() -> const Model& { return candidate_of(point).lowered.model; });
+  point.is_resumed = checkpoint_.resumed() > resumed;
   return scored;
 }
 
-const Point& Trials::measure(const Mix& mix) { return add(mix, false); }
+const Point& Trials::measure(const Mix& mix) { return add(mix, false, true); }
 
-const Point& Trials::measure_plainly(const Mix& mix) { return add(mix, true); }
+const Point& Trials::measure_plainly(const Mix& mix, bool scores) { return add(mix, true, scores); }
 
-const Point& Trials::add(const Mix& mix, bool is_plain) {
+const Point& Trials::add(const Mix& mix, bool is_plain, bool scores) {
   const std::string key =
       fmt::format("{}mix {} for {} by {} batches{}", is_plain ? "plain " : "", digest(to_string(mix.mapping)),
                   to_string(brief_.aim), brief_.samples.indices.size(),
@@ -207,8 +210,8 @@ const Point& Trials::add(const Mix& mix, bool is_plain) {
   Point& point = points_.emplace_back(mix, std::move(figures));
   if (candidate) built_.emplace(&point, *std::move(candidate));
   try {
-    if (brief_.metric && point.figures.failure.empty()) point.scored = score(point, key);
-    if (point.figures.failure.empty())
+    if (brief_.metric && scores && point.figures.failure.empty()) point.scored = score(point, key);
+    if (point.figures.failure.empty() && (point.scored || !brief_.metric))
       point.readings = read_goals(brief_.goals, point.figures.quality, point.scored, brief_.caution);
     // There may be no time to build it later.
     if (deadline_.is_set() && &point == best()) candidate_of(point);
@@ -273,26 +276,25 @@ const Point* Trials::best() const {
   return points_.empty() ? nullptr : &*std::ranges::min_element(points_, {}, standing);
 }
 
-Trial Trials::report_of(const Point& point, const Point& chosen) const {
-  const Figures& figures = point.figures;
-  const char* beaten = brief_.aim == Aim::size || (brief_.aim == Aim::latency && figures.computes_in_float() &&
-                                                   chosen.figures.computes_in_float())
-                           ? "not the smallest"
-                       : brief_.aim == Aim::latency ? "not the fastest"
-                                                    : "not the fewest bit-ops";
+std::string Trials::objection_to(const Point& point) const {
   const auto is_close = [](const Reading& reading) { return reading.slack(reading.value) >= 0; };
-  const std::string objection =
-      !figures.failure.empty() ? figures.failure
-      : !point.is_accurate()
-          ? (std::ranges::all_of(point.readings, is_close) ? "too close to the goal" : "not accurate enough")
-      : is_too_slow(point)                                       ? "no faster than float"
-      : is_within_limits(point)                                  ? ""
-      : figures.bytes > brief_.max_bytes.value_or(figures.bytes) ? "too large"
-                                                                 : "too slow";
-  const std::string outcome = &point != &chosen   ? (objection.empty() ? beaten : objection)
-                              : objection.empty() ? "chosen"
-                                                  : "chosen, although " + objection;
-  return {point.mix.mapping.global().value_or(Config{}).precision.value_or(Precision::float32),
+  if (!point.figures.failure.empty()) return point.figures.failure;
+  if (!point.is_accurate())
+    return std::ranges::all_of(point.readings, is_close) ? "too close to the goal" : "not accurate enough";
+  if (is_too_slow(point)) return "no faster than float";
+  if (is_within_limits(point)) return "";
+  return point.figures.bytes > brief_.max_bytes.value_or(point.figures.bytes) ? "too large" : "too slow";
+}
+
+Trial Trials::report_of(const Point& point, const Point& chosen) const {
+  constexpr auto beaten = std::to_array({"not the fastest", "not the smallest", "not the fewest bit-ops"});
+  const Figures& figures = point.figures;
+  const bool are_as_fast =
+      brief_.aim == Aim::latency && figures.computes_in_float() && chosen.figures.computes_in_float();
+  std::string outcome = objection_to(point);
+  if (&point == &chosen) outcome = outcome.empty() ? "chosen" : "chosen, although " + outcome;
+  if (outcome.empty()) outcome = beaten.at(static_cast<std::size_t>(are_as_fast ? Aim::size : brief_.aim));
+  return {global_precision(point.mix.mapping),
           outcome,
           figures.quality.sqnr_db,
           figures.speedup,

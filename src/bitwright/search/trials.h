@@ -54,6 +54,8 @@ struct Point {
   Mix mix;
   Figures figures;
   std::optional<Scored> scored;
+  /// Whether a checkpoint gave the score.
+  bool is_resumed = false;
   std::vector<Reading> readings;
   std::optional<PortablePlan> plan;
 
@@ -81,8 +83,8 @@ class Trials {
 
   /// Each mix is measured once. Throws `OutOfTime` if there is no time for it, or no trial left.
   const Point& measure(const Mix& mix);
-  /// The same for a last resort, which is not refined and not refused.
-  const Point& measure_plainly(const Mix& mix);
+  /// The same without refining, and without counting as a trial. If it does not `score`, the metric is not asked.
+  const Point& measure_plainly(const Mix& mix, bool scores = true);
   /// The mix as it would be measured, with the steps that are decided for its kind or else judged now.
   Candidate build(const Mix& mix);
   /// The very model of a point, which stays valid until the next call.
@@ -106,14 +108,14 @@ class Trials {
   std::vector<FrontierPoint> frontier(const Point& chosen);
 
  private:
-  const Point& add(const Mix& mix, bool is_plain);
+  const Point& add(const Mix& mix, bool is_plain, bool scores);
   Candidate build(const Mix& mix, const std::vector<StepReport>* decided);
   Figures measure_figures(Candidate& candidate, double started);
-  Scored score(const Point& point, const std::string& key);
+  Scored score(Point& point, const std::string& key);
   Trial report_of(const Point& point, const Point& chosen) const;
+  /// Empty if it meets the goals and the limits.
+  std::string objection_to(const Point& point) const;
   double excess_of(const Point& point) const;
-  /// Steps do alike on mixes that have the same kinds of kernel.
-  std::set<Precision> kinds_in(const Mix& mix) const;
 
   Workbench& workbench_;
   Brief brief_;

@@ -26,8 +26,9 @@ std::vector<std::string> Verdict::warnings() const {
   if (held_out == false)
     found.emplace_back("the verdict is on samples that calibration may have seen, so it may flatter; give --eval-data");
   if (speed && speed->speedup() < least_speedup) {
-    found.push_back(fmt::format(
-        "the result is slower than float, at {:.2f} times its speed; --precision w8 keeps float's", speed->speedup()));
+    found.push_back(
+        fmt::format("the result is slower than float, at {:.2f} times its speed; the precision w8 keeps float's",
+                    speed->speedup()));
   }
   if (bytes >= float_bytes && !against_quantized) found.emplace_back("the result is no smaller than the float model");
   return found;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <ranges>
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
@@ -70,9 +71,8 @@ void lower_groups(const GroupProblem& problem, Search search, const Uniform& bas
 
 void raise_groups(const GroupProblem& problem, const Uniform& baseline, GroupWidths widths, GroupSearch& found) {
   const auto is_present = [&](const GroupEntry& entry) { return widths[entry.group] == entry.candidate; };
-  const auto& entries = found.sensitivities;
-  for (auto worst = entries.rbegin();
-       (worst = std::find_if(entries.rbegin(), entries.rend(), is_present)) != entries.rend();) {
+  const auto worst_first = found.sensitivities | std::views::reverse;
+  for (auto worst = worst_first.end(); (worst = std::ranges::find_if(worst_first, is_present)) != worst_first.end();) {
     const std::vector<Widths>& own = problem.candidates[worst->group];
     const auto place = std::ranges::find(own, worst->candidate);
     const Widths& limit = baseline.widths[worst->group];

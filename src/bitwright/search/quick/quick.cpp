@@ -50,6 +50,12 @@ class Bracket {
     budget_ = std::min(budget_, 0.99 * failing_);
   }
 
+  /// The budget allows no integers at all. The most exact mix that has some is still worth a try.
+  void skip() {
+    passing_ = budget_;
+    budget_ = std::min(1.3 * budget_, 0.99 * failing_);
+  }
+
   /// The budget gave nothing better than what has passed. The estimate may be a little off, so the next may pass too.
   void stretch() {
     passing_ = std::max(passing_, budget_);
@@ -168,7 +174,7 @@ class QuickSearch {
     for (const std::size_t slot : slots) {
       const double time = by_slot[slot].whole;
       if (time > 0) known_times_[pattern_of(space_.under(slot))] = time;
-      timed_.push_back({space_.slots()[slot].global().value_or(Config{}).precision.value_or(Precision::float32),
+      timed_.push_back({global_precision(space_.slots()[slot]),
                         time == 0            ? "the runtime refuses it"
                         : time < float_time_ ? "timed, kernel by kernel"
                                              : "no faster than float",
@@ -326,8 +332,6 @@ class QuickSearch {
 
   /// Whether it could beat the best so far by enough to pay for building it.
   bool is_promising(const Assignment& assignment) const {
-    // Those need other steps, and get a search of their own.
-    if (can_fall_back() && computes_in_float(assignment)) return false;
     const auto best = std::ranges::find(tried_, trials_.best(), &std::pair<const Assignment, const Point*>::second);
     if (!is_met() || best == tried_.end()) return true;
     const bool saves_time = brief_.aim == Aim::latency && !computes_in_float(assignment);
@@ -337,7 +341,7 @@ class QuickSearch {
 
   void close_in(const Assignment& start) {
     constexpr double small_effort = 1e8;
-    constexpr std::size_t most_turns = 60;
+    constexpr std::size_t most_turns = 100;
     const std::size_t enough = tried_.size() + thoroughness_.trials * (trials_.work().effort() < small_effort ? 3 : 1);
     // Refining may take longer than there is.
     if (trials_.is_pressed() && workbench_.can_refine(space_.slots()[0])) trials_.measure_plainly(mix_of(start));
@@ -349,6 +353,11 @@ class QuickSearch {
     for (std::size_t turn = 0; turn < most_turns && !bracket.is_closed(); ++turn) {
       if (tried_.size() >= enough && (can_fall_back() || trials_.best()->is_accurate())) return;
       const Assignment next = solve(bracket.budget());
+      // Those need other steps, and get a search of their own.
+      if (can_fall_back() && computes_in_float(next)) {
+        bracket.skip();
+        continue;
+      }
       const auto earlier = tried_.find(next);
       const double noise = estimate_.noise_of(next);
       if (earlier == tried_.end() ? !is_promising(next) : earlier->second->is_accurate()) {

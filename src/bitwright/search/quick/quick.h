@@ -17,7 +17,7 @@ struct Thoroughness {
   bool tries_fixed_ranges = true;
 };
 
-/// Those that a target's layers may have, where the user names none. The last is the most exact.
+/// Those that a target's layers may have, where the user names none.
 std::vector<Precision> usual_candidates(const Target& target, Aim aim, bool needs_size, bool can_calibrate);
 
 /// What it measures is in `trials`, also if it throws. `timed` gets the whole-model precisions that it only timed.

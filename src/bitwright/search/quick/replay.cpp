@@ -19,7 +19,7 @@ constexpr std::size_t most_kept_bytes = std::size_t{256} << 20;
 ValueId add_rounding(Model& model, ValueId id, const std::optional<Encoding>& encoding) {
   const Value& value = model[id];
   ValueId last = id;
-  const auto add = [&](const char* op, std::vector<ValueId> more, std::vector<ElemType> types,
+  const auto add = [&](const char* op, std::vector<ValueId> more, const std::vector<ElemType>& types,
                        Attributes attributes = {}) {
     more.insert(more.begin(), last);
     std::vector<ValueId> outputs;

@@ -191,11 +191,11 @@ class Sources {
 
   void add_activation(ValueId id) {
     if (id == ValueId::none) return;
-    if (const NodeId producer = model_[id].producer; producer != NodeId::none) {
-      if (std::ranges::all_of(data_slots(model_[producer]), [&](int slot) { return hands_on({producer, slot}); }) &&
-          plan_.values.contains(id))
-        return;
-    }
+    const NodeId producer = model_[id].producer;
+    const auto is_handed_on = [&](int slot) { return hands_on({producer, slot}); };
+    if (producer != NodeId::none && plan_.values.contains(id) &&
+        std::ranges::all_of(data_slots(model_[producer]), is_handed_on))
+      return;
     const Disturbances roundings = roundings_of(id);
     if (roundings.empty() || bit_width(roundings[0].encoding.value_or(Encoding{}).type) != 8) return;
     std::set<std::size_t> writers;
