@@ -6,6 +6,7 @@
 #include "bitwright/core/text.h"
 #include "bitwright/graph/fingerprint.h"
 #include "bitwright/verify/audit.h"
+#include "bitwright/verify/remarks.h"
 
 namespace bitwright {
 namespace {
@@ -26,7 +27,8 @@ void report_nodes(QuantizeResult& result, const Model& model, const Plan& plan, 
     const bool integer = computes_in_integers(kernel.precision);
     if (node.origins.empty() && !kernel.is_layer && !integer) continue;
     if (!kernel.is_layer && !(target.operators.contains(node.op) && is_float(model[node.output()].type.elem))) continue;
-    NodeReport report{model.label(kernel.node), model.user_op(kernel.node), kernel.precision, kernel.reason};
+    NodeReport report{model.label(kernel.node), model.user_op(kernel.node), kernel.precision,
+                      kernel.reason + remarks_on(model, plan, kernel)};
     if (unfused) report.runs_as_integer = integer && !unfused->contains(kernel.node);
     if (integer && report.runs_as_integer == false) {
       report.reason = "it is quantized, but this runtime computes it in float";
@@ -43,13 +45,14 @@ void report_nodes(QuantizeResult& result, const Model& model, const Plan& plan, 
     result.warnings.push_back(fmt::format("the rules for {} have no effect, as no quantized node reads or writes them",
                                           quoted_list(plan.idle_tensor_rules, 3)));
   }
-  const auto unreached =
-      std::ranges::count_if(result.layers, [](const NodeReport& layer) { return layer.reason == unreached_reason; });
+  const auto unreached = std::ranges::count_if(
+      result.layers, [](const NodeReport& layer) { return layer.reason.starts_with(unreached_reason); });
   if (unreached > 0) {
     result.warnings.push_back(
         fmt::format("calibration never reached {}; add samples that take every branch", counted(unreached, "layer")));
   }
-  if (const auto uncovered = std::ranges::count(result.layers, no_range_reason, &NodeReport::reason); uncovered > 0)
+  const auto lacks_ranges = [](const NodeReport& layer) { return layer.reason.starts_with(no_range_reason); };
+  if (const auto uncovered = std::ranges::count_if(result.layers, lacks_ranges); uncovered > 0)
     result.warnings.push_back(
         fmt::format("the ranges of {} are not known; give samples with --data", counted(uncovered, "layer")));
   if (result.precision != Precision::float32 && plan.quantizers.empty() &&
@@ -112,6 +115,7 @@ QuantizeResult conclude(const Workbench& workbench, Choice choice, const Target&
   report_nodes(result, candidate.model, candidate.plan, target,
                audited ? std::optional(audited->unfused) : std::nullopt);
   report_conformance(result, candidate, target, verifies);
+  std::ranges::copy(plan_warnings(candidate.model, candidate.plan), back_inserter(result.warnings));
   return result;
 }
 

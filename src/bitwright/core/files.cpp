@@ -182,6 +182,8 @@ void StagedFiles::commit(bool are_results) {
     temporaries().paths.erase(temporary);
     temporaries().committed |= are_results;
   }
+  std::error_code ignored;
+  for (const Path& path : passing_) fs::remove(path, ignored);
 }
 
 void write_file(const Path& path, std::string_view content) {

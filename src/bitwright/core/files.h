@@ -38,11 +38,15 @@ class StagedFiles {
 
   /// The file will hold `parts`, one after another.
   void add(const Path& path, const std::vector<std::string_view>& parts);
-  /// Once results are committed, an interrupt no longer ends the program. A file that only saves work is no result.
+  /// One of the files, which is needed only while the later ones take their names.
+  void remove_at_end(const Path& path) { passing_.push_back(path); }
+  /// Files take their names in the order in which they were added. Once results are committed, an interrupt no longer
+  /// ends the program. A file that only saves work is no result.
   void commit(bool are_results = true);
 
  private:
   std::vector<std::pair<Path, Path>> temporary_and_final_;
+  std::vector<Path> passing_;
 };
 
 /// Writes one file, whole or not at all.

@@ -1,11 +1,10 @@
 /// Reading the JSON files that Bitwright writes for itself.
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include <string_view>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/json.h"
 
 namespace bitwright {
 

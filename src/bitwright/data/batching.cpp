@@ -128,6 +128,10 @@ class FittedDataset final : public Dataset {
   }
 
   void fill_last_batch() {
+    constexpr std::int64_t most_repeated_rows = 65536;
+    if (missing_rows_ > most_repeated_rows)
+      fail("{}: a batch has {} rows, and these samples fall {} short; give more, or a model with a smaller batch",
+           set_.records.at(batches_.back().back().record).name, open_batch_size_, missing_rows_);
     for (std::size_t i = 0; missing_rows_ > 0; ++i) {
       Piece piece = batches_.back()[i];
       piece.end = std::min(piece.end, piece.begin + missing_rows_);

@@ -84,7 +84,10 @@ Binding match_names(std::span<const StoredArray> arrays, std::span<const Port> i
   Binding binding;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].type.elem == ElemType::undefined)
-      fail("the input '{}' is not a tensor, so no array can feed it", inputs[i].name);
+      fail(
+          "the input '{}' is not a tensor, so no array can feed it; export it as one, or quantize the weights alone, "
+          "without samples",
+          inputs[i].name);
     const auto array = array_for(arrays, inputs, i);
     binding.inputs.push_back(array ? Binding::Input{*array, form_of(arrays[*array].shape, inputs[i], stacked)}
                                    : Binding::Input{arrays.size(), Form::implied});

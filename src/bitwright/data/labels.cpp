@@ -15,7 +15,7 @@ namespace bitwright {
 namespace {
 
 std::map<std::string, std::int64_t> parse_labels(std::string text) {
-  static const RE2 labelled(R"re(\s*"?(.*?)"?\s*[,;\s]\s*"?(\d+(?:\.\d+)?(?:[eE]\+?\d+)?)"?[,;\s]*)re");
+  static const RE2 labelled(R"re(\s*"?(.+?)"?\s*[,;\s]\s*"?(\d+(?:\.\d+)?(?:[eE]\+?\d+)?)"?[,;\s]*)re");
   static const RE2 blank(R"([,;\s]*)");
   if (text.find('\0') != std::string::npos) fail("this is not UTF-8 text; save it as UTF-8");
   RE2::Replace(&text, R"(^\x{FEFF})", "");
@@ -55,7 +55,11 @@ std::vector<std::int64_t> load_labels(const Path& path, const std::vector<Path>&
     for (const Path& image : images) {
       const std::string relative = image.lexically_relative(root).string();
       const auto found = by_name.find(by_name.contains(relative) ? relative : image.filename().string());
-      if (found == by_name.end()) fail("there is no class for '{}'; add the line '{},CLASS_INDEX'", relative, relative);
+      if (found == by_name.end())
+        fail("there is no class for '{}'; add the line '{},CLASS_INDEX'{}", relative, relative,
+             RE2::PartialMatch(relative, "[[:^ascii:]]")
+                 ? ". If it seems to be there, its accents are stored in another way; copy the name from this message"
+                 : "");
       labels.push_back(found->second);
     }
     return labels;

@@ -12,10 +12,13 @@ namespace {
 struct Observer {
   std::mutex mutex;
   std::vector<TensorStatistics> folds;
+  /// The batch's position, and where it came from.
+  std::pair<std::size_t, std::string> first_non_finite{SIZE_MAX, ""};
 };
 
 /// Taps are heard on the thread that runs the batch.
 thread_local std::size_t running_fold = 0;
+thread_local std::pair<std::size_t, const std::string*> running_batch;
 
 }  // namespace
 
@@ -29,11 +32,15 @@ std::vector<Statistics> collect_folds(const Model& model, const BatchStream& bat
   for (Observer& observer : observers) observer.folds.assign(count, blank);
   Model tapped = model;
   insert_taps(tapped, values);
-  const Session session =
-      context.open(tapped, {.listener = [&](std::size_t tap, const Tensor& tensor) {
-                     const std::scoped_lock lock(observers.at(tap).mutex);
-                     observers[tap].folds[running_fold].add(tensor, values[tap].channel_axis, options.moving_average);
-                   }});
+  const Session session = context.open(tapped, {.listener = [&](std::size_t tap, const Tensor& tensor) {
+                                         const std::scoped_lock lock(observers.at(tap).mutex);
+                                         TensorStatistics& own = observers[tap].folds[running_fold];
+                                         const std::uint64_t before = own.non_finite;
+                                         own.add(tensor, values[tap].channel_axis, options.moving_average);
+                                         auto& first = observers[tap].first_non_finite;
+                                         if (own.non_finite > before && running_batch.first < first.first)
+                                           first = {running_batch.first, *running_batch.second};
+                                       }});
 
   std::vector folds(count,
                     Statistics{.fingerprint = model.source.fingerprint, .has_moving_average = options.moving_average});
@@ -41,6 +48,7 @@ std::vector<Statistics> collect_folds(const Model& model, const BatchStream& bat
   for_each_batch(batches, options.moving_average ? 1 : context.workers(), "calibrating", context.monitor(),
                  [&](std::size_t position, const Batch& batch) {
                    running_fold = fold_of(position);
+                   running_batch = {position, &batch.source};
                    run_on_samples(session, batch.inputs);
                    const std::scoped_lock lock(mutex);
                    ++folds[running_fold].batches;
@@ -53,9 +61,9 @@ std::vector<Statistics> collect_folds(const Model& model, const BatchStream& bat
     for (std::size_t fold = 0; fold < count; ++fold)
       non_finite += (folds[fold].tensors[values[i].key] = std::move(observers[i].folds[fold])).non_finite;
     if (non_finite == 0 || std::exchange(warned, true)) continue;
-    context.monitor().warn(
-        fmt::format("'{}' is the first tensor with infinities or NaNs ({}); they are left out of all ranges",
-                    values[i].key, counted(non_finite, "value")));
+    context.monitor().warn(fmt::format(
+        "'{}' is the first tensor with infinities or NaNs ({}), first on {}; they are left out of all ranges",
+        values[i].key, counted(non_finite, "value"), observers[i].first_non_finite.second));
   }
   return folds;
 }

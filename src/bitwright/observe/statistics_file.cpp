@@ -1,9 +1,8 @@
-#include <nlohmann/json.hpp>
-
 #include <cmath>
 #include <limits>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/json.h"
 #include "bitwright/core/stored_json.h"
 #include "bitwright/observe/statistics.h"
 

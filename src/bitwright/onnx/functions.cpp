@@ -77,6 +77,7 @@ class Inliner {
     reserve_names(model.graph());
   }
 
+  /// The limits are checked again here, as a graph that is passed to a function may be used many times.
   Nodes expanded(Nodes nodes, int depth) {
     if (depth > most_nesting) {
       fail("functions or sub-graphs nest more than {} deep, or a function calls itself; flatten the model",

@@ -6,8 +6,10 @@
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
 #include "bitwright/graph/names.h"
+#include "bitwright/graph/operators.h"
 #include "bitwright/graph/order.h"
 #include "bitwright/onnx/proto.h"
+#include "bitwright/onnx/upgrade.h"
 
 namespace bitwright {
 namespace {
@@ -17,7 +19,8 @@ constexpr std::int64_t oldest_opset = 7;
 std::string standard_as_empty(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
 
 std::string label_of(const onnx::NodeProto& node) {
-  return node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name();
+  const auto output = std::ranges::find_if_not(node.output(), &std::string::empty);
+  return node.name().empty() && output != node.output().end() ? *output : node.name();
 }
 
 template <class Repeated>
@@ -53,7 +56,6 @@ struct GraphParts {
 struct Scope {
   GraphId graph;
   const Scope* outer;
-  int depth;
   std::unordered_map<std::string, ValueId> values;
 
   ValueId find(const std::string& name) const {
@@ -81,13 +83,23 @@ Origin origin_of(const onnx::NodeProto& node) {
   return {name, node.op_type(), path.empty() ? paths_from_name(name) : std::vector{path}};
 }
 
+bool refers_to_files(const onnx::AttributeProto& attribute) {
+  const auto is_external = [](const onnx::TensorProto& tensor) {
+    return tensor.data_location() == onnx::TensorProto::EXTERNAL;
+  };
+  const auto has_external = [&](const onnx::SparseTensorProto& sparse) {
+    return is_external(sparse.values()) || is_external(sparse.indices());
+  };
+  return has_external(attribute.sparse_tensor()) || std::ranges::any_of(attribute.sparse_tensors(), has_external) ||
+         std::ranges::any_of(attribute.tensors(), is_external);
+}
+
 class Importer {
  public:
   Importer(Model& model, TensorReader& tensors, Monitor& monitor)
       : model_(model), tensors_(tensors), monitor_(monitor) {}
 
   void import_graph(onnx::GraphProto& graph, Scope scope) {
-    if (scope.depth > most_nesting) fail("sub-graphs nest more than {} deep; flatten the model", most_nesting);
     for (auto& tensor : *graph.mutable_initializer()) {
       scope.values[tensor.name()] = model_.add_constant(scope.graph, tensor.name(), tensors_.take(tensor));
     }
@@ -177,11 +189,16 @@ class Importer {
       case onnx::AttributeProto::GRAPH: {
         GraphParts graph(*attribute.mutable_g());
         const GraphId id = model_.add_graph(graph.carried);
-        import_graph(graph.parts, {id, &scope, scope.depth + 1});
+        import_graph(graph.parts, {id, &scope});
         return id;
       }
-      default: return OpaqueAttribute{attribute.SerializeAsString()};
+      default: break;
     }
+    // It is only carried, so nothing would check where the file is, or copy it.
+    if (refers_to_files(attribute))
+      fail("its sparse or listed tensor '{}' is in another file; save the model with such tensors inside it",
+           attribute.name());
+    return OpaqueAttribute{attribute.SerializeAsString()};
   }
 
   /// Later passes rely on a standard node having the inputs and attributes of its schema.
@@ -189,9 +206,15 @@ class Importer {
     const int newest = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
     if (!node.domain().empty() || model_.opset() > newest) return;
     const auto* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), static_cast<int>(model_.opset()), "");
+    if (model_.opset() < oldest_opset &&
+        (!schema || schema != onnx::OpSchemaRegistry::Schema(node.op_type(), int{oldest_opset}, "")))
+      fail("its opset is {}, and the oldest supported is {}; export it with a newer one", model_.opset(), oldest_opset);
     try {
       if (schema && !schema->Deprecated()) schema->Verify(node);
     } catch (const std::runtime_error& error) {
+      // A recent operator is only carried, and later releases of ONNX may have added to it.
+      const bool is_recent = !onnx::OpSchemaRegistry::Schema(node.op_type(), int{newest_upgrade_opset}, "");
+      if (is_recent && data_slots({node.op_type(), {ValueId{}}}).empty()) return;
       fail("not a valid {} of opset {} ({}); export the model again", node.op_type(), model_.opset(), error.what());
     }
   }
@@ -208,6 +231,9 @@ class Importer {
     }
     for (const auto& output : proto.output())
       node.outputs.push_back(output.empty() ? ValueId::none : scope.find(output));
+    // Every stage takes a layer's first output for its result.
+    if (has(node, Trait::recurrent) && !node.outputs.empty() && node.output() == ValueId::none)
+      node.outputs[0] = model_.add_value(scope.graph, label_of(proto) + "_sequence");
     for (auto& attribute : *proto.mutable_attribute()) {
       if (node.attributes.contains(attribute.name()))
         fail("it has two '{}' attributes; export it again", attribute.name());
@@ -245,6 +271,7 @@ Node import_lone_node(const onnx::NodeProto& proto) {
 }
 
 Model import_model(onnx::ModelProto& proto, TensorReader& tensors, Monitor& monitor) {
+  require_within_limits(proto);
   inline_functions(proto);
   GraphParts graph(*proto.mutable_graph());
   Model model(graph.carried);
@@ -254,16 +281,15 @@ Model import_model(onnx::ModelProto& proto, TensorReader& tensors, Monitor& moni
   const auto is_standard = [](const onnx::NodeProto& node) { return standard_as_empty(node.domain()).empty(); };
   if (std::ranges::any_of(graph.parts.node(), is_standard)) {
     if (!model.opsets.contains("")) fail("it names no opset, so it may be cut short; download or export it again");
-    if (model.opset() < oldest_opset) {
-      fail("its opset is {}, and the oldest supported is {}; export it with a newer one", model.opset(), oldest_opset);
-    }
   }
   proto.clear_graph();
   proto.clear_opset_import();
   model.carried = proto.SerializeAsString();
 
   Importer importer(model, tensors, monitor);
-  importer.import_graph(graph.parts, {GraphId::main, nullptr, 0});
+  importer.import_graph(graph.parts, {GraphId::main, nullptr});
+  // An older model has come this far only if none of its operators has changed since.
+  if (model.opsets.contains("")) model.opsets[""] = std::max(model.opset(), oldest_opset);
   importer.assign_origins();
   return model;
 }

@@ -1,5 +1,6 @@
 #include "bitwright/onnx/load.h"
 
+#include <google/protobuf/io/coded_stream.h>
 #include <onnx/defs/parser.h>
 
 #include <limits>
@@ -13,8 +14,12 @@ namespace bitwright {
 namespace {
 
 bool parse(google::protobuf::MessageLite& message, std::string_view bytes) {
-  return bytes.size() <= std::numeric_limits<int>::max() &&
-         message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
+  if (bytes.size() > std::numeric_limits<int>::max()) return false;
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const std::uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  // A graph takes three levels. Far past our own limit, so that it is the one to be named.
+  stream.SetRecursionLimit(3 * 10 * most_nesting);
+  return message.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage();
 }
 
 onnx::ModelProto parse_model_proto(std::string_view bytes) {

@@ -44,6 +44,9 @@ void write_attribute(const std::string& name, const Attribute& content, onnx::At
 
 onnx::ModelProto carried_fields(const Model& model);
 
+/// Throws `Error` for too many nodes, or too deep a nesting, as they would be once functions are inlined.
+void require_within_limits(const onnx::ModelProto& model);
+
 /// Replaces each call of a local function by its body, named after the caller.
 void inline_functions(onnx::ModelProto& model);
 

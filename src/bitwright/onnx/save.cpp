@@ -6,6 +6,7 @@
 #include <array>
 #include <deque>
 #include <limits>
+#include <random>
 #include <unordered_map>
 
 #include "bitwright/core/error.h"
@@ -33,6 +34,7 @@ std::uint64_t total_bytes(const Exported& exported) {
 
 void mark_external(const Exported::Weight& weight, const std::string& location, std::size_t offset) {
   weight.proto->set_data_location(onnx::TensorProto::EXTERNAL);
+  weight.proto->clear_external_data();
   for (const auto& [key, value] :
        std::map<std::string, std::string>{{"location", location},
                                           {"offset", std::to_string(offset)},
@@ -103,6 +105,22 @@ class WholeFile {
   std::vector<std::string_view> parts_;
 };
 
+void stage_with_data(StagedFiles& files, const Exported& exported, const Path& path, const Path& data_file) {
+  const std::string zeros(page_size, '\0');
+  std::vector<std::string_view> parts;
+  std::size_t offset = 0;
+  for (const auto& weight : exported.weights) {
+    const std::size_t alignment = weight.tensor.bytes().size() < least_mapped_bytes ? cache_line_size : page_size;
+    const std::size_t padding = (alignment - offset % alignment) % alignment;
+    mark_external(weight, data_file, offset + padding);
+    parts.push_back(std::string_view(zeros).substr(0, padding));
+    parts.push_back(weight.tensor.bytes());
+    offset += padding + weight.tensor.bytes().size();
+  }
+  files.add(path.parent_path() / data_file, parts);
+  files.add(path, {bytes_of(exported.proto)});
+}
+
 }  // namespace
 
 bool fits_one_file(const Model& model) { return total_bytes(export_model(model)) <= most_proto_bytes; }
@@ -151,19 +169,14 @@ void stage_model(StagedFiles& files, const Model& model, const Path& path, const
     fail("external data goes beside the model, so it cannot go to '{}'; give a plain file name", options.data_file);
   const Path data_path = path.parent_path() / data_file;
   check_outputs({path, data_path}, model.source.files);
-  const std::string zeros(page_size, '\0');
-  std::vector<std::string_view> parts;
-  std::size_t offset = 0;
-  for (const auto& weight : exported.weights) {
-    const std::size_t alignment = weight.tensor.bytes().size() < least_mapped_bytes ? cache_line_size : page_size;
-    const std::size_t padding = (alignment - offset % alignment) % alignment;
-    mark_external(weight, data_file, offset + padding);
-    parts.push_back(std::string_view(zeros).substr(0, padding));
-    parts.push_back(weight.tensor.bytes());
-    offset += padding + weight.tensor.bytes().size();
+  // Two files cannot be replaced at once, so for a moment the new model has its weights under another name.
+  if (std::error_code ignored;
+      std::filesystem::is_regular_file(path, ignored) && std::filesystem::exists(data_path, ignored)) {
+    const Path passing = fmt::format("{}.{:08x}", data_file.string(), std::random_device{}());
+    stage_with_data(files, exported, path, passing);
+    files.remove_at_end(path.parent_path() / passing);
   }
-  files.add(data_path, parts);
-  files.add(path, {bytes_of(exported.proto)});
+  stage_with_data(files, exported, path, data_file);
 }
 
 void save_model(const Model& model, const Path& path, const SaveOptions& options) {

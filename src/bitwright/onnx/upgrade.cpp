@@ -177,7 +177,7 @@ std::optional<std::string> upgrade_obstacle(const Model& model, std::int64_t ops
 }
 
 void upgrade_opset(Model& model, std::int64_t opset) {
-  if (model.opset() >= opset) return;
+  if (model.opset() >= opset && opset >= quantization_opset) return;
   if (opset < quantization_opset || opset > newest_upgrade_opset)
     fail("the opset cannot be raised to {}; give one from {} to {}", opset, quantization_opset, newest_upgrade_opset);
   if (const auto obstacle = upgrade_obstacle(model, opset)) fail("{}; export the model with a newer opset", *obstacle);

@@ -1,6 +1,5 @@
 #include "bitwright/plan/encodings.h"
 
-#include <nlohmann/json.hpp>
 #include <re2/re2.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include <cmath>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/json.h"
 #include "bitwright/core/text.h"
 #include "bitwright/graph/names.h"
 

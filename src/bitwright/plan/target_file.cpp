@@ -1,8 +1,7 @@
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <cmath>
 
+#include "bitwright/core/json.h"
 #include "bitwright/core/text.h"
 #include "bitwright/graph/operators.h"
 #include "bitwright/plan/aimet_config.h"

@@ -12,7 +12,7 @@ namespace bitwright {
 namespace {
 
 /// The parser's message and line rarely point at what an editor or a paste has left, most of which is invisible.
-std::string_view remedy_for(std::string_view text) {
+std::string_view remedy_for(std::string_view text, std::string_view otherwise) {
   static constexpr std::array<std::pair<const char*, std::string_view>, 5> causes{{
       {R"((?m)^```)", "remove the lines that start with ```"},
       {R"(\r[^\n])", "its lines end in a bare carriage return; save it with Unix or Windows line ends"},
@@ -23,7 +23,7 @@ std::string_view remedy_for(std::string_view text) {
   for (const auto& [pattern, remedy] : causes) {
     if (RE2::PartialMatch(text, pattern)) return remedy;
   }
-  return "check the indentation, and put patterns in single quotes";
+  return otherwise;
 }
 
 }  // namespace
@@ -35,11 +35,13 @@ Field Field::parse(std::string_view text, int newest_version) {
   try {
     documents = YAML::LoadAll(std::string(text));
   } catch (const YAML::Exception& error) {
-    fail("line {}: this is not valid YAML ({}); {}", error.mark.line + 1, error.msg, remedy_for(text));
+    fail("line {}: this is not valid YAML ({}); {}", error.mark.line + 1, error.msg,
+         remedy_for(text, "check the indentation, and put patterns in single quotes"));
   }
   std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
   if (documents.empty()) fail("the file is empty; start it with 'version: 1' and add its fields");
-  if (documents.size() > 1) fail("the file holds {} YAML documents; join them into one", documents.size());
+  if (documents.size() > 1)
+    fail("the file holds {} YAML documents; {}", documents.size(), remedy_for(text, "join them into one"));
   const Field top(documents[0], "", 1);
   for (const auto& [key, field] : top.entries()) {
     if (key != "version") continue;

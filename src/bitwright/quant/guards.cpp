@@ -44,6 +44,10 @@ void guard_bias(Draft& draft, NodeId id) {
 void add_guards(Draft& draft) {
   for (const NodeId id : draft.order) {
     const Node& node = draft.model[id];
+    // The runtime would fuse it, and then refuse the model.
+    if (node.is("AveragePool") && node.attributes.contains("dilations") && comes_from_codes(draft, node.input(0)) &&
+        goes_into_codes(draft, node.output()))
+      draft.plan.guarded.push_back({id, 0});
     if (!has(node, Trait::product) || has(node, Trait::quantized)) continue;
     if (draft.is_static(id) && draft.target.guard_matmul_bias) guard_bias(draft, id);
     if (!computes_in_integers(draft.kernels.at(id).precision) && draft.target.guard_float_layers &&

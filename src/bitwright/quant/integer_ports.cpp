@@ -1,10 +1,9 @@
 #include "bitwright/quant/integer_ports.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/json.h"
 #include "bitwright/onnx/metadata.h"
 #include "bitwright/quant/writer.h"
 

@@ -139,8 +139,12 @@ class StaticWriter {
     ConstantPool own(model_, model_[use.node].scope);
     ConstantPool& pool = needs_own_constants(use.node, layer) ? own : constants_;
     Cursor here = Cursor::before(model_, use.node);
+    // Told to avoid saturation, the runtime makes such weights unsigned, and fails on a zero point that two of them
+    // share.
+    const bool may_saturate =
+        layer && encoding.type == ElemType::int8 && !quantizer.pair_sum_limit && encoding.codes.max > 64;
     const auto converted = [&](bool quantizes, ValueId input) {
-      return here.convert(quantizes, input, encoding, name, pool, plan_.notation.contrib_qdq);
+      return here.convert(quantizes, input, encoding, name, may_saturate ? own : pool, plan_.notation.contrib_qdq);
     };
     if (stores_codes(plan_.notation) || encoding.type == ElemType::int32) {
       const Tensor codes = layer ? encode_weights(*layer, quantizer) : encode(*model_.constant(value), quantizer);

@@ -77,6 +77,7 @@ std::optional<std::string> recurrent_obstacle(const Model& model, const Node& no
 
 std::optional<std::string> operator_obstacle(const Model& model, const Node& node, const OperatorSupport& support) {
   if (data_slots(node).empty()) return "Bitwright does not know which of its inputs are data";
+  if (node.is("AveragePool") && node.attributes.contains("dilations")) return "the integer kernel takes no dilations";
   if (support.same_scale && has(node, Trait::expands) && !has(node, Trait::moves_values)) return "it interpolates";
   if (!std::ranges::all_of(node.outputs, [&](ValueId output) { return can_be_activation(model, output); }))
     return "it also gives indices";

@@ -42,8 +42,11 @@ ValueId Cursor::convert(bool quantizes, ValueId input, const Encoding& encoding,
   Attributes attributes;
   if (encoding.axis) attributes["axis"] = std::int64_t{*encoding.axis};
   constexpr std::int64_t first_opset_with_16_bits = 21;
-  const char* domain =
-      contrib || (bit_width(encoding.type) == 16 && model_.opset() < first_opset_with_16_bits) ? contrib_domain : "";
+  // A runtime may take a new opset before it has kernels for that opset's Q and DQ.
+  constexpr std::int64_t newest_opset_with_kernels = 27;
+  const bool lacks_standard = model_.opset() > newest_opset_with_kernels ||
+                              (bit_width(encoding.type) == 16 && model_.opset() < first_opset_with_16_bits);
+  const char* domain = contrib || lacks_standard ? contrib_domain : "";
   return quantizes ? add("QuantizeLinear", inputs, name + "_q", encoding.type, attributes, domain)
                    : add("DequantizeLinear", inputs, name + "_dq", ElemType::float32, attributes, domain);
 }

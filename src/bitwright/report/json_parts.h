@@ -1,11 +1,10 @@
 /// What all results in JSON share. Private to this folder.
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <cmath>
 
+#include "bitwright/core/json.h"
 #include "bitwright/report/results.h"
 
 namespace bitwright::json_parts {

@@ -1,9 +1,9 @@
 #include "bitwright/runtime/profile.h"
 
-#include <nlohmann/json.hpp>
-
 #include <limits>
 #include <utility>
+
+#include "bitwright/core/json.h"
 
 namespace bitwright {
 

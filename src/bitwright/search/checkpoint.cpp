@@ -38,6 +38,10 @@ Checkpoint::Checkpoint(Path file, Fingerprints fingerprints, std::string metrics
   });
 }
 
+void Checkpoint::refuse_as_damaged() const {
+  fail("'{}' is damaged; give --clean-start to discard it", file_.string());
+}
+
 void Checkpoint::store(const std::string& key, nlohmann::json value, bool is_of_metric) {
   entries_[scope_ + key] = std::move(value);
   if (file_.empty()) return;

@@ -2,13 +2,12 @@
 /// resume.
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include <map>
 #include <set>
 #include <string>
 
 #include "bitwright/core/files.h"
+#include "bitwright/core/json.h"
 #include "bitwright/runtime/runtime.h"
 
 namespace bitwright {
@@ -38,13 +37,18 @@ class Checkpoint {
     using T = decltype(measure());
     if (const auto known = entries_.find(scope_ + key); known != entries_.end()) {
       if (stored_before_.erase(known.key()) > 0) ++resumed_;
-      return known->template get<T>();
+      try {
+        return known->template get<T>();
+      } catch (const nlohmann::json::exception&) {
+        refuse_as_damaged();
+      }
     }
     store(key, measure(), is_of_metric);
     return entries_.at(scope_ + key).template get<T>();
   }
 
  private:
+  [[noreturn]] void refuse_as_damaged() const;
   /// The file is replaced whole.
   void store(const std::string& key, nlohmann::json value, bool is_of_metric);
 

@@ -59,6 +59,7 @@ Choice choose_mix(Workbench& workbench, const Mapping& mapping) {
   brief.goals.push_back(has_floats ? Goal{Goal::Kind::min_sqnr, least_sqnr_db}
                                    : Goal{Goal::Kind::min_agreement, least_agreement});
   brief.caution = default_caution;
+  brief.prefers_limits = false;
   brief.aim = is_here ? Aim::latency : Aim::bit_ops;
   if (is_here) brief.least_gain = least_gain;
   brief.samples = workbench.evaluation();

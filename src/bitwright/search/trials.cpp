@@ -89,6 +89,10 @@ double Point::slack() const {
   return least;
 }
 
+bool Point::is_close() const {
+  return std::ranges::all_of(readings, [](const Reading& reading) { return reading.slack(reading.value) >= 0; });
+}
+
 std::optional<double> Point::slack_db() const {
   std::optional<double> least;
   for (const Reading& reading : readings) {
@@ -268,6 +272,7 @@ const Point* Trials::best() const {
     const bool is_accurate = point.is_accurate();
     return std::tuple{!point.figures.failure.empty(),
                       is_too_slow(point),
+                      !((is_accurate || (brief_.prefers_limits && point.is_close())) && is_within_limits(point)),
                       !is_accurate,
                       is_accurate ? excess_of(point) : -point.slack(),
                       objective_of(point),
@@ -277,10 +282,8 @@ const Point* Trials::best() const {
 }
 
 std::string Trials::objection_to(const Point& point) const {
-  const auto is_close = [](const Reading& reading) { return reading.slack(reading.value) >= 0; };
   if (!point.figures.failure.empty()) return point.figures.failure;
-  if (!point.is_accurate())
-    return std::ranges::all_of(point.readings, is_close) ? "too close to the goal" : "not accurate enough";
+  if (!point.is_accurate()) return point.is_close() ? "too close to the goal" : "not accurate enough";
   if (is_too_slow(point)) return "no faster than float";
   if (is_within_limits(point)) return "";
   return point.figures.bytes > brief_.max_bytes.value_or(point.figures.bytes) ? "too large" : "too slow";

@@ -27,6 +27,8 @@ struct Brief {
   /// Those that models are judged on.
   Samples samples;
   std::size_t most_trials = std::numeric_limits<std::size_t>::max();
+  /// Whether it is better to be close to the goals than to break a limit.
+  bool prefers_limits = true;
   /// Whether each point keeps its plan.
   bool keeps_plans = false;
 
@@ -64,6 +66,8 @@ struct Point {
   /// Empty unless the goal that is furthest off is about noise.
   std::optional<double> slack_db() const;
   bool is_accurate() const { return slack() >= 0; }
+  /// Whether it meets the goals, but for caution.
+  bool is_close() const;
   /// Of the first goal, or else the SQNR.
   double score() const;
 };

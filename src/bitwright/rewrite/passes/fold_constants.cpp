@@ -13,6 +13,8 @@ namespace {
 
 /// A result may have this many more elements than the constants that it is made from.
 constexpr double free_growth = 1024;
+/// And what is computed on the way to one, this many.
+constexpr double most_passing_growth = 1 << 24;
 
 class Folder {
  public:
@@ -20,7 +22,10 @@ class Folder {
 
   void run() {
     // Opening a session is dear, so all nodes share one unless one of them makes it fail.
-    for (std::vector<NodeId> nodes = foldable(); !nodes.empty() && !rewriter_.log().stopped; nodes = foldable()) {
+    while (!rewriter_.log().stopped) {
+      give_ranges_scalars();
+      const std::vector<NodeId> nodes = foldable();
+      if (nodes.empty()) return;
       if (fold(nodes)) continue;
       for (const NodeId id : nodes) {
         if (model_.contains(id) && reads_only_constants(id) && !fold({id})) refused_.insert(id);
@@ -29,6 +34,20 @@ class Folder {
   }
 
  private:
+  /// The runtime takes a computed bound of shape [1], but a constant one only as a scalar.
+  void give_ranges_scalars() {
+    for (const NodeId id : rewriter_.nodes()) {
+      for (int slot = 0; model_[id].is("Range") && slot < std::ssize(model_[id].inputs); ++slot) {
+        const ValueId input = model_[id].input(slot);
+        const Tensor* bound = model_.constant(input);
+        if (!bound || bound->rank() == 0 || bound->size() != 1) continue;
+        Change change(model_);
+        change.rewire({id, slot}, change.add_constant(model_[input].name, bound->reshaped({})));
+        rewriter_.offer(id, change);
+      }
+    }
+  }
+
   bool may_fold(NodeId id, double elements) const {
     const Node& node = model_[id];
     if (!node.domain.empty() || node.output() == ValueId::none || !node.subgraphs().empty() || refused_.contains(id) ||
@@ -39,7 +58,9 @@ class Folder {
     if ((node.is("Identity") && model_[node.output()].output_count > 0) || rewriter_.records().has_any(model_, id))
       return false;
     const auto shape = model_[node.output()].type.fixed_shape();
-    return !has(node, Trait::expands) || (shape && !grows(*shape, elements));
+    if (has(node, Trait::expands)) return shape && !grows(*shape, elements);
+    // Broadcasting and products can grow too.
+    return !shape || !grows(*shape, elements + most_passing_growth);
   }
 
   static bool grows(const Shape& shape, double elements) {

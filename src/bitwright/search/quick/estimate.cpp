@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "bitwright/core/error.h"
 #include "bitwright/onnx/save.h"
 #include "bitwright/plan/widths.h"
 
@@ -140,8 +141,11 @@ void Estimate::set_noises(const Noises& noises) {
     for (std::size_t option = 0; option < entries_[site].size(); ++option)
       entries_[site][option].noise += noises.own.at(site).at(option);
   }
-  for (const Noises::Shared& shared : noises.shared)
+  for (const Noises::Shared& shared : noises.shared) {
+    if (std::ranges::any_of(shared.sites, [&](std::size_t site) { return site >= entries_.size(); }))
+      fail("the checkpoint speaks of a layer that the model lacks; give --clean-start to discard it");
     couplings_.couplings.push_back({shared.sites, {}, {0, shared.noise}});
+  }
 }
 
 bool Estimate::fit_conversions(const Assignment& assignment, double time) {
