@@ -99,16 +99,8 @@ target_link_libraries(bitwright_cli PRIVATE bitwright CLI11::CLI11)
 target_compile_options(bitwright_cli PRIVATE -O0) # Argument parsing: quick to compile matters, quick to run does not.
 
 if(BITWRIGHT_TESTS)
-  find_package(GTest CONFIG REQUIRED)
-  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
-  add_executable(bitwright_tests ${test_sources})
-  join_folders(bitwright_tests ${test_sources})
-  target_link_libraries(bitwright_tests PRIVATE bitwright hwy::hwy GTest::gmock GTest::gtest_main)
-  target_precompile_headers(bitwright_tests PRIVATE ${STANDARD_HEADERS} <gmock/gmock.h>)
-  target_compile_options(bitwright_tests PRIVATE -O0)
   enable_testing()
-  add_test(NAME bitwright_tests COMMAND bitwright_tests --gtest_brief=1)
-
+  add_subdirectory(tests)
   add_subdirectory(examples/cpp)
 endif()
 

@@ -11,7 +11,7 @@ export NNCF_CI := 1
 
 PREFIX := $(HOME)/.local
 
-.PHONY: build python install wheel demo test test-cpp test-python test-install sanitize lint format bench clean
+.PHONY: build python install wheel demo test test-cpp test-python test-install sanitize fuzz lint format bench clean
 
 build: build/build.ninja
 	$(CMAKE) --build --preset release --target bitwright_cli
@@ -38,16 +38,24 @@ test-cpp: build/build.ninja
 	build/bin/bitwright_tests --gtest_brief=1 $(if $(FILTER),--gtest_filter='$(FILTER)')
 
 test-python: python $(TOOLCHAIN)/test.done
+	$(CMAKE) --build --preset release --target custom_operator file_faults
 	$(PY) -m pytest $(if $(FILTER),-k '$(FILTER)')
 
 # The installs and the examples, in clean environments. These download packages and models.
-test-install: build $(TOOLCHAIN)/test.done
+test-install: python $(TOOLCHAIN)/test.done
 	$(PY) -m pytest -n 0 tests/install $(if $(FILTER),-k '$(FILTER)')
 
 sanitize: $(TOOLCHAIN)/prefix.done
 	$(CMAKE) --preset sanitize
 	$(CMAKE) --build --preset sanitize
 	$(VENV)/bin/ctest --preset sanitize
+
+# Ten minutes for each reader, or as in: make fuzz ARGS='--seconds 60 plan'
+fuzz: python $(TOOLCHAIN)/test.done
+	$(PY) tools/toolchain.py clang "$(TOOLCHAIN)/clang"
+	$(CMAKE) --preset fuzz
+	$(CMAKE) --build --preset fuzz
+	$(PY) tests/fuzz/run.py $(ARGS)
 
 lint: build/build.ninja $(TOOLCHAIN)/lint.done $(TOOLCHAIN)/test.done
 	$(PY) tools/lint.py

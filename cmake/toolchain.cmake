@@ -1,10 +1,19 @@
 # The compiler, libraries and compiler cache that tools/toolchain.py installs.
 get_filename_component(default_prefix "${CMAKE_CURRENT_LIST_DIR}/../.toolchain/prefix" ABSOLUTE)
 set(BITWRIGHT_PREFIX "${default_prefix}" CACHE PATH "Where tools/toolchain.py has put the compiler and libraries")
-list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES BITWRIGHT_PREFIX)
+list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES BITWRIGHT_PREFIX BITWRIGHT_FUZZ)
 
 set(CMAKE_C_COMPILER "${BITWRIGHT_PREFIX}/bin/x86_64-conda-linux-gnu-gcc")
 set(CMAKE_CXX_COMPILER "${BITWRIGHT_PREFIX}/bin/x86_64-conda-linux-gnu-g++")
+if(BITWRIGHT_FUZZ)
+  # libFuzzer needs Clang, which here uses GCC's library.
+  file(GLOB gcc_folder "${BITWRIGHT_PREFIX}/lib/gcc/*/*")
+  foreach(language C CXX)
+    set(CMAKE_${language}_COMPILER "${BITWRIGHT_PREFIX}/../clang/bin/clang++" --no-default-config "--gcc-install-dir=${gcc_folder}")
+  endforeach()
+  list(INSERT CMAKE_C_COMPILER 1 --driver-mode=gcc)
+  set(CMAKE_SYSROOT "${BITWRIGHT_PREFIX}/x86_64-conda-linux-gnu/sysroot")
+endif()
 list(APPEND CMAKE_PREFIX_PATH "${BITWRIGHT_PREFIX}")
 set(CMAKE_BUILD_RPATH "${BITWRIGHT_PREFIX}/lib")
 # With paths made relative, a wheel or another clone reuses this checkout's objects.

@@ -63,8 +63,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "what",
-        choices=["prefix", "python", "python-headers"],
-        help="the compiler and C++ libraries; the Python that the folder names; or this one's headers, for their path",
+        choices=["prefix", "clang", "python", "python-headers"],
+        help="the compiler and C++ libraries; Clang, for fuzzing; the Python that the folder names; or this one's "
+        "headers, for their path",
     )
     parser.add_argument("folder", type=Path, help="where to put them")
     arguments = parser.parse_args()
@@ -72,6 +73,8 @@ def main() -> None:
         sys.exit(f"Bitwright builds on Linux for x86-64, and this is {platform.system()} on {platform.machine()}")
     if arguments.what == "prefix":
         asyncio.run(create(arguments.folder.resolve(), PACKAGES))
+    elif arguments.what == "clang":
+        asyncio.run(create(arguments.folder.resolve(), ["clangxx 21.*", "compiler-rt 21.*", "llvm-tools 21.*"]))
     elif arguments.what == "python":
         create_python(arguments.folder.resolve())
     else:

@@ -13,6 +13,7 @@ import onnxruntime
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 BITWRIGHT = ROOT / "build" / "bin" / "bitwright"
+NATIVE = ROOT / "build" / "tests"
 
 
 def build(graph, opset=17, domains=(), **constants):
@@ -124,20 +125,24 @@ def refuses(arguments, *patterns):
     assert files_here() == before
 
 
-def session(model, optimize=True, optimized_file=None):
+def session(model, optimize=True, optimized_file=None, library=None, settings=None):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for key, value in (settings or {}).items():
+        options.add_session_config_entry(key, value)
+    if library:
+        options.register_custom_ops_library(str(library))
     if optimized_file:
         options.optimized_model_filepath = optimized_file
     return onnxruntime.InferenceSession(model.SerializeToString() if hasattr(model, "graph") else model, options)
 
 
-def outputs(model, samples, optimize=True):
+def outputs(model, samples, optimize=True, settings=None):
     """Each output over all samples, flat."""
-    running = session(model, optimize)
+    running = session(model, optimize, settings=settings)
     runs = [running.run(None, {port.name: sample[port.name] for port in running.get_inputs()}) for sample in samples]
     return [np.concatenate([part.ravel() for part in output]).astype("f8") for output in zip(*runs, strict=True)]
 

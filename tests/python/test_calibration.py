@@ -1,6 +1,7 @@
 """Calibrators, and statistics as files."""
 
 import itertools
+import re
 import shutil
 from pathlib import Path
 
@@ -104,3 +105,10 @@ def test_files_stored_by_version_one_still_serve():
     report = quantize(*files, "--target", STORED / "target-1.yaml", precision=None, data=None)
     assert [layer["precision"] for layer in report["layers"]] == ["w8a8", "w8"]
     assert input_quantizer("x") == (pytest.approx(4 / 255), 64)
+
+
+@pytest.mark.parametrize("count", ["1e20", "-1", "2.5"])
+def test_a_stored_count_that_is_no_count_is_refused(count):
+    stored = (STORED / "statistics-1.json").read_text()
+    Path("bad.stats").write_text(re.sub(r'"batches": ?\d+', f'"batches": {count}', stored))
+    refuses("merge bad.stats bad.stats -o all.stats", "bad.stats", "not a whole number")

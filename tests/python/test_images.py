@@ -89,5 +89,8 @@ def test_labels_give_accuracy(text):
     assert quantize("--labels", "labels.csv", data="photos")["verdict"]["float_accuracy"] == pytest.approx(2 / 3)
     photo().save("photos/3.png")
     refuses(f"{JOB} --labels labels.csv", "labels.csv", "3.png")
+    Path("photos/3.png").rename("photos/\u00e9.png")
+    Path("labels.csv").write_text("0.png,0\n1.png,0\n2.png,5\ne\u0301.png,1\n", encoding="utf-8")
+    refuses(f"{JOB} --labels labels.csv", "labels.csv", "accents")
     Path("labels.csv").write_text("0.png,0\n1.png,0.5\n")
     refuses(f"{JOB} --labels labels.csv", "labels.csv", "line 2", "whole number")

@@ -232,7 +232,7 @@ def test_weights_outside_the_models_folder_are_refused():
         ("y = Neg(x)  y = Abs(x)", 17, "'y' is defined twice"),
         ("z = Neg(x)", 17, "output 'y'"),
         ("y = Conv(x)", 17, "not a valid Conv"),
-        ("y = Neg(x)", 6, "oldest supported is 7"),
+        ("y = Add(x, x)", 6, "oldest supported is 7"),
     ],
 )
 def test_broken_graph_is_refused(body, opset, culprit):
