@@ -9,11 +9,17 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 BITWRIGHT = ROOT / "build" / "bin" / "bitwright"
 NATIVE = ROOT / "build" / "tests"
+RUNTIME_RELEASE = int(onnxruntime.__version__.split(".")[1])
+
+
+def needs_runtime(release):
+    return pytest.mark.skipif(release > RUNTIME_RELEASE, reason=f"needs ONNX Runtime 1.{release}")
 
 
 def build(graph, opset=17, domains=(), **constants):

@@ -4,7 +4,20 @@ import numpy as np
 import onnx
 import pytest
 from decoders import VOCABULARY, WIDTH, decoder, texts
-from support import build, draw, kernels, lay_out, operators, precisions, quantize, refuses, residual_net, run, sqnr
+from support import (
+    build,
+    draw,
+    kernels,
+    lay_out,
+    needs_runtime,
+    operators,
+    precisions,
+    quantize,
+    refuses,
+    residual_net,
+    run,
+    sqnr,
+)
 
 
 def product(node="MatMul(x, w)", depth=96, transposed=False):
@@ -49,6 +62,7 @@ def test_steps_lift_4_bits():
     assert Path("out.onnx").stat().st_size < 1.05 * size
 
 
+@needs_runtime(23)
 def test_vocabulary_takes_4_bits_only_by_rule_or_measurement():
     lay_out(decoder(), texts(16))
     found = precisions(quantize(precision="w4"))
@@ -67,6 +81,7 @@ def test_w4_stores_convolutions_in_8_bits():
     assert (found["/stem/Conv"], found["/head/Gemm"]) == ("w8", "w4")
 
 
+@needs_runtime(23)
 def test_w4a8_runs_as_integers_at_half_the_size():
     model = lay_out(residual_net())
     quantize()

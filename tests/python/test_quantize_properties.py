@@ -6,12 +6,22 @@ import numpy as np
 import onnx
 import pytest
 from random_graphs import RandomGraph
-from support import draw, outputs
+from support import RUNTIME_RELEASE, draw, outputs
 
 import bitwright
 
 SEEDS = range(int(os.environ.get("BITWRIGHT_SEEDS", "150")))
-ON_CPUS = ["w8a8", "w8a8", "w8a8", "w8a16", "w4a8", "w8-dynamic", "w8", "w4", "fp16"]
+ON_CPUS = [
+    "w8a8",
+    "w8a8",
+    "w8a8",
+    "w8a16",
+    "w4a8" if RUNTIME_RELEASE >= 23 else "w8a8",
+    "w8-dynamic",
+    "w8",
+    "w4",
+    "fp16",
+]
 PRECISIONS = {
     "ort-cpu": ON_CPUS,
     "ort-cpu-vnni": ON_CPUS,

@@ -5,7 +5,20 @@ import numpy as np
 import onnx
 import pytest
 from decoders import SCORES, VOCABULARY, WIDTH, decoder, texts
-from support import build, draw, kernels, lay_out, operators, precisions, quantize, refuses, run, save_samples, sqnr
+from support import (
+    build,
+    draw,
+    kernels,
+    lay_out,
+    needs_runtime,
+    operators,
+    precisions,
+    quantize,
+    refuses,
+    run,
+    save_samples,
+    sqnr,
+)
 
 
 def steps(report):
@@ -60,6 +73,7 @@ def test_layer_with_outlier_inputs_is_spared():
 
 @pytest.mark.parametrize("scores", SCORES)
 @pytest.mark.parametrize("cache", [False, True])
+@needs_runtime(22)
 def test_fused_attention_keeps_the_values(scores, cache):
     lay_out(decoder(scores, cache), texts(8))
     report = quantize("--save-plan", "plan.json", "--with", "attention", precision="float")

@@ -1,6 +1,7 @@
 #include "bitwright/verify/audit.h"
 
 #include <algorithm>
+#include <cstring>
 #include <stdexcept>
 #include <unordered_map>
 
@@ -71,6 +72,17 @@ Session load_result(const Model& lowered, const Model& original, const Context& 
     return {context.runtime, lowered, options};
   } catch (const Error& error) {
     context.open(original);
+    const auto needs_1_23 = [&](NodeId id) {
+      const Node& node = lowered[id];
+      const Tensor* source = node.is("Cast") ? lowered.constant(node.input(0)) : nullptr;
+      return node.op == "GatherBlockQuantized" || (source && source->type() == ElemType::int4);
+    };
+    if (const std::string version = context.runtime.version();
+        strverscmp(version.c_str(), "1.23") < 0 && std::ranges::any_of(lowered.nodes(), needs_1_23))
+      fail(
+          "w4a8 and tables in 4 bits need ONNX Runtime 1.23, and this is {}; upgrade it, or give another precision and "
+          "--without narrowing",
+          version);
     throw std::logic_error(fmt::format("the runtime refuses the result: {}", error.what()));
   }
 }
