@@ -59,6 +59,8 @@ std::optional<std::string> complaint_of(const Work& work) {
 
 }  // namespace
 
+int newest_known_opset() { return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second; }
+
 void infer_types(Model& model) {
   Exported exported = export_weightless(model);
   // What inference found before it gave up is still of use.
@@ -79,8 +81,7 @@ std::optional<std::string> checker_complaint(const Model& model) {
 }
 
 std::optional<std::string> signature_complaint(const Node& node, std::int64_t opset) {
-  if (!node.domain.empty() || opset > onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second)
-    return std::nullopt;
+  if (!node.domain.empty() || opset > newest_known_opset()) return std::nullopt;
   const auto* schema = onnx::OpSchemaRegistry::Schema(node.op, static_cast<int>(opset), "");
   if (!schema) return "there is no such operator in opset " + std::to_string(opset);
   onnx::NodeProto proto;

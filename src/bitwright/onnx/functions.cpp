@@ -1,4 +1,3 @@
-#include <tuple>
 #include <unordered_map>
 
 #include "bitwright/core/error.h"
@@ -70,24 +69,15 @@ class Call {
 
 class Inliner {
  public:
-  explicit Inliner(const onnx::ModelProto& model) {
-    for (const auto& function : model.functions()) {
-      functions_[{function.domain(), function.name(), function.overload()}] = &function;
-    }
-    reserve_names(model.graph());
-  }
+  explicit Inliner(const onnx::ModelProto& model) : functions_(model) { reserve_names(model.graph()); }
 
   /// The limits are checked again here, as a graph that is passed to a function may be used many times.
   Nodes expanded(Nodes nodes, int depth) {
-    if (depth > most_nesting) {
-      fail("functions or sub-graphs nest more than {} deep, or a function calls itself; flatten the model",
-           most_nesting);
-    }
+    require_shallow(depth);
     Nodes result;
     for (auto& node : nodes) {
-      const auto function = functions_.find({node.domain(), node.op_type(), node.overload()});
-      if (function != functions_.end()) {
-        for (auto& inner : expanded(body_of(node, *function->second), depth + 1)) *result.Add() = std::move(inner);
+      if (const auto* function = functions_.called_by(node)) {
+        for (auto& inner : expanded(body_of(node, *function), depth + 1)) *result.Add() = std::move(inner);
         continue;
       }
       for (auto& attribute : *node.mutable_attribute()) {
@@ -132,12 +122,23 @@ class Inliner {
     return body;
   }
 
-  std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*> functions_;
+  LocalFunctions functions_;
   NamePool pool_;
   std::size_t inlined_ = 0;
 };
 
 }  // namespace
+
+LocalFunctions::LocalFunctions(const onnx::ModelProto& model) {
+  for (const auto& function : model.functions())
+    functions_[{function.domain(), function.name(), function.overload()}] = &function;
+}
+
+const onnx::FunctionProto* LocalFunctions::called_by(const onnx::NodeProto& node) const {
+  if (functions_.empty()) return nullptr;
+  const auto found = functions_.find({node.domain(), node.op_type(), node.overload()});
+  return found == functions_.end() ? nullptr : found->second;
+}
 
 void inline_functions(onnx::ModelProto& model) {
   if (model.functions().empty()) return;

@@ -203,8 +203,7 @@ class Importer {
 
   /// Later passes rely on a standard node having the inputs and attributes of its schema.
   void verify_signature(const onnx::NodeProto& node) const {
-    const int newest = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
-    if (!node.domain().empty() || model_.opset() > newest) return;
+    if (!node.domain().empty() || model_.opset() > newest_known_opset()) return;
     const auto* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), static_cast<int>(model_.opset()), "");
     if (model_.opset() < oldest_opset &&
         (!schema || schema != onnx::OpSchemaRegistry::Schema(node.op_type(), int{oldest_opset}, "")))

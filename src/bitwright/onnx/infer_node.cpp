@@ -76,7 +76,7 @@ class NodeContext final : public onnx::InferenceContext {
 
 std::optional<std::vector<ValueType>> infer_outputs(const Model& model, const Node& node,
                                                     const std::function<PartialContents(ValueId)>& contents_of) {
-  static const int newest = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+  static const int newest = newest_known_opset();
   // The runtime's own Q and DQ differ from the standard's only in the types that they take.
   const bool converts = node.op == "QuantizeLinear" || node.op == "DequantizeLinear";
   if ((!node.domain.empty() && !converts) || model.opset() > newest || !node.subgraphs().empty()) return std::nullopt;

@@ -1,5 +1,5 @@
+#include <algorithm>
 #include <map>
-#include <tuple>
 
 #include "bitwright/core/error.h"
 #include "bitwright/onnx/proto.h"
@@ -18,10 +18,7 @@ struct Bulk {
 /// Each function is looked at once, so a model that would expand beyond all bounds is refused at once.
 class Gauge {
  public:
-  explicit Gauge(const onnx::ModelProto& model) {
-    for (const auto& function : model.functions())
-      functions_[{function.domain(), function.name(), function.overload()}] = &function;
-  }
+  explicit Gauge(const onnx::ModelProto& model) : functions_(model) {}
 
   Bulk bulk_of(const google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes, int depth) {
     Bulk bulk;
@@ -34,9 +31,7 @@ class Gauge {
       for (const auto& attribute : node.attribute()) {
         if (attribute.has_g()) add(bulk_of(attribute.g().node(), depth + 1));
       }
-      const auto function =
-          functions_.empty() ? functions_.end() : functions_.find({node.domain(), node.op_type(), node.overload()});
-      if (function != functions_.end()) add(bulk_of(*function->second, depth + 1));
+      if (const auto* function = functions_.called_by(node)) add(bulk_of(*function, depth + 1));
       require_within({bulk.nodes, depth + bulk.depth});
     }
     return bulk;
@@ -44,9 +39,7 @@ class Gauge {
 
  private:
   static void require_within(const Bulk& bulk) {
-    if (bulk.depth > most_nesting)
-      fail("functions or sub-graphs nest more than {} deep, or a function calls itself; flatten the model",
-           most_nesting);
+    require_shallow(bulk.depth);
     if (bulk.nodes > most_nodes)
       fail("with its functions and sub-graphs it has more than the limit of {} nodes; split the model", most_nodes);
   }
@@ -56,11 +49,16 @@ class Gauge {
     return known_.at(&function);
   }
 
-  std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*> functions_;
+  LocalFunctions functions_;
   std::map<const onnx::FunctionProto*, Bulk> known_;
 };
 
 }  // namespace
+
+void require_shallow(int depth) {
+  if (depth > most_nesting)
+    fail("functions or sub-graphs nest more than {} deep, or a function calls itself; flatten the model", most_nesting);
+}
 
 void require_within_limits(const onnx::ModelProto& model) { Gauge(model).bulk_of(model.graph().node(), 0); }
 

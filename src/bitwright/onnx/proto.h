@@ -5,6 +5,8 @@
 
 #include <map>
 #include <optional>
+#include <string>
+#include <tuple>
 #include <vector>
 
 #include "bitwright/core/monitor.h"
@@ -15,6 +17,9 @@ namespace bitwright {
 
 /// Sub-graphs and function calls may nest this deep.
 constexpr int most_nesting = 64;
+
+/// The newest standard opset that libonnx has schemas for.
+int newest_known_opset();
 
 /// Takes the contents out of TensorProtos, mapping external data from the model's folder.
 class TensorReader {
@@ -43,6 +48,21 @@ void write_type(const ValueType& type, onnx::TypeProto& proto);
 void write_attribute(const std::string& name, const Attribute& content, onnx::AttributeProto& proto);
 
 onnx::ModelProto carried_fields(const Model& model);
+
+/// A model's functions, by what a call says of them. The model must outlive it.
+class LocalFunctions {
+ public:
+  explicit LocalFunctions(const onnx::ModelProto& model);
+
+  /// Null if the node calls none.
+  const onnx::FunctionProto* called_by(const onnx::NodeProto& node) const;
+
+ private:
+  std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*> functions_;
+};
+
+/// Throws `Error` for a depth beyond `most_nesting`.
+void require_shallow(int depth);
 
 /// Throws `Error` for too many nodes, or too deep a nesting, as they would be once functions are inlined.
 void require_within_limits(const onnx::ModelProto& model);

@@ -58,6 +58,12 @@ Tensor as_input(const Attribute& attribute, ElemType data_type) {
   return convert(Tensor::scalar(number), data_type == ElemType::float64 ? data_type : ElemType::float32);
 }
 
+void drop_attribute(Model& model, NodeId id, const std::string& name) {
+  Attributes attributes = model[id].attributes;
+  attributes.erase(name);
+  model.set_operator(id, model[id].op, std::move(attributes));
+}
+
 void move_attributes_to_inputs(Model& model, NodeId id, std::int64_t opset) {
   const Node& node = model[id];
   for (const auto& moved : moved_attributes) {
@@ -67,9 +73,7 @@ void move_attributes_to_inputs(Model& model, NodeId id, std::int64_t opset) {
     const std::string name(moved.attribute);
     const Tensor input = as_input(found->second, model[node.input(0)].type.elem);
     model.set_input({id, moved.slot}, model.add_constant(node.scope, name, input));
-    Attributes attributes = node.attributes;
-    attributes.erase(name);
-    model.set_operator(id, node.op, attributes);
+    drop_attribute(model, id, name);
   }
 }
 
@@ -142,11 +146,7 @@ void upgrade_to_13(Model& model, NodeId id) {
   if (node.is("Upsample") || node.is("Resize")) upgrade_resize(model, id);
   if (node.is("Softmax") || node.is("LogSoftmax") || node.is("Hardmax")) upgrade_softmax(model, id);
   if (node.is("Scatter")) model.set_operator(id, "ScatterElements", node.attributes);
-  if (node.is("BatchNormalization")) {
-    Attributes attributes = node.attributes;
-    attributes.erase("spatial");
-    model.set_operator(id, node.op, attributes);
-  }
+  if (node.is("BatchNormalization")) drop_attribute(model, id, "spatial");
 }
 
 bool can_upgrade(const Model& model, const Node& node, std::int64_t opset) {
@@ -167,11 +167,11 @@ bool can_upgrade(const Model& model, const Node& node, std::int64_t opset) {
 std::optional<std::string> upgrade_obstacle(const Model& model, std::int64_t opset) {
   if (model.opset() >= opset) return std::nullopt;
   for (const NodeId id : model.nodes()) {
-    if (model[id].domain.empty() && !can_upgrade(model, model[id], opset)) {
-      return fmt::format("{}opset {}{} has no equal of the {} '{}' of opset {}",
-                         opset == quantization_opset ? "integer layers need " : "", opset,
-                         opset == quantization_opset ? ", which" : "", model[id].op, model.label(id), model.opset());
-    }
+    if (!model[id].domain.empty() || can_upgrade(model, model[id], opset)) continue;
+    const std::string subject = opset == quantization_opset ? fmt::format("integer layers need opset {}, which", opset)
+                                                            : fmt::format("opset {}", opset);
+    return fmt::format("{} has no equal of the {} '{}' of opset {}", subject, model[id].op, model.label(id),
+                       model.opset());
   }
   return std::nullopt;
 }
