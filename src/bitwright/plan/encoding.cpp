@@ -76,6 +76,8 @@ float Encoding::dequantize(std::int32_t code, std::size_t channel) const {
   return scales[channel] * static_cast<float>(code - zero(channel));
 }
 
+bool is_power_of_two(float scale) { return scale == std::ldexp(1.0F, std::ilogb(scale)); }
+
 Encoding choose_encoding(const std::optional<Range>& observed, const Scheme& scheme) {
   Encoding encoding{scheme.type, scheme.codes(), {1}};
   if (!observed) return encoding;
@@ -104,7 +106,7 @@ std::optional<std::string> nonconformity(const Encoding& encoding, const Scheme&
     if (scheme.symmetric && !centred && !(scheme.unsigned_if_positive && zero == encoding.codes.min))
       return fmt::format("has the zero point {}, and must be symmetric", zero);
     const float scale = encoding.scales[channel];
-    if (scheme.scaling == Scaling::power_of_two && scale != std::ldexp(1.0F, std::ilogb(scale)))
+    if (scheme.scaling == Scaling::power_of_two && !is_power_of_two(scale))
       return fmt::format("has the scale {}, which is no power of two", scale);
   }
   return std::nullopt;

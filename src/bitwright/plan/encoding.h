@@ -94,6 +94,8 @@ constexpr Scheme four_bit_weights{.type = ElemType::int8, .symmetric = true, .cu
 /// No scale chosen from a range is smaller.
 constexpr float least_scale = 0x1p-23F;
 
+bool is_power_of_two(float scale);
+
 /// The encoding that covers `observed` and zero. If nothing was observed: scale 1 and zero point 0.
 Encoding choose_encoding(const std::optional<Range>& observed, const Scheme& scheme);
 

@@ -59,6 +59,22 @@ float cheapest_scale(std::vector<float> demands, double room, std::size_t count)
   return static_cast<float>(scale);
 }
 
+/// Widens the scales as far as is cheaper than clipping the pairs whose codes would sum to more than `limit`.
+void widen_for_pairs(Encoding& encoding, const Layer& layer, int limit) {
+  const Tensor floats = convert(layer.weights, ElemType::float32);
+  const auto values = floats.values<float>();
+  const auto room = static_cast<float>(limit - 2 * std::abs(encoding.zero_point));
+  std::vector<float>& scales = encoding.scales;
+  std::vector<std::vector<float>> demands(scales.size());
+  for_each_pair(layer, [&](std::size_t i, std::size_t j, std::size_t channel) {
+    const std::size_t slice = channel < scales.size() ? channel : channel % scales.size();
+    const float demand = std::abs(values[i] / room + values[j] / room);
+    if (demand > scales[slice]) demands[slice].push_back(demand);
+  });
+  for (std::size_t i = 0; i < scales.size(); ++i)
+    scales[i] = std::max(scales[i], cheapest_scale(std::move(demands[i]), room, values.size() / scales.size()));
+}
+
 template <class Code>
 std::vector<Code> nearest_codes(const Tensor& floats, const Encoding& encoding) {
   const auto values = floats.values<float>();
@@ -130,18 +146,7 @@ Quantizer kernel_weight_quantizer(const Layer& layer, bool per_channel, std::opt
     quantizer = weight_quantizer(layer.weights, axis, centred);
   }
   quantizer.pair_sum_limit = pair_sum_limit;
-  const Tensor floats = convert(layer.weights, ElemType::float32);
-  const auto values = floats.values<float>();
-  const auto room = static_cast<float>(*pair_sum_limit - 2 * std::abs(quantizer.encoding.zero_point));
-  std::vector<float>& scales = quantizer.encoding.scales;
-  std::vector<std::vector<float>> demands(scales.size());
-  for_each_pair(layer, [&](std::size_t i, std::size_t j, std::size_t channel) {
-    const std::size_t slice = channel < scales.size() ? channel : channel % scales.size();
-    const float demand = std::abs(values[i] / room + values[j] / room);
-    if (demand > scales[slice]) demands[slice].push_back(demand);
-  });
-  for (std::size_t i = 0; i < scales.size(); ++i)
-    scales[i] = std::max(scales[i], cheapest_scale(std::move(demands[i]), room, values.size() / scales.size()));
+  widen_for_pairs(quantizer.encoding, layer, *pair_sum_limit);
   return quantizer;
 }
 
@@ -160,8 +165,7 @@ Quantizer bias_quantizer(const Tensor& bias, float input_scale, Encoding& weight
     float& scale = weights.scales[weights.axis ? i : 0];
     const float needed = std::abs(values[i]) / largest_bias_code / input_scale;
     // Doubling keeps a power of two one.
-    if (needed > scale)
-      scale = scale == std::ldexp(1.0F, std::ilogb(scale)) ? std::ldexp(2.0F, std::ilogb(needed)) : needed;
+    if (needed > scale) scale = is_power_of_two(scale) ? std::ldexp(2.0F, std::ilogb(needed)) : needed;
   }
   Encoding encoding{.type = ElemType::int32,
                     .codes = codes_of(ElemType::int32),

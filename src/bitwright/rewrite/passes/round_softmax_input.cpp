@@ -27,9 +27,8 @@ void run_round_softmax_input(Rewriter& rewriter) {
     }
     Quantizer quantizer = rewriter.records().plan[*record];
     float& scale = quantizer.encoding.scales[0];
-    const float below = std::ldexp(1.0F, std::ilogb(scale));
-    if (scale == below) continue;
-    scale = 2 * below;
+    if (is_power_of_two(scale)) continue;
+    scale = std::ldexp(2.0F, std::ilogb(scale));
     quantizer.kind = Quantizer::Kind::fixed;
     rewriter.edit_records(id, [&](Records& records) {
       propagate_up(model, records, {id, 0}, quantizer);

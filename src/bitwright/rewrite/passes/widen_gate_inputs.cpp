@@ -7,19 +7,19 @@
 namespace bitwright {
 namespace {
 
-constexpr float needed = 6;
+constexpr float least_gate_top = 6;
 
 /// It keeps its low end, and a symmetric one its zero point.
 Encoding widened(Encoding encoding) {
   const Scheme symmetric{.type = encoding.type, .symmetric = true};
   if (nonconformity(encoding, symmetric)) {
     const float low = encoding.range().min;
-    encoding = choose_encoding(Range{low, needed}, {.type = encoding.type, .custom_codes = encoding.codes});
+    encoding = choose_encoding(Range{low, least_gate_top}, {.type = encoding.type, .custom_codes = encoding.codes});
   }
   float& scale = encoding.scales[0];
-  const float least = needed / static_cast<float>(std::max(encoding.codes.max - encoding.zero_point, 1));
-  const bool power_of_two = scale == std::ldexp(1.0F, std::ilogb(scale));
-  if (scale < least) scale = power_of_two ? std::exp2(std::ceil(std::log2(least))) : std::nextafter(least, needed * 2);
+  const float least = least_gate_top / static_cast<float>(std::max(encoding.codes.max - encoding.zero_point, 1));
+  if (scale < least)
+    scale = is_power_of_two(scale) ? std::exp2(std::ceil(std::log2(least))) : std::nextafter(least, least_gate_top * 2);
   return encoding;
 }
 
@@ -32,7 +32,7 @@ void run_widen_gate_inputs(Rewriter& rewriter) {
                             : std::nullopt;
     if (!record) continue;
     Quantizer quantizer = rewriter.records().plan[*record];
-    if (quantizer.encoding.range().max >= needed) continue;
+    if (quantizer.encoding.range().max >= least_gate_top) continue;
     quantizer.encoding = widened(quantizer.encoding);
     quantizer.range = quantizer.encoding.range();
     rewriter.edit_records(id, [&](Records& records) { propagate_up(model, records, {id, 0}, quantizer); });
