@@ -44,6 +44,20 @@ Preparation read_preparation(const Json& json) {
   return preparation;
 }
 
+Json write_notation(const Notation& notation) {
+  Json json{{"format", to_string(notation.format)},
+            {"contrib_qdq", notation.contrib_qdq},
+            {"dedicated_pairs", notation.dedicated_pairs},
+            {"float_weights", notation.float_weights}};
+  if (notation.fused_attention) json["fused_attention"] = true;
+  return json;
+}
+
+Notation read_notation(const Json& json) {
+  return {parse_format(json.at("format").get<std::string>()), json.at("contrib_qdq"), json.at("dedicated_pairs"),
+          json.at("float_weights"), json.value("fused_attention", false)};
+}
+
 Json write_quantizer(const Quantizer& quantizer) {
   const Encoding& encoding = quantizer.encoding;
   Json json{{"kind", kind_names.at(static_cast<std::size_t>(quantizer.kind))},
@@ -61,6 +75,26 @@ Json write_quantizer(const Quantizer& quantizer) {
   return json;
 }
 
+bool are_codes(const std::vector<std::int32_t>& numbers, const CodeRange& codes) {
+  return std::ranges::all_of(numbers, [&](std::int32_t number) { return number >= codes.min && number <= codes.max; });
+}
+
+void require_sound(const Quantizer& quantizer) {
+  const Encoding& encoding = quantizer.encoding;
+  if (!encoding.zero_points.empty() &&
+      (encoding.zero_points.size() != encoding.scales.size() || !are_codes(encoding.zero_points, encoding.codes)))
+    fail("a quantizer's zero points are not one code for each scale");
+  const auto [least, most] = codes_of(encoding.type);
+  if (!std::ranges::is_sorted(std::array{least, encoding.codes.min, encoding.zero_point, encoding.codes.max, most}))
+    fail("a quantizer's codes do not fit {}", to_string(encoding.type));
+  if (!std::ranges::all_of(encoding.scales, [](float scale) { return std::isfinite(scale) && scale > 0; }))
+    fail("a scale is not a positive number");
+  if (!std::ranges::all_of(quantizer.corrections, [](float value) { return std::isfinite(value); }))
+    fail("a correction is not finite");
+  if (quantizer.pair_sum_limit && (*quantizer.pair_sum_limit < 2 || encoding.type != ElemType::int8))
+    fail("a pair_sum_limit is impossible");
+}
+
 Quantizer read_quantizer(const Json& json) {
   const auto kind =
       static_cast<std::size_t>(std::ranges::find(kind_names, json.at("kind").get<std::string>()) - kind_names.begin());
@@ -76,24 +110,12 @@ Quantizer read_quantizer(const Json& json) {
   quantizer.corrections = json.value("corrections", std::vector<float>{});
   encoding.zero_points = json.value("zero_points", std::vector<std::int32_t>{});
   if (json.contains("range")) quantizer.range = {json.at("range").at(0), json.at("range").at(1)};
-  const auto is_code = [&](std::int32_t zero) { return zero >= encoding.codes.min && zero <= encoding.codes.max; };
-  if (!encoding.zero_points.empty() &&
-      (encoding.zero_points.size() != encoding.scales.size() || !std::ranges::all_of(encoding.zero_points, is_code)))
-    fail("a quantizer's zero points are not one code for each scale");
-  const auto [least, most] = codes_of(encoding.type);
-  if (!std::ranges::is_sorted(std::array{least, encoding.codes.min, encoding.zero_point, encoding.codes.max, most}))
-    fail("a quantizer's codes do not fit {}", to_string(encoding.type));
-  if (!std::ranges::all_of(encoding.scales, [](float scale) { return std::isfinite(scale) && scale > 0; }))
-    fail("a scale is not a positive number");
-  if (!std::ranges::all_of(quantizer.corrections, [](float value) { return std::isfinite(value); }))
-    fail("a correction is not finite");
-  if (quantizer.pair_sum_limit && (*quantizer.pair_sum_limit < 2 || encoding.type != ElemType::int8))
-    fail("a pair_sum_limit is impossible");
+  require_sound(quantizer);
   encoding.block = json.value("block", 0);
   if (encoding.block != 0 && !is_block_size(encoding.block)) fail("a block cannot hold {} weights", encoding.block);
   if (!json.contains("rounded")) return quantizer;
   const Tensor codes = from_base64(encoding.type, json.at("rounded").at("shape"), json.at("rounded").at("base64"));
-  if (!std::ranges::all_of(to_vector<std::int32_t>(codes), is_code)) fail("a weight is outside its quantizer's codes");
+  if (!are_codes(to_vector<std::int32_t>(codes), encoding.codes)) fail("a weight is outside its quantizer's codes");
   quantizer.codes = codes;
   return quantizer;
 }
@@ -130,26 +152,10 @@ class PlanReader {
   PortablePlan read(const Json& json) && {
     Plan& plan = portable_.plan;
     plan.fingerprint = json.at("fingerprint");
-    const Json& notation = json.at("notation");
-    plan.notation = {parse_format(notation.at("format").get<std::string>()), notation.at("contrib_qdq"),
-                     notation.at("dedicated_pairs"), notation.at("float_weights"),
-                     notation.value("fused_attention", false)};
+    plan.notation = read_notation(json.at("notation"));
     for (const Json& entry : list(json, "quantizers")) plan.add(read_quantizer(entry));
-    for (const Json& entry : list(json, "kernels")) {
-      const NodeId id = node(entry.at("node"));
-      portable_.nodes[id].name = entry.at("name");
-      portable_.nodes[id].op = entry.at("op");
-      plan.kernels.push_back({id, entry.contains("absorbs") ? node(entry.at("absorbs")) : NodeId::none,
-                              parse_precision(entry.at("precision").get<std::string>()), entry.at("is_layer"),
-                              entry.at("reason")});
-      for (std::size_t i = 0; entry.contains("multipliers") && i < list(entry, "multipliers").size(); ++i)
-        plan.kernels.back().rescales.push_back({entry.at("multipliers").at(i), entry.at("shifts").at(i)});
-    }
-    for (const Json& entry : json.value("fusions", Json::array())) {
-      Fusion& fusion = plan.fusions.emplace_back(entry.at("rule"));
-      for (const Json& member : list(entry, "nodes")) fusion.members.push_back(node(member));
-      for (const Json& inner : list(entry, "interior")) fusion.interior[node(inner.at("node"))] = quantizer(inner);
-    }
+    for (const Json& entry : list(json, "kernels")) plan.kernels.push_back(read_kernel(entry));
+    for (const Json& entry : json.value("fusions", Json::array())) plan.fusions.push_back(read_fusion(entry));
     plan.integer_ports = json.value("integer_ports", std::set<std::string>{});
     plan.multiplier_bits = json.value("multiplier_bits", 0);
     portable_.preparation = read_preparation(json);
@@ -169,6 +175,24 @@ class PlanReader {
  private:
   static const Json::array_t& list(const Json& json, const char* key) {
     return json.at(key).get_ref<const Json::array_t&>();
+  }
+
+  Kernel read_kernel(const Json& entry) {
+    const NodeId id = node(entry.at("node"));
+    portable_.nodes[id].name = entry.at("name");
+    portable_.nodes[id].op = entry.at("op");
+    Kernel kernel{id, entry.contains("absorbs") ? node(entry.at("absorbs")) : NodeId::none,
+                  parse_precision(entry.at("precision").get<std::string>()), entry.at("is_layer"), entry.at("reason")};
+    for (std::size_t i = 0; entry.contains("multipliers") && i < list(entry, "multipliers").size(); ++i)
+      kernel.rescales.push_back({entry.at("multipliers").at(i), entry.at("shifts").at(i)});
+    return kernel;
+  }
+
+  Fusion read_fusion(const Json& entry) {
+    Fusion fusion{entry.at("rule").get<std::string>()};
+    for (const Json& member : list(entry, "nodes")) fusion.members.push_back(node(member));
+    for (const Json& inner : list(entry, "interior")) fusion.interior[node(inner.at("node"))] = quantizer(inner);
+    return fusion;
   }
 
   NodeId node(const Json& key) {
@@ -195,11 +219,7 @@ std::string serialize(const PortablePlan& portable) {
   const Plan& plan = portable.plan;
   Json json = plan_format.header();
   json["fingerprint"] = plan.fingerprint;
-  json["notation"] = {{"format", to_string(plan.notation.format)},
-                      {"contrib_qdq", plan.notation.contrib_qdq},
-                      {"dedicated_pairs", plan.notation.dedicated_pairs},
-                      {"float_weights", plan.notation.float_weights}};
-  if (plan.notation.fused_attention) json["notation"]["fused_attention"] = true;
+  json["notation"] = write_notation(plan.notation);
   write_preparation(portable.preparation, json);
   json["multiplier_bits"] = plan.multiplier_bits;
   json["integer_ports"] = plan.integer_ports;

@@ -79,21 +79,24 @@ bool can_write_blocks(const Encoding& encoding, const Model& model, const Node& 
          encoding.type == ElemType::uint8 && encoding.codes == CodeRange{0, 15};
 }
 
+bool can_absorb(const Kernel& kernel, const Plan& plan, const Model& model) {
+  const ValueId between = model[kernel.node].output();
+  const Node& clamp = model[kernel.absorbed];
+  return model.sole_consumer(between) == kernel.absorbed && clamp_bounds(model, clamp) &&
+         plan.values.contains(clamp.output()) && !plan.values.contains(between);
+}
+
 bool can_write(const Kernel& kernel, const Plan& plan, const Model& model) {
+  if (kernel.absorbed != NodeId::none && !can_absorb(kernel, plan, model)) return false;
   const Node& node = model[kernel.node];
   const auto has_quantizer = [&](int slot) { return plan.uses.contains({kernel.node, slot}); };
   const std::vector<Weight> weights = weights_of(model, node);
-  if (kernel.absorbed != NodeId::none &&
-      (model.sole_consumer(node.output()) != kernel.absorbed || !clamp_bounds(model, model[kernel.absorbed]) ||
-       !plan.values.contains(model[kernel.absorbed].output()) || plan.values.contains(node.output()))) {
-    return false;
-  }
   for (int slot = 0; slot < std::ssize(node.inputs); ++slot) {
-    const Encoding* encoding = has_quantizer(slot) ? &plan[plan.uses.at({kernel.node, slot})].encoding : nullptr;
+    if (!has_quantizer(slot)) continue;
+    const Encoding& encoding = plan[plan.uses.at({kernel.node, slot})].encoding;
     const bool wants_blocks = kernel.precision == Precision::w4 && !weights.empty() && slot == weights[0].slot;
-    if (encoding &&
-        (wants_blocks != (encoding->block != 0) || (wants_blocks && !can_write_blocks(*encoding, model, node))))
-      return false;
+    if (wants_blocks != (encoding.block != 0)) return false;
+    if (wants_blocks && !can_write_blocks(encoding, model, node)) return false;
   }
   switch (kernel.precision) {
     case Precision::w4a8:
@@ -110,8 +113,7 @@ bool can_write(const Kernel& kernel, const Plan& plan, const Model& model) {
   }
 }
 
-/// A file may have been edited, and lowering trusts its plan.
-void validate(const Plan& plan, const Model& model) {
+void validate_kernels(const Plan& plan, const Model& model) {
   std::set<NodeId> planned;
   for (const Kernel& kernel : plan.kernels) {
     const bool repeats = !planned.insert(kernel.node).second ||
@@ -125,11 +127,17 @@ void validate(const Plan& plan, const Model& model) {
   const std::set<NodeId> listed(order.begin(), order.end());
   std::erase_if(expected, [&](NodeId id) { return planned.contains(id) && !listed.contains(id); });
   if (order != expected) fail("its kernels are not the model's nodes, in their order");
+}
+
+void validate_integer_ports(const Plan& plan, const Model& model) {
   for (const std::string& name : plan.integer_ports) {
     const auto is_rounded = [&](const Port& port) { return port.name == name && plan.values.contains(port.value); };
     if (std::ranges::count_if(model.inputs(), is_rounded) + std::ranges::count_if(model.outputs(), is_rounded) != 1)
       fail("'{}' cannot be an integer input or output", name);
   }
+}
+
+void validate_records(const Plan& plan, const Model& model) {
   const auto require = [&](bool sound, ValueId id) {
     if (!sound) fail("the encoding of '{}' does not suit it", model[id].name);
   };
@@ -170,7 +178,10 @@ Plan attach(const PortablePlan& portable, const Model& model) {
     fail("the plan was made for another model than {}; plan this one", model.source.name);
   try {
     Plan plan = with_ids_of(portable, model);
-    validate(plan, model);
+    // A file may have been edited, and lowering trusts its plan.
+    validate_kernels(plan, model);
+    validate_integer_ports(plan, model);
+    validate_records(plan, model);
     return plan;
   } catch (const Error& error) {
     fail("the plan does not fit {} ({}); plan it again", model.source.name, error.what());

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "bitwright/core/json.h"
 #include "bitwright/core/text.h"
@@ -52,6 +53,14 @@ auto flag_into(Flag& flag) {
   return [&flag](const Field& field) { flag = field.boolean(); };
 }
 
+/// Reads a list, and adds what `read` makes of each of its items.
+template <class Container, class Read>
+auto items_into(Container& container, Read read) {
+  return [&container, read](const Field& list) {
+    for (const Field& item : list.items()) container.insert(container.end(), std::invoke(read, item));
+  };
+}
+
 template <class Owner, class Flag>
 void add_readers(Field::Readers& readers, Owner& owner, const Flags<Owner, Flag>& flags) {
   for (const auto& [name, member] : flags) readers[name] = flag_into(owner.*member);
@@ -73,11 +82,7 @@ std::string known_operator(const std::string& op, const Field& field) {
   return op;
 }
 
-auto operators_into(std::set<std::string>& ops) {
-  return [&ops](const Field& list) {
-    for (const Field& item : list.items()) ops.insert(known_operator(item.text(), item));
-  };
-}
+std::string read_operator_name(const Field& field) { return known_operator(field.text(), field); }
 
 void read_scheme(const Field& table, Scheme& scheme, Field::Readers readers) {
   readers.insert({{"type", [&](const Field& field) { scheme.type = field.word(parse_code_type); }},
@@ -126,33 +131,35 @@ FixedEncoding read_fixed_encoding(const Field& table) {
   return fixed;
 }
 
+void read_fixed_outputs(const Field& table, OperatorSupport& support) {
+  for (const auto& [name, entry] : table.entries())
+    support.fixed_output[entry.blame([&] { return parse_precision(name); })] = read_fixed_encoding(entry);
+}
+
+float read_output_min(const Field& field) {
+  const auto low = static_cast<float>(field.number());
+  if (!std::isfinite(low)) field.refuse("give a finite number");
+  return low;
+}
+
+Range read_output_range(const Field& list) {
+  const auto [low, high] = read_ends(list);
+  const Range range{static_cast<float>(low.number()), static_cast<float>(high.number())};
+  if (!(range.min < range.max && std::isfinite(range.max - range.min)))
+    list.refuse("give two finite numbers, the lower first");
+  return range;
+}
+
 OperatorSupport read_operator(const Field& table) {
   OperatorSupport support;
-  Field::Readers readers{{"precisions",
-                          [&](const Field& list) {
-                            for (const Field& item : list.items()) support.precisions.insert(read_precision(item));
-                          }},
-                         {"absorbs", operators_into(support.absorbs)},
-                         {"fuses", operators_into(support.fuses)},
-                         {"fixed_output",
-                          [&](const Field& encodings) {
-                            for (const auto& [name, entry] : encodings.entries())
-                              support.fixed_output[entry.blame([&] { return parse_precision(name); })] =
-                                  read_fixed_encoding(entry);
-                          }},
-                         {"output_min",
-                          [&](const Field& field) {
-                            const auto low = static_cast<float>(field.number());
-                            if (!std::isfinite(low)) field.refuse("give a finite number");
-                            support.output_min = low;
-                          }},
-                         {"output_range", [&](const Field& list) {
-                            const auto [low, high] = read_ends(list);
-                            const Range range{static_cast<float>(low.number()), static_cast<float>(high.number())};
-                            if (!(range.min < range.max && std::isfinite(range.max - range.min)))
-                              list.refuse("give two finite numbers, the lower first");
-                            support.output_range = range;
-                          }}};
+  Field::Readers readers{
+      {"precisions", items_into(support.precisions, read_precision)},
+      {"absorbs", items_into(support.absorbs, read_operator_name)},
+      {"fuses", items_into(support.fuses, read_operator_name)},
+      {"fixed_output", [&](const Field& field) { read_fixed_outputs(field, support); }},
+      {"output_min", [&](const Field& field) { support.output_min = read_output_min(field); }},
+      {"output_range", [&](const Field& field) { support.output_range = read_output_range(field); }},
+  };
   add_readers(readers, support, operator_flags());
   add_readers(readers, support, operator_overrides());
   table.read(readers);
@@ -161,31 +168,29 @@ OperatorSupport read_operator(const Field& table) {
   return support;
 }
 
+RewriteName read_rewrite_name(const Field& field) { return {field.text(), field.place()}; }
+
+std::string read_rewrite_group(const Field& field) {
+  std::string group = field.text();
+  if (group != "all" && group != "scaled" && group != "power-of-two")
+    field.refuse(fmt::format("'{}' is not a group; use all, scaled or power-of-two", group));
+  return group;
+}
+
 void read_rewrites(const Field& table, TargetRewrites& rewrites) {
-  const auto names_into = [](std::vector<RewriteName>& names) {
-    return [&names](const Field& list) {
-      for (const Field& item : list.items()) names.push_back({item.text(), item.place()});
-    };
-  };
   const auto constraints = [&](bool runs_first) {
     return [&rewrites, runs_first](const Field& lists) {
       for (const auto& [name, list] : lists.entries()) {
         for (const Field& item : list.items()) {
-          auto& [first, second] =
-              rewrites.order.emplace_back(RewriteName{name, list.place()}, RewriteName{item.text(), item.place()});
+          auto& [first, second] = rewrites.order.emplace_back(RewriteName{name, list.place()}, read_rewrite_name(item));
           if (!runs_first) std::swap(first, second);
         }
       }
     };
   };
-  table.read({{"group",
-               [&](const Field& field) {
-                 rewrites.group = field.text();
-                 if (rewrites.group != "all" && rewrites.group != "scaled" && rewrites.group != "power-of-two")
-                   field.refuse(fmt::format("'{}' is not a group; use all, scaled or power-of-two", rewrites.group));
-               }},
-              {"enable", names_into(rewrites.enable)},
-              {"disable", names_into(rewrites.disable)},
+  table.read({{"group", [&](const Field& field) { rewrites.group = read_rewrite_group(field); }},
+              {"enable", items_into(rewrites.enable, read_rewrite_name)},
+              {"disable", items_into(rewrites.disable, read_rewrite_name)},
               {"before", constraints(true)},
               {"after", constraints(false)}});
 }
@@ -200,53 +205,52 @@ void read_supported_kernels(const Field& table, Target& target) {
   }
 }
 
+void read_wide_activations(const Field& table, Scheme& scheme) {
+  read_activations(table, scheme);
+  if (bit_width(scheme.type) != 16) table.refuse("give them the type int16 or uint16");
+}
+
+int read_multiplier_bits(const Field& field) {
+  const int bits = field.integer();
+  if (bits < 0 || bits > 30) field.refuse("give 1 to 30, or 0 for none");
+  return bits;
+}
+
+std::vector<std::string> read_chain(const Field& list) {
+  std::vector<std::string> ops;
+  std::ranges::transform(list.items(), back_inserter(ops), &Field::text);
+  if (ops.size() < 2) list.refuse("give two operators or more");
+  return ops;
+}
+
+void read_backend_names(const Field& table, Target& target) {
+  for (const auto& [op, name] : table.entries()) target.backend_names[op] = name.text();
+}
+
+void read_operators(const Field& table, Target& target) {
+  for (const auto& [op, entry] : table.entries()) target.operators[known_operator(op, entry)] = read_operator(entry);
+}
+
 Field::Readers target_readers(Target& target) {
-  Field::Readers readers{{"name", [&](const Field& field) { target.name = field.text(); }},
-                         {"description", [&](const Field& field) { target.description = field.text(); }},
-                         {"hardware", [&](const Field& field) { target.hardware = field.word(parse_hardware); }},
-                         {"precisions",
-                          [&](const Field& list) {
-                            std::ranges::transform(list.items(), back_inserter(target.precisions), read_precision);
-                          }},
-                         {"activations", [&](const Field& table) { read_activations(table, target.activations); }},
-                         {"wide_activations",
-                          [&](const Field& table) {
-                            read_activations(table, target.wide_activations);
-                            if (bit_width(target.wide_activations.type) != 16)
-                              table.refuse("give them the type int16 or uint16");
-                          }},
-                         {"weights", [&](const Field& table) { read_weights(table, target); }},
-                         {"multiplier_bits",
-                          [&](const Field& field) {
-                            target.multiplier_bits = field.integer();
-                            if (target.multiplier_bits < 0 || target.multiplier_bits > 30)
-                              field.refuse("give 1 to 30, or 0 for none");
-                          }},
-                         {"format", [&](const Field& field) { target.notation.format = field.word(parse_format); }},
-                         {"contrib_qdq", flag_into(target.notation.contrib_qdq)},
-                         {"dedicated_pairs", flag_into(target.notation.dedicated_pairs)},
-                         {"unsupported",
-                          [&](const Field& list) {
-                            for (const Field& item : list.items()) target.unsupported.insert(item.text());
-                          }},
-                         {"supergroups",
-                          [&](const Field& groups) {
-                            for (const Field& group : groups.items()) {
-                              std::ranges::transform(group.items(), back_inserter(target.supergroups.emplace_back()),
-                                                     &Field::text);
-                              if (group.items().size() < 2) group.refuse("give two operators or more");
-                            }
-                          }},
-                         {"supported_kernels", [&](const Field& table) { read_supported_kernels(table, target); }},
-                         {"backend_names",
-                          [&](const Field& table) {
-                            for (const auto& [op, name] : table.entries()) target.backend_names[op] = name.text();
-                          }},
-                         {"rewrites", [&](const Field& table) { read_rewrites(table, target.rewrites); }},
-                         {"operators", [&](const Field& table) {
-                            for (const auto& [op, entry] : table.entries())
-                              target.operators[known_operator(op, entry)] = read_operator(entry);
-                          }}};
+  Field::Readers readers{
+      {"name", [&](const Field& field) { target.name = field.text(); }},
+      {"description", [&](const Field& field) { target.description = field.text(); }},
+      {"hardware", [&](const Field& field) { target.hardware = field.word(parse_hardware); }},
+      {"precisions", items_into(target.precisions, read_precision)},
+      {"activations", [&](const Field& table) { read_activations(table, target.activations); }},
+      {"wide_activations", [&](const Field& table) { read_wide_activations(table, target.wide_activations); }},
+      {"weights", [&](const Field& table) { read_weights(table, target); }},
+      {"multiplier_bits", [&](const Field& field) { target.multiplier_bits = read_multiplier_bits(field); }},
+      {"format", [&](const Field& field) { target.notation.format = field.word(parse_format); }},
+      {"contrib_qdq", flag_into(target.notation.contrib_qdq)},
+      {"dedicated_pairs", flag_into(target.notation.dedicated_pairs)},
+      {"unsupported", items_into(target.unsupported, &Field::text)},
+      {"supergroups", items_into(target.supergroups, read_chain)},
+      {"supported_kernels", [&](const Field& table) { read_supported_kernels(table, target); }},
+      {"backend_names", [&](const Field& table) { read_backend_names(table, target); }},
+      {"rewrites", [&](const Field& table) { read_rewrites(table, target.rewrites); }},
+      {"operators", [&](const Field& table) { read_operators(table, target); }},
+  };
   add_readers(readers, target, target_flags());
   return readers;
 }
