@@ -37,8 +37,8 @@ std::optional<Decline> obstacle_to_folding(const Rewriter& rewriter, NodeId prod
   const Records& records = rewriter.records();
   const Node& node = model[producer];
   if (model.sole_consumer(node.output()) != follower) return Decline{"the layer's output has another reader"};
-  if (!layer.plain) return Decline{"the layer's bias is not one constant per channel"};
-  if (!map.shifts.empty() && !can_have_bias(layer)) return Decline{"only a MatMul of matrices can take a bias"};
+  if (!layer.plain) return Decline{irregular_bias_reason};
+  if (!map.shifts.empty() && !can_have_bias(layer)) return Decline{cannot_have_bias_reason};
   if (records.written(node.output()) && !records.written(model[follower].output()))
     return Decline{"the layer writes codes, and the result has no encoding"};
   return std::nullopt;
@@ -111,7 +111,7 @@ Rewrite fold_into_layer(const Rewriter& rewriter, NodeId producer, const Layer& 
     values[i] = values[i] * (scales ? map.scales[i] : 1) + (map.shifts.empty() ? 0 : map.shifts[i]);
   const auto bias = finite_tensor({layer.channels}, std::move(values), layer.weights.type());
   const auto weights = scales ? scaled_weights(layer, map.scales) : std::nullopt;
-  if (!bias || (scales && !weights)) return Decline{"the folded parameters would not be finite"};
+  if (!bias || (scales && !weights)) return Decline{infinite_parameters_reason};
 
   Change change(model);
   change.float_bias = rewriter.target().float_bias_for(node.op);
@@ -138,8 +138,7 @@ Rewrite fold_arithmetic_into_layer(const Rewriter& rewriter, NodeId id) {
   const auto numbers = per_output_channel(*model.constant(affine->constant), *layer);
   if (!numbers) return Decline{"the constant does not run along the layer's channels"};
   const ChannelMap map{affine->scales(model[id], *numbers), affine->shifts(model[id], *numbers)};
-  if (!map.scales.empty() && model[model[producer].input(1)].uses.size() > 1)
-    return Decline{"the layer shares its weights, which would be stored twice"};
+  if (!map.scales.empty() && model[model[producer].input(1)].uses.size() > 1) return Decline{shared_weights_reason};
   return fold_into_layer(rewriter, producer, *layer, id, map);
 }
 

@@ -8,6 +8,12 @@
 
 namespace bitwright {
 
+/// Why nothing can be folded into a layer, from either side.
+constexpr const char* irregular_bias_reason = "the layer's bias is not one constant per channel";
+constexpr const char* cannot_have_bias_reason = "only a MatMul of matrices can take a bias";
+constexpr const char* shared_weights_reason = "the layer shares its weights, which would be stored twice";
+constexpr const char* infinite_parameters_reason = "the folded parameters would not be finite";
+
 /// value · scale + shift, per channel. Either may be empty.
 struct ChannelMap {
   std::vector<double> scales;

@@ -49,6 +49,14 @@ std::vector<double> Affine::shifts(const Node& node, std::vector<double> numbers
   return numbers;
 }
 
+std::optional<ScalarAdd> scalar_add(const Model& model, ValueId id) {
+  const NodeId add = interior(model, id, "Add");
+  const auto affine = add == NodeId::none ? std::nullopt : Affine::of(model, model[add]);
+  if (!affine) return std::nullopt;
+  const auto number = scalar_beside(model, affine->constant, affine->operand);
+  return number ? std::optional(ScalarAdd{add, affine->operand, *number}) : std::nullopt;
+}
+
 bool is_close(const Rewriter& rewriter, double value, double wanted) {
   return std::abs(value - wanted) <= (rewriter.settings().approximate ? 1.0 / 127 : 1e-6 * std::abs(wanted));
 }
@@ -68,6 +76,12 @@ Change bypass(const Model& model, NodeId id, ValueId input) {
   change.absorb(id);
   change.replace(model[id].output(), input);
   return change;
+}
+
+void replace_by_reshape(Change& change, const Model& model, ValueId old, ValueId input, const Ints& shape,
+                        NodeId predecessor) {
+  const ValueId constant = change.add_constant(model[old].name + "_shape", Tensor::list(shape));
+  change.replace(old, change.add("Reshape", {input, constant}, {}, predecessor));
 }
 
 bool needs_own_name(const Model& model, ValueId output, ValueId input) {

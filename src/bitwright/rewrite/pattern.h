@@ -35,6 +35,16 @@ struct Affine {
   std::vector<double> shifts(const Node& node, std::vector<double> numbers) const;
 };
 
+/// operand + number.
+struct ScalarAdd {
+  NodeId node;
+  ValueId operand;
+  double number;
+};
+
+/// The Add that computes an interior value, if its constant is a `scalar_beside` its operand.
+std::optional<ScalarAdd> scalar_add(const Model& model, ValueId id);
+
 /// Whether `value` is `wanted` to six digits or, if the user allows approximation, to within 1/127.
 bool is_close(const Rewriter& rewriter, double value, double wanted);
 
@@ -46,6 +56,10 @@ std::optional<Decline> lacks_opset(const Model& model, std::string_view op, std:
 
 /// The readers of the node's output will read `input`.
 Change bypass(const Model& model, NodeId id, ValueId input);
+
+/// The readers of `old` will read a Reshape of `input` to `shape`, which succeeds the node `predecessor`.
+void replace_by_reshape(Change& change, const Model& model, ValueId old, ValueId input, const Ints& shape,
+                        NodeId predecessor);
 
 /// Whether saving would have to put an Identity back, as the output of a graph could not be `input` itself.
 bool needs_own_name(const Model& model, ValueId output, ValueId input);

@@ -42,11 +42,10 @@ std::optional<Decline> obstacle(const Rewriter& rewriter, NodeId id, const Layer
   const Model& model = rewriter.model();
   const Node& node = model[id];
   if (!is_interior(model, node.input(0))) return Decline{has_other_readers};
-  if (!layer.plain) return Decline{"the layer's bias is not one constant per channel"};
+  if (!layer.plain) return Decline{irregular_bias_reason};
   if (rewriter.records().has_any(model, id)) return Decline{"the layer is already quantized for this input"};
-  if (!map.scales.empty() && model[node.input(1)].uses.size() > 1)
-    return Decline{"the layer shares its weights, which would be stored twice"};
-  if (!map.shifts.empty() && !can_have_bias(layer)) return Decline{"only a MatMul of matrices can take a bias"};
+  if (!map.scales.empty() && model[node.input(1)].uses.size() > 1) return Decline{shared_weights_reason};
+  if (!map.shifts.empty() && !can_have_bias(layer)) return Decline{cannot_have_bias_reason};
   if (!map.shifts.empty() && pads_input(model, node)) return Decline{"the layer's padding would not be shifted"};
   return std::nullopt;
 }
@@ -76,7 +75,7 @@ Rewrite match_fold_input_affine(const Rewriter& rewriter, NodeId id) {
   });
   const auto new_weights = finite_tensor(layer->weights.shape(), std::move(weights), layer->weights.type());
   const auto new_bias = finite_tensor({layer->channels}, std::move(biases), layer->weights.type());
-  if (!new_weights || !new_bias) return Decline{"the folded parameters would not be finite"};
+  if (!new_weights || !new_bias) return Decline{infinite_parameters_reason};
   Change change(model);
   change.replace(model[id].output(),
                  add_changed_layer(change, model, id, affine->operand, map.scales.empty() ? std::nullopt : new_weights,

@@ -15,8 +15,7 @@ Rewrite match_fold_reshape_targets(const Rewriter& rewriter, NodeId id) {
   const auto shape = reshape_target(model[node.input(0)].type, model[node.output()].type, minus_one);
   if (!shape) return Decline{"too many of its dimensions are symbolic; --fix-shape can fix them"};
   Change change(model);
-  const ValueId constant = change.add_constant(model[node.output()].name + "_shape", Tensor::list(*shape));
-  change.replace(node.output(), change.add("Reshape", {node.input(0), constant}, {}, id));
+  replace_by_reshape(change, model, node.output(), node.input(0), *shape, id);
   return change;
 }
 

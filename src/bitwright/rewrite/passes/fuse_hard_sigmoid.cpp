@@ -7,13 +7,13 @@ namespace {
 Rewrite match_fuse_hard_sigmoid(const Rewriter& rewriter, NodeId id) {
   const Model& model = rewriter.model();
   const NodeId clip = clip_before_sixth(model, id);
-  const NodeId add = clip == NodeId::none ? clip : interior(model, model[clip].input(0), "Add");
-  const auto shift = add == NodeId::none ? std::nullopt : Affine::of(model, model[add]);
-  if (!shift || !is_close(rewriter, scalar_beside(model, shift->constant, shift->operand).value_or(0), 3))
-    return no_match;
+  if (clip == NodeId::none) return no_match;
+  const auto shift = scalar_add(model, model[clip].input(0));
+  if (!shift || !is_close(rewriter, shift->number, 3)) return no_match;
   if (auto reason = obstacle_to_sixth(rewriter, id, clip)) return *std::move(reason);
   Change change(model);
-  const ValueId result = change.add("HardSigmoid", {shift->operand}, {{"alpha", 1.0F / 6}, {"beta", 0.5F}}, add);
+  const ValueId result =
+      change.add("HardSigmoid", {shift->operand}, {{"alpha", 1.0F / 6}, {"beta", 0.5F}}, shift->node);
   change.absorb(clip);
   change.absorb(id);
   const NodeId next = model.sole_consumer(model[id].output());

@@ -42,27 +42,32 @@ std::vector<NodeId> division(const Model& model, ValueId centred, ValueId root) 
   return {};
 }
 
+bool squares_its_input(const Model& model, const Node& node) {
+  if (node.is("Mul")) return node.input(1) == node.input(0);
+  return node.is("Pow") && scalar_beside(model, node.input(1), node.input(0)) == 2;
+}
+
 std::optional<Standardizing> find_standardizing(const Model& model, NodeId root) {
-  const NodeId add = interior(model, model[root].input(0), "Add");
-  const auto shift = add == NodeId::none ? std::nullopt : Affine::of(model, model[add]);
-  const auto epsilon = shift ? scalar_beside(model, shift->constant, shift->operand) : std::nullopt;
-  const NodeId variance = shift && epsilon ? interior(model, shift->operand, "ReduceMean") : NodeId::none;
+  const auto epsilon = scalar_add(model, model[root].input(0));
+  if (!epsilon) return std::nullopt;
+  const NodeId variance = interior(model, epsilon->operand, "ReduceMean");
   const std::int64_t axes = trailing_axes(model, variance);
   if (axes == 0 || !is_interior(model, model[variance].input(0))) return std::nullopt;
+
   const NodeId square = model[model[variance].input(0)].producer;
+  if (!squares_its_input(model, model[square])) return std::nullopt;
   const ValueId centred = model[square].input(0);
-  const bool squares = model[square].is("Mul")
-                           ? model[square].input(1) == centred
-                           : model[square].is("Pow") && scalar_beside(model, model[square].input(1), centred) == 2;
-  const NodeId centre = squares ? made_by(model, centred, "Sub") : NodeId::none;
-  const NodeId mean = centre == NodeId::none ? centre : interior(model, model[centre].input(1), "ReduceMean");
+  const NodeId centre = made_by(model, centred, "Sub");
+  if (centre == NodeId::none) return std::nullopt;
+  const NodeId mean = interior(model, model[centre].input(1), "ReduceMean");
   if (trailing_axes(model, mean) != axes || model[mean].input(0) != model[centre].input(0)) return std::nullopt;
-  std::vector members{mean, centre, square, variance, add, root};
+
+  std::vector members{mean, centre, square, variance, epsilon->node, root};
   std::ranges::copy(division(model, centred, model[root].output()), back_inserter(members));
   const auto is_inside = [&](Use use) { return std::ranges::count(members, use.node) > 0; };
   if (members.back() == root || model[centred].output_count > 0 || !std::ranges::all_of(model[centred].uses, is_inside))
     return std::nullopt;
-  return Standardizing{model[mean].input(0), axes, static_cast<float>(epsilon.value_or(0)), members};
+  return Standardizing{model[mean].input(0), axes, static_cast<float>(epsilon->number), members};
 }
 
 /// Takes in the `op` that follows, if its constant has the normalized shape, and returns that constant.

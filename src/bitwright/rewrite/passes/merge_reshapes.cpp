@@ -41,8 +41,7 @@ Rewrite match_merge_reshapes(const Rewriter& rewriter, NodeId id) {
   const auto shape = merged_shape(model, node, source);
   if (!shape) return Decline{"too many of its dimensions are symbolic for one Reshape"};
   Change change(model);
-  const ValueId constant = change.add_constant(model[node.output()].name + "_shape", Tensor::list(*shape));
-  change.replace(node.output(), change.add("Reshape", {source, constant}, {}, first));
+  replace_by_reshape(change, model, node.output(), source, *shape, first);
   change.absorb(id);
   return change;
 }

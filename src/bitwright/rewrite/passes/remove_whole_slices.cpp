@@ -22,8 +22,7 @@ Rewrite match_gather(const Model& model, NodeId id) {
   const auto shape = reshape_target(model[node.input(0)].type, model[node.output()].type);
   if (!shape) return Decline{"too many of its dimensions are symbolic for a Reshape"};
   Change change(model);
-  const ValueId constant = change.add_constant(model[node.output()].name + "_shape", Tensor::list(*shape));
-  change.replace(node.output(), change.add("Reshape", {node.input(0), constant}, {}, id));
+  replace_by_reshape(change, model, node.output(), node.input(0), *shape, id);
   return change;
 }
 

@@ -79,8 +79,7 @@ Rewrite use_last_state(const Model& model, NodeId cell, ValueId result, const st
     successor.outputs = {ValueId::none, last};
     change.add_node(std::move(successor), cell);
   }
-  const ValueId constant = change.add_constant(model[result].name + "_shape", Tensor::list(*shape));
-  change.replace(result, change.add("Reshape", {last, constant}, {}, members[0]));
+  replace_by_reshape(change, model, result, last, *shape, members[0]);
   for (const NodeId member : members | std::views::drop(1)) change.absorb(member);
   return change;
 }
