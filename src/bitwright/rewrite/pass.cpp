@@ -7,6 +7,18 @@
 #include "bitwright/onnx/check.h"
 
 namespace bitwright {
+namespace {
+
+/// Later passes rely on a standard node having the inputs and attributes of its schema.
+void require_valid_nodes(const Change& change, const Model& model, NodeId anchor, std::string_view rule) {
+  for (const Patch::Addition& addition : change.additions()) {
+    if (const auto complaint = signature_complaint(addition.node, model.opset()))
+      fail("the rewrite '{}' makes a {} at '{}' that is not valid ({}); turn it off with --disable", rule,
+           addition.node.op, model.label(anchor), *complaint);
+  }
+}
+
+}  // namespace
 
 Rewriter::Rewriter(Model& model, Records& records, const Target& target, const Runtime& runtime,
                    const RewriteSettings& settings)
@@ -40,12 +52,7 @@ bool Rewriter::offer(NodeId anchor, const Rewrite& rewrite) {
   }
   if (objection) decline(model_.label(anchor), model_.user_op(anchor), *objection);
   if (objection || !admit(model_.label(anchor), model_.user_op(anchor), change->note)) return false;
-  // Later passes rely on a standard node having the inputs and attributes of its schema.
-  for (const Patch::Addition& addition : change->additions()) {
-    if (const auto complaint = signature_complaint(addition.node, model_.opset()))
-      fail("the rewrite '{}' makes a {} at '{}' that is not valid ({}); turn it off with --disable", rule_,
-           addition.node.op, model_.label(anchor), *complaint);
-  }
+  require_valid_nodes(*change, model_, anchor, rule_);
   const bool planned = !records_.kernels.empty();
   if (planned) change->hand_down_records(model_, records_);
   added_ = change->apply(model_, anchor, names_);
@@ -82,13 +89,16 @@ void AtEach::operator()(Rewriter& rewriter) const {
 
 void AtEach::visit(Rewriter& rewriter, NodeId id) const {
   const Model& model = rewriter.model();
-  while (ops.empty() || (std::ranges::find(ops, model[id].op) != ops.end() && model[id].domain.empty())) {
-    if (!model.contains(id) || is_dead(model, id)) return;
+  const auto is_selected = [&](const Node& node) {
+    return ops.empty() || std::ranges::any_of(ops, [&](const std::string& op) { return node.is(op); });
+  };
+  const auto is_gone = [&](NodeId member) { return !model.contains(member); };
+  while (is_selected(model[id]) && model.contains(id) && !is_dead(model, id)) {
     const Rewrite rewrite = match(rewriter, id);
-    if (!rewriter.offer(id, rewrite) || rewriter.added().size() != 1) return;
-    if (std::ranges::count_if(std::get<Change>(rewrite).members(),
-                              [&](NodeId member) { return !model.contains(member); }) < 2)
-      return;
+    if (!rewriter.offer(id, rewrite)) return;
+    const bool shrank =
+        rewriter.added().size() == 1 && std::ranges::count_if(std::get<Change>(rewrite).members(), is_gone) > 1;
+    if (!shrank) return;
     id = rewriter.added()[0];
   }
 }

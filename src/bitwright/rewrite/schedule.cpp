@@ -3,7 +3,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "bitwright/core/error.h"
@@ -18,6 +20,9 @@ bool lists(const std::vector<std::string>& names, std::string_view name) { retur
 bool is_in_group(const Pass& pass, const std::string& group) {
   return lists(pass.groups, "all") || lists(pass.groups, group);
 }
+
+/// Who wants a pass on or off, in rising priority.
+enum class Voice : std::uint8_t { group, target, user };
 
 class Scheduler {
  public:
@@ -44,13 +49,13 @@ class Scheduler {
 
   void choose(const TargetRewrites& target, const RewriteOptions& options) {
     for (std::size_t i = 0; i < passes_.size(); ++i) wishes_[i].on = is_in_group(passes_[i], target.group);
-    obey(target.enable, target.disable, 1);
+    obey(target.enable, target.disable, Voice::target);
     const auto placed = [](const std::vector<std::string>& names, const char* place) {
       std::vector<RewriteName> all;
       for (const std::string& name : names) all.push_back({name, place});
       return all;
     };
-    obey(placed(options.enable, "--enable"), placed(options.disable, "--disable"), 2);
+    obey(placed(options.enable, "--enable"), placed(options.disable, "--disable"), Voice::user);
     for (std::size_t i = 0; i < passes_.size(); ++i) {
       for (const std::string& name : passes_[i].excludes) settle_rivals(i, find({name, own_place(i)}));
     }
@@ -59,14 +64,14 @@ class Scheduler {
   std::vector<ScheduledPass> order(const TargetRewrites& target) {
     for (std::size_t i = 0; i < passes_.size(); ++i) {
       for (const std::string& name : passes_[i].before)
-        constrain({passes_[i].name, own_place(i)}, {name, own_place(i)}, false);
+        constrain({passes_[i].name, own_place(i)}, {name, own_place(i)}, "");
       for (const std::string& name : passes_[i].after)
-        constrain({name, own_place(i)}, {passes_[i].name, own_place(i)}, false);
+        constrain({name, own_place(i)}, {passes_[i].name, own_place(i)}, "");
       for (std::size_t j = 0; j < passes_.size(); ++j) {
         if (passes_[i].records_only && !passes_[j].records_only) earlier_[i].emplace(j, "");
       }
     }
-    for (const auto& [first, second] : target.order) constrain(first, second, true);
+    for (const auto& [first, second] : target.order) constrain(first, second, second.place);
     for (std::size_t i = 0; i < passes_.size(); ++i) visit(i);
     return std::move(ordered_);
   }
@@ -74,39 +79,37 @@ class Scheduler {
  private:
   struct Wish {
     bool on = false;
-    /// The group's is 0, the target's 1, and the user's 2.
-    int weight = 0;
+    Voice voice = Voice::group;
     std::string place;
   };
 
   std::string own_place(std::size_t index) const { return fmt::format("the rewrite '{}'", passes_[index].name); }
 
-  void obey(const std::vector<RewriteName>& enable, const std::vector<RewriteName>& disable, int weight) {
+  void obey(const std::vector<RewriteName>& enable, const std::vector<RewriteName>& disable, Voice voice) {
     if (std::ranges::count(disable, "all", &RewriteName::name) > 0) std::ranges::fill(wishes_, Wish{});
     for (const RewriteName& rewrite : disable) {
-      if (rewrite.name != "all") wishes_[find(rewrite)] = {false, weight, rewrite.place};
+      if (rewrite.name != "all") wishes_[find(rewrite)] = {false, voice, rewrite.place};
     }
     for (const RewriteName& rewrite : enable) {
       Wish& wish = wishes_[find(rewrite)];
-      if (!wish.on && wish.weight == weight)
+      if (!wish.on && wish.voice == voice)
         fail("{}: '{}' is both enabled and disabled; keep one", rewrite.place, rewrite.name);
-      wish = {true, weight, rewrite.place};
+      wish = {true, voice, rewrite.place};
     }
   }
 
   void settle_rivals(std::size_t a, std::size_t b) {
     if (!wishes_[a].on || !wishes_[b].on) return;
-    if (wishes_[a].weight == wishes_[b].weight) {
+    if (wishes_[a].voice == wishes_[b].voice) {
       fail("{}: '{}' and '{}' undo each other; keep one", wishes_[a].place.empty() ? own_place(a) : wishes_[a].place,
            passes_[a].name, passes_[b].name);
     }
-    wishes_[wishes_[a].weight < wishes_[b].weight ? a : b].on = false;
+    wishes_[wishes_[a].voice < wishes_[b].voice ? a : b].on = false;
   }
 
-  void constrain(const RewriteName& first, const RewriteName& second, bool by_target) {
-    const bool wild = first.name == "*" || second.name == "*";
-    const std::string place = by_target ? second.place : "";
-    if (!wild) {
+  /// `place` is where the target says so; empty if a pass does.
+  void constrain(const RewriteName& first, const RewriteName& second, const std::string& place) {
+    if (first.name != "*" && second.name != "*") {
       earlier_[find(second)][find(first)] = place;
       return;
     }
@@ -125,10 +128,11 @@ class Scheduler {
     std::vector<std::string> names{fmt::format("'{}'", passes_[again].name)};
     std::string place = "the rewrites";
     std::size_t first = again;
-    for (auto next = path_.rbegin(); next != path_.rend() && (next == path_.rbegin() || first != again);
-         first = *next++) {
-      names.push_back(fmt::format("'{}'", passes_[*next].name));
-      if (const std::string& given = earlier_[*next].at(first); !given.empty()) place = given;
+    for (const std::size_t next : path_ | std::views::reverse) {
+      names.push_back(fmt::format("'{}'", passes_[next].name));
+      if (const std::string& given = earlier_[next].at(first); !given.empty()) place = given;
+      if (next == again) break;
+      first = next;
     }
     fail("{}: the order has a cycle, {}; remove one of these constraints", place, fmt::join(names, " before "));
   }

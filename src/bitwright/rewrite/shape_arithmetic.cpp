@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::int64_t most_terms = 64;
 
-std::optional<Terms> cut_out(const Terms& terms, const Cut& cut) {
+Terms cut_out(const Terms& terms, const Cut& cut) {
   const auto [first, count] = positions_of(cut, std::ssize(terms));
   Terms part;
   for (std::int64_t i = 0; i < count; ++i) part.push_back(terms[first + i * cut.step]);
@@ -77,7 +77,7 @@ std::optional<Terms> each_element(const Node& node, const std::vector<Terms>& op
   return results;
 }
 
-std::optional<Terms> cast(Terms terms, ElemType type) {
+Terms cast(Terms terms, ElemType type) {
   constexpr std::int64_t limit = std::numeric_limits<std::int32_t>::max();
   for (Term& term : terms) {
     if (type == ElemType::boolean) term = term.number ? Term{term.number != 0 ? 1 : 0} : Term{};

@@ -17,6 +17,11 @@ namespace {
 /// Stands between the user's symbol, if there is one, and what makes it unique.
 constexpr char identity_mark = '\x1f';
 
+/// An extent that equals no other.
+Dim unique_extent(ValueId id, std::size_t axis, const std::string& users_symbol = {}) {
+  return {-1, fmt::format("{}{}{}.{}", users_symbol, identity_mark, fmt::underlying(id), axis)};
+}
+
 /// A fixed number, times the extents of some symbols.
 struct Volume {
   double number = 1;
@@ -38,7 +43,12 @@ Dim remaining_extent(const std::vector<Dim>& input, const std::vector<Dim>& outp
   Volume others;
   for (const Dim& dim : input) all.multiply(dim, 1);
   for (std::size_t i = 0; i < output.size(); ++i) {
-    if (i != axis) (output[i].fixed() ? others : all).multiply(output[i], output[i].fixed() ? 1 : -1);
+    if (i == axis) continue;
+    if (output[i].fixed()) {
+      others.multiply(output[i], 1);
+    } else {
+      all.multiply(output[i], -1);
+    }
   }
   const double ratio = all.number / others.number;
   if (all.powers.empty() && ratio >= 0 && ratio < 0x1p53 && ratio == std::floor(ratio))
@@ -103,9 +113,7 @@ Shapes::Shapes(Model& model) : model_(model) {
       ValueType type = graph == GraphId::main ? port.type : declared_rank(port.value);
       for (std::size_t axis = 0; type.dims && axis < type.dims->size(); ++axis) {
         Dim& dim = (*type.dims)[axis];
-        dim = dim.fixed()
-                  ? Dim{dim.size}
-                  : Dim{-1, fmt::format("{}{}{}.{}", dim.symbol, identity_mark, fmt::underlying(port.value), axis)};
+        dim = dim.fixed() ? Dim{dim.size} : unique_extent(port.value, axis, dim.symbol);
       }
       adopt(port.value, std::move(type));
     }
@@ -153,8 +161,7 @@ void Shapes::adopt(ValueId id, ValueType derived) {
     Dim& dim = (*derived.dims)[axis];
     if (dim.fixed()) continue;
     if (same_rank && (dim.symbol.empty() || (*known.dims)[axis].fixed())) dim = (*known.dims)[axis];
-    if (!dim.fixed())
-      dim = {-1, dim.symbol.empty() ? fmt::format("{}{}.{}", identity_mark, fmt::underlying(id), axis) : dim.symbol};
+    if (!dim.fixed()) dim = dim.symbol.empty() ? unique_extent(id, axis) : Dim{-1, dim.symbol};
   }
   model_.set_type(id, std::move(derived));
 }

@@ -136,10 +136,13 @@ class Folder {
       return false;
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const bool is_larger = grows(results[i].shape(), source_elements_.at(outputs[i]));
       const NodeId producer = model_[outputs[i]].producer;
-      if ((results[i].type() == ElemType::undefined || is_larger) && refused_.insert(producer).second && is_larger)
-        rewriter_.offer(producer, Decline{"its result would make the file larger"});
+      if (grows(results[i].shape(), source_elements_.at(outputs[i]))) {
+        if (refused_.insert(producer).second)
+          rewriter_.offer(producer, Decline{"its result would make the file larger"});
+      } else if (results[i].type() == ElemType::undefined) {
+        refused_.insert(producer);
+      }
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Value& value = model_[outputs[i]];

@@ -4,7 +4,7 @@
 namespace bitwright {
 namespace {
 
-constexpr const char* name = "fuse-convolutions";
+constexpr const char* convolution_rule = "fuse-convolutions";
 
 /// The kernel pools before it activates, which gives the same only for a maximum of a function that never falls.
 bool commutes(const Node& activation, const Node& pool) {
@@ -22,11 +22,11 @@ void run_fuse_convolutions(Rewriter& rewriter) {
     const NodeId pool = fusable_follower(rewriter, id, activation == NodeId::none ? id : activation, Trait::pools);
     if (activation != NodeId::none) {
       const bool pools_too = pool != NodeId::none && commutes(model[activation], model[pool]);
-      fuse(rewriter, name, pools_too ? std::vector{id, activation, pool} : std::vector{id, activation});
+      fuse(rewriter, convolution_rule, pools_too ? std::vector{id, activation, pool} : std::vector{id, activation});
     } else if (pool != NodeId::none) {
       const NodeId last = fusable_follower(rewriter, id, pool, Trait::activation);
       const bool activates_too = last != NodeId::none && (model[pool].is("MaxPool") || model[last].is("Relu"));
-      fuse(rewriter, name, activates_too ? std::vector{id, pool, last} : std::vector{id, pool});
+      fuse(rewriter, convolution_rule, activates_too ? std::vector{id, pool, last} : std::vector{id, pool});
     }
   }
 }
@@ -34,7 +34,7 @@ void run_fuse_convolutions(Rewriter& rewriter) {
 }  // namespace
 
 Pass fuse_convolutions() {
-  return {.name = name,
+  return {.name = convolution_rule,
           .description = "Makes one kernel of a convolution, its activation and its pool",
           .run = run_fuse_convolutions,
           .before = {"fuse-operators"},

@@ -11,9 +11,10 @@ namespace bitwright {
 namespace {
 
 /// Kernels that pad with the code 0 need that code to stand for zero.
-class Widener {
+class ZeroPointChooser {
  public:
-  explicit Widener(Rewriter& rewriter) : rewriter_(rewriter), model_(rewriter.model()), records_(rewriter.records()) {
+  explicit ZeroPointChooser(Rewriter& rewriter)
+      : rewriter_(rewriter), model_(rewriter.model()), records_(rewriter.records()) {
     for (const auto& [value, id] : records_.plan.values) holders_[id].insert(value);
     for (const auto& [use, id] : records_.plan.uses) {
       if (model_.contains(use.node) &&
@@ -132,7 +133,7 @@ class Widener {
 Pass make_asymmetric() {
   return {.name = "make-asymmetric",
           .description = "Gives a zero point to tensors that reach only unpadded layers, Adds and outputs",
-          .run = [](Rewriter& rewriter) { Widener(rewriter).run(); },
+          .run = [](Rewriter& rewriter) { ZeroPointChooser(rewriter).run(); },
           .groups = {"scaled"},
           .before = {"*"},
           .records_only = true};

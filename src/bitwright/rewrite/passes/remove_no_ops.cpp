@@ -15,17 +15,19 @@ Rewrite match_dropout(const Model& model, NodeId id) {
   return bypass(model, id, node.input(0));
 }
 
+bool is_no_op(const Model& model, const Node& node) {
+  if (node.is("Identity")) return !is_marked_copy(node) && !needs_own_name(model, node.output(), node.input(0));
+  if (!node.is("Transpose")) return same_shape(model, node.input(0), node.output());
+  const auto order = permutation_of(model, node);
+  return order && std::ranges::is_sorted(*order);
+}
+
 Rewrite match_remove_no_ops(const Rewriter& rewriter, NodeId id) {
   const Model& model = rewriter.model();
   const Node& node = model[id];
   if (node.output() == ValueId::none) return no_match;
   if (node.is("Dropout")) return match_dropout(model, id);
-  const auto order = permutation_of(model, node);
-  const bool does_nothing = node.is("Identity")
-                                ? !is_marked_copy(node) && !needs_own_name(model, node.output(), node.input(0))
-                            : node.is("Transpose") ? order && std::ranges::is_sorted(*order)
-                                                   : same_shape(model, node.input(0), node.output());
-  return does_nothing ? Rewrite(bypass(model, id, node.input(0))) : no_match;
+  return is_no_op(model, node) ? Rewrite(bypass(model, id, node.input(0))) : no_match;
 }
 
 }  // namespace
