@@ -79,7 +79,7 @@ bool expand(Model& model, NodeId id, const IntegerOperator& form, ConstantPool& 
   }
   Cursor cursor = Cursor::before(model, id);
   const auto floats = [&](ValueId codes, const Encoding& encoding) {
-    return cursor.convert(false, codes, encoding, model[codes].name, constants);
+    return cursor.dequantize(codes, encoding, model[codes].name, constants);
   };
   std::vector<ValueId> inputs;
   for (std::size_t i = 0; i < encodings.size(); ++i)
@@ -92,7 +92,7 @@ bool expand(Model& model, NodeId id, const IntegerOperator& form, ConstantPool& 
   const std::string name = without_code_suffix(model[node.output()].name);
   ValueId result = cursor.add(std::string(form.float_op), inputs, name, ElemType::float32, attributes);
   const NodeId successor = model[result].producer;
-  if (output) result = cursor.convert(true, result, *output, name, constants);
+  if (output) result = cursor.quantize(result, *output, name, constants);
   model.remove(id);
   model.take_identity(successor, id);
   for (const OriginId origin : model[successor].origins)
@@ -131,8 +131,7 @@ void expand_moved_codes(Model& model) {
                           model[id].outputs.size() == 1 && model.sole_consumer(model[id].output()) == reader;
     for (const int slot : data_slots(model[id])) {
       const ValueId codes = model[id].input(slot);
-      model.set_input({id, slot},
-                      Cursor::before(model, id).convert(false, codes, *encoding, model[codes].name, constants));
+      model.set_input({id, slot}, Cursor::before(model, id).dequantize(codes, *encoding, model[codes].name, constants));
       pending.push_back(model[model[id].input(slot)].producer);
     }
     if (looks_up) {
@@ -146,7 +145,7 @@ void expand_moved_codes(Model& model) {
           model.add_value(model[id].scope, without_code_suffix(model[codes].name), {ElemType::float32});
       model.set_node_output(id, slot, moved);
       model.set_node_output(
-          model[Cursor::after_definition(model, moved).convert(true, moved, *encoding, model[moved].name, constants)]
+          model[Cursor::after_definition(model, moved).quantize(moved, *encoding, model[moved].name, constants)]
               .producer,
           0, codes);
     }

@@ -82,9 +82,9 @@ void import_product(Model& model, Records& records, NodeId id, ConstantPool& con
   if (factors.size() != 1 || (is_dynamic && !apart)) return;
   const auto weights = weight_encoding_of(model, product, factors[0], input && !apart ? input->scales[0] : 1);
   if (!weights) return;
-  const ValueId floats = input ? Cursor::before(model, last)
-                                     .convert(false, product.input(0), *input, model[product.input(0)].name, constants)
-                               : quantizer.input(0);
+  const ValueId floats =
+      input ? Cursor::before(model, last).dequantize(product.input(0), *input, model[product.input(0)].name, constants)
+            : quantizer.input(0);
   const NodeId layer = add_float_layer(model, records, id, last, {floats}, *weights);
   if (is_dynamic) records.kernels[layer].precision = Precision::w8_dynamic;
 }

@@ -63,8 +63,7 @@ Model with_float_ports(Model model, const Model& original) {
     const std::vector<Use> readers = model[port.value].uses;
     model.retype_input(i, {type, port.type.dims});
     Cursor cursor = Cursor::after_definition(model, port.value);
-    const ValueId codes =
-        cursor.convert(true, cursor.cast(port.value, ElemType::float32), *encoding, port.name, constants);
+    const ValueId codes = cursor.quantize(cursor.cast(port.value, ElemType::float32), *encoding, port.name, constants);
     for (const Use use : readers) model.set_input(use, codes);
   }
   for (std::size_t i = 0; i < model.outputs().size(); ++i) {
@@ -73,7 +72,7 @@ Model with_float_ports(Model model, const Model& original) {
     if (!encoding) continue;
     Cursor cursor = Cursor::after_definition(model, port.value);
     model.set_graph_output(GraphId::main, i,
-                           cursor.cast(cursor.convert(false, port.value, *encoding, port.name, constants), type));
+                           cursor.cast(cursor.dequantize(port.value, *encoding, port.name, constants), type));
     model.retype_output(i, {type, port.type.dims});
   }
   return model;

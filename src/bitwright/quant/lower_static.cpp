@@ -104,13 +104,13 @@ class StaticWriter {
     ValueId exact = ValueId::none;
   };
 
-  ValueId convert_with(Cursor& cursor, bool quantizes, ValueId input, const Encoding& encoding,
-                       const std::string& name) {
-    return cursor.convert(quantizes, input, encoding, name, constants_, plan_.notation.contrib_qdq);
+  ValueId dequantize(Cursor& cursor, ValueId codes, const Encoding& encoding, const std::string& name) {
+    return cursor.dequantize(codes, encoding, name, constants_, plan_.notation.contrib_qdq);
   }
 
   ValueId quantize(Cursor& cursor, ValueId value, const Encoding& encoding, const std::string& name) {
-    const ValueId codes = convert_with(cursor, true, cursor.cast(value, ElemType::float32), encoding, name);
+    const ValueId codes =
+        cursor.quantize(cursor.cast(value, ElemType::float32), encoding, name, constants_, plan_.notation.contrib_qdq);
     if (encoding.codes == codes_of(encoding.type)) return codes;
     // QuantizeLinear saturates only at the limits of its type.
     const auto limit = [&](std::int32_t code) {
@@ -143,19 +143,19 @@ class StaticWriter {
     // share.
     const bool may_saturate =
         layer && encoding.type == ElemType::int8 && !quantizer.pair_sum_limit && encoding.codes.max > 64;
-    const auto converted = [&](bool quantizes, ValueId input) {
-      return here.convert(quantizes, input, encoding, name, may_saturate ? own : pool, plan_.notation.contrib_qdq);
-    };
+    ConstantPool& parameters = may_saturate ? own : pool;
+    const bool contrib = plan_.notation.contrib_qdq;
+    const auto dequantized = [&](ValueId codes) { return here.dequantize(codes, encoding, name, parameters, contrib); };
     if (stores_codes(plan_.notation) || encoding.type == ElemType::int32) {
       const Tensor codes = layer ? encode_weights(*layer, quantizer) : encode(*model_.constant(value), quantizer);
-      if (!is_packed(use.node, encoding)) return converted(false, pool.add(name + "_q", codes));
+      if (!is_packed(use.node, encoding)) return dequantized(pool.add(name + "_q", codes));
       // The runtime widens them once, when it loads the model, and then fuses the kernel as it does for 8 bits.
-      return converted(false, here.cast(pool.add(name + "_q", to_int4(codes)), ElemType::int8));
+      return dequantized(here.cast(pool.add(name + "_q", to_int4(codes)), ElemType::int8));
     }
     const Tensor floats = layer && (quantizer.pair_sum_limit || quantizer.codes || encoding.has_four_bits())
                               ? nudged_weights(*layer, quantizer)
                               : convert(*model_.constant(value), ElemType::float32);
-    return converted(false, converted(true, pool.add(name, floats)));
+    return dequantized(here.quantize(pool.add(name, floats), encoding, name, parameters, contrib));
   }
 
   /// The runtime fuses only a DQ that is in its reader's graph.
@@ -169,8 +169,8 @@ class StaticWriter {
     const bool is_rounded = rounding != rounded_.end() && plan_[rounding->second.quantizer].encoding == encoding;
     if (rounding == rounded_.end() && converter_encoding(model_, model_[value].producer) == encoding) return value;
     if (plan_.notation.dedicated_pairs && (!is_rounded || rounding->second.exact != ValueId::none))
-      return convert_with(here, false, quantize(here, is_rounded ? rounding->second.exact : value, encoding, name),
-                          encoding, name);
+      return dequantize(here, quantize(here, is_rounded ? rounding->second.exact : value, encoding, name), encoding,
+                        name);
     if (is_rounded) id = rounding->second.quantizer;
     const auto [codes, are_new] = codes_.try_emplace({value, id});
     if (are_new) {
@@ -178,14 +178,14 @@ class StaticWriter {
       codes->second = quantize(at_source, value, encoding, name);
     }
     const auto [known, is_new] = dequantized_.try_emplace({codes->second, model_[use.node].scope});
-    if (is_new) known->second = convert_with(here, false, codes->second, encoding, name);
+    if (is_new) known->second = dequantize(here, codes->second, encoding, name);
     return known->second;
   }
 
   /// `value` becomes what float readers see of the codes.
   void define(Cursor& cursor, ValueId value, QuantizerId quantizer, ValueId codes, ValueId exact = ValueId::none) {
     const Encoding& encoding = plan_[quantizer].encoding;
-    const ValueId floats = convert_with(cursor, false, codes, encoding, model_[value].name);
+    const ValueId floats = dequantize(cursor, codes, encoding, model_[value].name);
     model_.set_node_output(model_[cursor.cast(floats, model_[value].type.elem)].producer, 0, value);
     rounded_[value] = {quantizer, codes, exact};
     codes_[{value, quantizer}] = codes;

@@ -12,6 +12,30 @@ std::size_t hash_of(const Tensor& tensor) {
   return std::hash<std::string_view>{}(tensor.bytes().substr(0, enough_bytes));
 }
 
+Shape parameter_shape(const Encoding& encoding) { return encoding.axis ? Shape{std::ssize(encoding.scales)} : Shape{}; }
+
+std::vector<ValueId> converter_inputs(ValueId input, const Encoding& encoding, const std::string& name,
+                                      ConstantPool& constants) {
+  std::vector<ValueId> inputs{input, constants.add(name + "_scale", {parameter_shape(encoding), encoding.scales})};
+  if (encoding.type != ElemType::int32) inputs.push_back(constants.add("zero_point", zero_points(encoding)));
+  return inputs;
+}
+
+Attributes converter_attributes(const Encoding& encoding) {
+  Attributes attributes;
+  if (encoding.axis) attributes["axis"] = std::int64_t{*encoding.axis};
+  return attributes;
+}
+
+const char* converter_domain(const Model& model, const Encoding& encoding, bool contrib) {
+  constexpr std::int64_t first_opset_with_16_bits = 21;
+  // A runtime may take a new opset before it has kernels for that opset's Q and DQ.
+  constexpr std::int64_t newest_opset_with_kernels = 27;
+  const bool lacks_standard = model.opset() > newest_opset_with_kernels ||
+                              (bit_width(encoding.type) == 16 && model.opset() < first_opset_with_16_bits);
+  return contrib || lacks_standard ? contrib_domain : "";
+}
+
 }  // namespace
 
 ValueId Cursor::add(std::string op, std::vector<ValueId> inputs, const std::string& name, ElemType type,
@@ -34,21 +58,16 @@ ValueId Cursor::cast(ValueId value, ElemType type) {
              {{"to", static_cast<std::int64_t>(type)}});
 }
 
-ValueId Cursor::convert(bool quantizes, ValueId input, const Encoding& encoding, const std::string& name,
-                        ConstantPool& constants, bool contrib) {
-  const Shape shape = encoding.axis ? Shape{std::ssize(encoding.scales)} : Shape{};
-  std::vector<ValueId> inputs{input, constants.add(name + "_scale", {shape, encoding.scales})};
-  if (encoding.type != ElemType::int32) inputs.push_back(constants.add("zero_point", zero_points(encoding)));
-  Attributes attributes;
-  if (encoding.axis) attributes["axis"] = std::int64_t{*encoding.axis};
-  constexpr std::int64_t first_opset_with_16_bits = 21;
-  // A runtime may take a new opset before it has kernels for that opset's Q and DQ.
-  constexpr std::int64_t newest_opset_with_kernels = 27;
-  const bool lacks_standard = model_.opset() > newest_opset_with_kernels ||
-                              (bit_width(encoding.type) == 16 && model_.opset() < first_opset_with_16_bits);
-  const char* domain = contrib || lacks_standard ? contrib_domain : "";
-  return quantizes ? add("QuantizeLinear", inputs, name + "_q", encoding.type, attributes, domain)
-                   : add("DequantizeLinear", inputs, name + "_dq", ElemType::float32, attributes, domain);
+ValueId Cursor::quantize(ValueId floats, const Encoding& encoding, const std::string& name, ConstantPool& constants,
+                         bool contrib) {
+  return add("QuantizeLinear", converter_inputs(floats, encoding, name, constants), name + "_q", encoding.type,
+             converter_attributes(encoding), converter_domain(model_, encoding, contrib));
+}
+
+ValueId Cursor::dequantize(ValueId codes, const Encoding& encoding, const std::string& name, ConstantPool& constants,
+                           bool contrib) {
+  return add("DequantizeLinear", converter_inputs(codes, encoding, name, constants), name + "_dq", ElemType::float32,
+             converter_attributes(encoding), converter_domain(model_, encoding, contrib));
 }
 
 void replace_node(Model& model, NodeId id, Node successor) {
@@ -72,9 +91,8 @@ Tensor along_channels(const Tensor& list, int trailing) {
 }
 
 Tensor zero_points(const Encoding& encoding) {
-  const Shape shape = encoding.axis ? Shape{std::ssize(encoding.scales)} : Shape{};
-  return bitwright::convert(
-      {shape,
+  return convert(
+      {parameter_shape(encoding),
        encoding.zero_points.empty() ? std::vector(encoding.scales.size(), encoding.zero_point) : encoding.zero_points},
       encoding.type);
 }

@@ -27,9 +27,11 @@ class Cursor {
               Attributes attributes = {}, std::string domain = {});
   /// Adds nothing if the value has the type already.
   ValueId cast(ValueId value, ElemType type);
-  /// Adds a Q or a DQ: the runtime's own if `contrib`, or if the opset's has no 16 bits.
-  ValueId convert(bool quantizes, ValueId input, const Encoding& encoding, const std::string& name,
-                  ConstantPool& constants, bool contrib = false);
+  /// They add a Q and a DQ: the runtime's own if `contrib`, or if the opset's has no 16 bits.
+  ValueId quantize(ValueId floats, const Encoding& encoding, const std::string& name, ConstantPool& constants,
+                   bool contrib = false);
+  ValueId dequantize(ValueId codes, const Encoding& encoding, const std::string& name, ConstantPool& constants,
+                     bool contrib = false);
 
  private:
   Cursor(Model& model, NodeId before, ValueId after) : model_(model), before_(before), after_(after) {}
