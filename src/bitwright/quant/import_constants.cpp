@@ -12,10 +12,6 @@
 namespace bitwright {
 namespace {
 
-bool is_cast_to(const Model& model, NodeId id, ElemType type) {
-  return id != NodeId::none && model[id].is("Cast") && model[id].get_int("to") == static_cast<std::int64_t>(type);
-}
-
 /// The readers of `old` will read `floats`, through the quantizer.
 void take_over(Model& model, Records& records, ValueId old, ValueId floats, const Encoding& encoding) {
   // Half precision holds 8-bit codes too.
@@ -123,11 +119,6 @@ std::set<ValueId> unfold_codes(Model& model) {
 }
 
 }  // namespace
-
-ValueId add_decoded(Model& model, ValueId codes, const Encoding& encoding) {
-  return model.add_constant(model[codes].scope, without_code_suffix(model[codes].name),
-                            decode(*model.constant(codes), encoding));
-}
 
 void import_constants(Model& model, Records& records) {
   const std::set<ValueId> four_bit = unfold_codes(model);

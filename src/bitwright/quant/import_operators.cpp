@@ -94,12 +94,26 @@ bool expand(Model& model, NodeId id, const IntegerOperator& form, ConstantPool& 
   const NodeId successor = model[result].producer;
   if (output) result = cursor.quantize(result, *output, name, constants);
   model.remove(id);
-  model.take_identity(successor, id);
-  for (const OriginId origin : model[successor].origins)
-    model.origins.at(static_cast<std::size_t>(origin)).op = form.float_op;
+  succeed_in_float(model, successor, id);
   model.set_type(node.output(), {model[result].type.elem});
-  model.set_node_output(model[result].producer, 0, node.output());
+  produce_instead(model, result, node.output());
   return true;
+}
+
+bool gives_only_moved_values(const Node& node) {
+  return has(node, Trait::moves_values) && (node.outputs.size() <= 1 || node.is("Split"));
+}
+
+/// The node now gives floats, and a Q after each gives the codes that it used to.
+void quantize_outputs(Model& model, NodeId id, const Encoding& encoding, ConstantPool& constants) {
+  for (std::size_t slot = 0; slot < model[id].outputs.size(); ++slot) {
+    const ValueId codes = model[id].outputs[slot];
+    const ValueId floats =
+        model.add_value(model[id].scope, without_code_suffix(model[codes].name), {ElemType::float32});
+    model.set_node_output(id, slot, floats);
+    Cursor cursor = Cursor::after_definition(model, floats);
+    produce_instead(model, cursor.quantize(floats, encoding, model[floats].name, constants), codes);
+  }
 }
 
 }  // namespace
@@ -119,35 +133,25 @@ void expand_moved_codes(Model& model) {
   for (std::vector<NodeId> pending = model.nodes(); !pending.empty();) {
     const NodeId reader = pending.back();
     pending.pop_back();
-    const auto encoding =
-        model.contains(reader) && is_dequantize(model[reader]) ? converter_encoding(model, reader) : std::nullopt;
-    const NodeId id =
-        encoding && encoding->type != ElemType::int32 ? model[model[reader].input(0)].producer : NodeId::none;
-    if (!encoding || id == NodeId::none || !has(model[id], Trait::moves_values) ||
-        (model[id].outputs.size() > 1 && !model[id].is("Split")))
-      continue;
+    if (!model.contains(reader) || !is_dequantize(model[reader])) continue;
+    const auto encoding = converter_encoding(model, reader);
+    if (!encoding || encoding->type == ElemType::int32) continue;
+    const NodeId id = model[model[reader].input(0)].producer;
+    if (id == NodeId::none || !gives_only_moved_values(model[id])) continue;
     // What is looked up in a table has no rounding of its own.
     const bool looks_up = data_slots(model[id]).size() == 1 && model.constant(model[id].input(0)) &&
                           model[id].outputs.size() == 1 && model.sole_consumer(model[id].output()) == reader;
     for (const int slot : data_slots(model[id])) {
       const ValueId codes = model[id].input(slot);
-      model.set_input({id, slot}, Cursor::before(model, id).dequantize(codes, *encoding, model[codes].name, constants));
-      pending.push_back(model[model[id].input(slot)].producer);
+      const ValueId floats = Cursor::before(model, id).dequantize(codes, *encoding, model[codes].name, constants);
+      model.set_input({id, slot}, floats);
+      pending.push_back(model[floats].producer);
     }
     if (looks_up) {
       model.remove(reader);
       model.set_node_output(id, 0, model[reader].output());
-      continue;
-    }
-    for (std::size_t slot = 0; slot < model[id].outputs.size(); ++slot) {
-      const ValueId codes = model[id].outputs[slot];
-      const ValueId moved =
-          model.add_value(model[id].scope, without_code_suffix(model[codes].name), {ElemType::float32});
-      model.set_node_output(id, slot, moved);
-      model.set_node_output(
-          model[Cursor::after_definition(model, moved).quantize(moved, *encoding, model[moved].name, constants)]
-              .producer,
-          0, codes);
+    } else {
+      quantize_outputs(model, id, *encoding, constants);
     }
   }
 }

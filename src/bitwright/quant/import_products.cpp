@@ -21,9 +21,8 @@ struct Scaled {
 
 Scaled scaling_of(const Model& model, const Node& product) {
   const NodeId cast = model.sole_consumer(product.output());
-  const bool to_float = cast != NodeId::none && model[cast].is("Cast") &&
-                        model[cast].get_int("to") == static_cast<std::int64_t>(ElemType::float32);
-  const NodeId last = to_float ? model.sole_consumer(model[cast].output()) : NodeId::none;
+  if (!is_cast_to(model, cast, ElemType::float32)) return {};
+  const NodeId last = model.sole_consumer(model[cast].output());
   if (last == NodeId::none || !model[last].is("Mul")) return {};
   const ValueId factor = model[last].input(model[last].input(0) == model[cast].output() ? 1 : 0);
   const NodeId producer = model[factor].producer;
@@ -53,8 +52,7 @@ NodeId add_float_layer(Model& model, Records& records, NodeId id, NodeId last, s
   const std::string op = product.is("ConvInteger") ? "Conv" : "MatMul";
   const ValueId output = model[last].output();
   const NodeId layer = model.insert_before(last, {op, std::move(inputs), {output}, product.attributes});
-  model.take_identity(layer, id);
-  for (const OriginId origin : model[layer].origins) model.origins.at(static_cast<std::size_t>(origin)).op = op;
+  succeed_in_float(model, layer, id);
   const std::vector<ValueId> operands = model[last].inputs;
   model.remove(last);
   for (const ValueId operand : operands) remove_if_dead(model, model[operand].producer);
@@ -95,27 +93,21 @@ void unfuse_product(Model& model, NodeId id) {
   const bool is_dynamic = node.op == "DynamicQuantizeMatMul";
   const ValueId output = node.output();
   const std::string& name = model[output].name;
-  const auto value = [&](const char* suffix, ElemType type) {
-    return model.add_value(node.scope, name + suffix, {type});
-  };
-  // Codes, scale and zero point.
-  std::vector input{node.input(0), node.input(2), node.input(4)};
-  const std::vector weights{node.input(1), node.input(is_dynamic ? 2 : 3), node.input(is_dynamic ? 3 : 5)};
-  if (model[weights[1]].type.elem != ElemType::float32) return;
-  if (is_dynamic) {
-    input = {value("_q", ElemType::uint8), value("_scale", ElemType::float32), value("_zero", ElemType::uint8)};
-    model.insert_before(id, {"DynamicQuantizeLinear", {node.input(0)}, input});
-  }
+  const ValueId weight_scales = node.input(is_dynamic ? 2 : 3);
+  const ValueId weight_zeros = node.input(is_dynamic ? 3 : 5);
+  if (model[weight_scales].type.elem != ElemType::float32) return;
+  const DynamicInput input = is_dynamic ? quantize_dynamically(model, id, node.input(0), name)
+                                        : DynamicInput{node.input(0), node.input(2), node.input(4)};
   Cursor cursor = Cursor::before(model, id);
-  const ValueId sums =
-      cursor.add("MatMulInteger", {input[0], weights[0], input[2], weights[2]}, name + "_sums", ElemType::int32);
+  const ValueId sums = cursor.add("MatMulInteger", {input.codes, node.input(1), input.zero_point, weight_zeros},
+                                  name + "_sums", ElemType::int32);
   model.take_identity(model[sums].producer, id);
-  const ValueId scales = cursor.add("Mul", {input[1], weights[1]}, name + "_scales", ElemType::float32);
+  const ValueId scales = cursor.add("Mul", {input.scale, weight_scales}, name + "_scales", ElemType::float32);
   ValueId result = cursor.add("Mul", {cursor.cast(sums, ElemType::float32), scales}, name, ElemType::float32);
   if (const ValueId bias = node.input(is_dynamic ? 4 : 6); bias != ValueId::none)
     result = cursor.add("Add", {result, bias}, name, ElemType::float32);
   model.remove(id);
-  model.set_node_output(model[result].producer, 0, output);
+  produce_instead(model, result, output);
 }
 
 }  // namespace

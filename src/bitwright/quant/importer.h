@@ -20,6 +20,12 @@ void import_constants(Model& model, Records& records);
 /// Q and DQ around activations become records.
 void import_activations(Model& model, Records& records);
 
+/// False for `NodeId::none`.
+bool is_cast_to(const Model& model, NodeId id, ElemType type);
+
+/// The float node takes the identity of the integer operator, and rules know it by its float type.
+void succeed_in_float(Model& model, NodeId id, NodeId integer_operator);
+
 /// A new float constant for what `codes` stand for.
 ValueId add_decoded(Model& model, ValueId codes, const Encoding& encoding);
 

@@ -5,21 +5,9 @@
 namespace bitwright {
 namespace {
 
-struct DynamicInput {
-  ValueId codes;
-  ValueId scale;
-  ValueId zero_point;
-};
-
 DynamicInput quantize_before(Model& model, NodeId reader) {
   const ValueId input = Cursor::before(model, reader).cast(model[reader].input(0), ElemType::float32);
-  const auto value = [&](const char* suffix, ElemType type) {
-    return model.add_value(model[reader].scope, model[input].name + suffix, {type});
-  };
-  const DynamicInput made{value("_q", ElemType::uint8), value("_scale", ElemType::float32),
-                          value("_zero", ElemType::uint8)};
-  model.insert_before(reader, {"DynamicQuantizeLinear", {input}, {made.codes, made.scale, made.zero_point}});
-  return made;
+  return quantize_dynamically(model, reader, input, model[input].name);
 }
 
 void write_dynamic_lstm(Model& model, const Plan& plan, NodeId id, ConstantPool& constants) {
@@ -79,7 +67,7 @@ void write_dynamic_product(Model& model, const Plan& plan, NodeId id, const Laye
   }
   result = cursor.cast(result, layer.weights.type());
   model.remove(id);
-  model.set_node_output(model[result].producer, 0, output);
+  produce_instead(model, result, output);
 }
 
 }  // namespace

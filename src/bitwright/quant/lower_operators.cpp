@@ -133,9 +133,7 @@ void fuse_into_integer_operators(Model& model, const Plan& plan, std::map<NodeId
       fused->outputs[slot] = enclosed.outputs[slot].codes;
       model.remove(enclosed.outputs[slot].converter);
     }
-    model.opsets.emplace(fused->domain, 1);
-    model.take_identity(model.insert_before(id, *std::move(fused)), id);
-    model.remove(id);
+    replace_node(model, id, *std::move(fused));
     enclosed.inputs.push_back(enclosed.bias);
     for (const Codes& input : enclosed.inputs) {
       if (input.found() && model.contains(input.converter)) remove_if_dead(model, input.converter);

@@ -186,7 +186,7 @@ class StaticWriter {
   void define(Cursor& cursor, ValueId value, QuantizerId quantizer, ValueId codes, ValueId exact = ValueId::none) {
     const Encoding& encoding = plan_[quantizer].encoding;
     const ValueId floats = dequantize(cursor, codes, encoding, model_[value].name);
-    model_.set_node_output(model_[cursor.cast(floats, model_[value].type.elem)].producer, 0, value);
+    produce_instead(model_, cursor.cast(floats, model_[value].type.elem), value);
     rounded_[value] = {quantizer, codes, exact};
     codes_[{value, quantizer}] = codes;
     if (model_[value].type.elem == ElemType::float32) dequantized_[{codes, model_[value].scope}] = value;
@@ -208,8 +208,7 @@ class StaticWriter {
     const ValueId exact = model_.add_value(model_[id].scope, name + "_exact", {in_single ? ElemType::float32 : type});
     model_.set_node_output(id, slot, exact);
     Cursor cursor = Cursor::after_definition(model_, exact);
-    if (planned == plan_.values.end())
-      return model_.set_node_output(model_[cursor.cast(exact, type)].producer, 0, value);
+    if (planned == plan_.values.end()) return produce_instead(model_, cursor.cast(exact, type), value);
     define(cursor, value, planned->second, quantize(cursor, exact, plan_[planned->second].encoding, name), exact);
   }
 

@@ -76,6 +76,20 @@ void replace_node(Model& model, NodeId id, Node successor) {
   model.remove(id);
 }
 
+void produce_instead(Model& model, ValueId made, ValueId existing) {
+  model.set_node_output(model[made].producer, 0, existing);
+}
+
+DynamicInput quantize_dynamically(Model& model, NodeId before, ValueId floats, const std::string& name) {
+  const auto value = [&](const char* suffix, ElemType type) {
+    return model.add_value(model[before].scope, name + suffix, {type});
+  };
+  const DynamicInput made{value("_q", ElemType::uint8), value("_scale", ElemType::float32),
+                          value("_zero", ElemType::uint8)};
+  model.insert_before(before, {"DynamicQuantizeLinear", {floats}, {made.codes, made.scale, made.zero_point}});
+  return made;
+}
+
 std::string without_code_suffix(const std::string& name) {
   for (const std::string_view suffix : {"_quantized", "_q", "_half"}) {
     if (name.size() > suffix.size() && name.ends_with(suffix)) return name.substr(0, name.size() - suffix.size());

@@ -59,6 +59,17 @@ class ConstantPool {
 /// `successor` takes over the outputs that it lists, and the identity of `id`.
 void replace_node(Model& model, NodeId id, Node successor);
 
+/// The node that was just added for `made` gives `existing` instead, whose readers stay.
+void produce_instead(Model& model, ValueId made, ValueId existing);
+
+/// The outputs of a DynamicQuantizeLinear.
+struct DynamicInput {
+  ValueId codes;
+  ValueId scale;
+  ValueId zero_point;
+};
+DynamicInput quantize_dynamically(Model& model, NodeId before, ValueId floats, const std::string& name);
+
 /// Each lowers the kernels of its precisions.
 void write_stored_weights(Model& model, const Plan& plan, ConstantPool& constants);
 void write_dynamic_kernels(Model& model, const Plan& plan, ConstantPool& constants);
