@@ -10,7 +10,7 @@
 #include "bitwright/quant/attention.h"
 #include "bitwright/quant/fake_quant.h"
 #include "bitwright/quant/integer_ports.h"
-#include "bitwright/quant/writer.h"
+#include "bitwright/quant/lower_steps.h"
 
 namespace bitwright {
 namespace {

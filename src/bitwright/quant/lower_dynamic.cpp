@@ -1,6 +1,6 @@
 #include "bitwright/core/convert.h"
 #include "bitwright/plan/weights.h"
-#include "bitwright/quant/writer.h"
+#include "bitwright/quant/lower_steps.h"
 
 namespace bitwright {
 namespace {

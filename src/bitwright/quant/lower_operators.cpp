@@ -3,7 +3,7 @@
 
 #include "bitwright/graph/operators.h"
 #include "bitwright/graph/patch.h"
-#include "bitwright/quant/writer.h"
+#include "bitwright/quant/lower_steps.h"
 
 namespace bitwright {
 namespace {

@@ -5,7 +5,7 @@
 #include "bitwright/graph/patch.h"
 #include "bitwright/plan/weights.h"
 #include "bitwright/quant/converters.h"
-#include "bitwright/quant/writer.h"
+#include "bitwright/quant/lower_steps.h"
 
 namespace bitwright {
 namespace {
