@@ -140,7 +140,7 @@ class ActivationPlanner {
     for (const ValueId source : group.sources) {
       if (!draft_.observed.contains(source)) continue;
       const auto [known, is_new] = ranges_.try_emplace({source, group.rule});
-      if (draft_.given.contains(draft_.observed.at(source))) {
+      if (draft_.given_encoding(source)) {
         known->second = draft_.observed.at(source)->whole.range.value_or(Range{});
       } else if (is_new) {
         const CodeRange codes = scheme_of(group).codes();
@@ -167,9 +167,9 @@ class ActivationPlanner {
   const Encoding* known_encoding(const Group& group, const Scheme& scheme) const {
     const Encoding* common = nullptr;
     for (const ValueId source : group.sources) {
-      const auto given = draft_.given.find(draft_.observed.contains(source) ? draft_.observed.at(source) : nullptr);
-      if (given == draft_.given.end() || (common && *common != *given->second)) return nullptr;
-      common = given->second;
+      const Encoding* given = draft_.given_encoding(source);
+      if (!given || (common && *common != *given)) return nullptr;
+      common = given;
     }
     if (!common || group.range || (group.min && common->quantize(*group.min) != common->codes.min)) return nullptr;
     return common->codes == scheme.codes() && !nonconformity(*common, scheme) ? common : nullptr;

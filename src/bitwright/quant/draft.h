@@ -27,7 +27,6 @@ struct Draft {
   std::unordered_map<ValueId, const TensorStatistics*> observed;
   /// The axis of their channels, where they have one.
   std::unordered_map<ValueId, int> channel_axes;
-  const KnownEncodings* known = nullptr;
   /// What stands in for the statistics of a value whose encoding is known, and that encoding.
   std::deque<TensorStatistics> assumed;
   std::map<const TensorStatistics*, const Encoding*> given;
@@ -55,6 +54,10 @@ struct Draft {
   const std::vector<ValueId>& results(NodeId id) const;
   /// The static nodes that read the value as codes.
   std::vector<NodeId> static_readers(ValueId id) const;
+  /// Null unless the value's range comes from a known encoding.
+  const Encoding* given_encoding(ValueId id) const;
+
+  void leave_in_float(NodeId id, const char* reason);
 };
 
 /// Finds each value's range: in its known encoding, in the statistics, or at a value that holds the same numbers.

@@ -44,8 +44,8 @@ void borrow(Draft& draft, ValueId id, ValueId from) {
 void look_up_ranges(Draft& draft) {
   const Model& model = draft.model;
   look_up_statistics(draft);
-  if (draft.known) {
-    for (const auto& [id, encoding] : draft.known->activations) assume_range(draft, id, encoding);
+  if (const KnownEncodings* known = draft.options.known) {
+    for (const auto& [id, encoding] : known->activations) assume_range(draft, id, encoding);
   }
   for (const NodeId id : draft.order | std::views::reverse) {
     const Node& node = model[id];
@@ -56,9 +56,8 @@ void look_up_ranges(Draft& draft) {
     const Node& node = model[id];
     if (const NodeId clamp = following_clamp(model, id); clamp != NodeId::none) {
       // Only the range before the clamp may be known, and that one covers what comes after.
-      if (draft.given.contains(draft.observed.contains(node.output()) ? draft.observed.at(node.output()) : nullptr) &&
-          !draft.observed.contains(model[clamp].output()))
-        assume_range(draft, model[clamp].output(), *draft.given.at(draft.observed.at(node.output())));
+      const Encoding* given = draft.given_encoding(node.output());
+      if (given && !draft.observed.contains(model[clamp].output())) assume_range(draft, model[clamp].output(), *given);
       draft.observed.erase(node.output());
       borrow(draft, node.output(), model[clamp].output());
     }

@@ -37,7 +37,8 @@ std::optional<std::string> calibration_obstacle(const Draft& draft, NodeId id) {
       config.output || support.output_range || support.fixed_output.contains(draft.rules.at(id).precision());
   if (!is_given && !support.same_scale && !support.float_output) needed.push_back(draft.results(id)[0]);
   if (!std::ranges::all_of(needed, [&](ValueId value) { return draft.observed.contains(value); })) {
-    if (!draft.statistics && (!draft.known || draft.known->activations.empty()) && has(node, Trait::product)) {
+    const KnownEncodings* known = draft.options.known;
+    if (!draft.statistics && (!known || known->activations.empty()) && has(node, Trait::product)) {
       fail("{} needs the ranges of activations, as for '{}'; give samples with --data or statistics with --stats{}",
            to_string(draft.rules.at(id).precision()), model.label(id),
            draft.target.offers(Precision::w8_dynamic) ? ", or choose w8-dynamic or w8" : "");
@@ -72,6 +73,17 @@ std::optional<std::string> reason_for_more_bits(const Draft& draft, NodeId id, c
   return block_obstacle(draft.model, draft.model[id], rule.config.block_size.value_or(default_block_size));
 }
 
+/// For a node that cannot have the precision of its rule.
+Precision fallback_precision(const Draft& draft, NodeId id, bool is_imported) {
+  const auto can_have = [&](Precision precision) {
+    return draft.target.offers(precision) && !obstacle_to(precision, draft.model, id, draft.target, is_imported);
+  };
+  const auto spared = draft.options.spared.find(id);
+  if (spared != draft.options.spared.end() && can_have(spared->second)) return spared->second;
+  return draft.rules.at(id).precision() != Precision::fp16 && can_have(Precision::w8) ? Precision::w8
+                                                                                      : Precision::float32;
+}
+
 /// The best that the node could do by itself.
 Kernel first_choice(const Draft& draft, NodeId id, const std::optional<std::string>& opset_obstacle,
                     const std::set<NodeId>& vocabulary) {
@@ -84,27 +96,20 @@ Kernel first_choice(const Draft& draft, NodeId id, const std::optional<std::stri
     kernel.reason = rule.kind == RuleKind::none ? "no rule selects it" : rule.name + " leaves it in float";
     return kernel;
   }
-  if (draft.known && draft.known->float_layers.contains(id) && rule.kind <= RuleKind::global) {
+  const KnownEncodings* known = draft.options.known;
+  if (known && known->float_layers.contains(id) && rule.kind <= RuleKind::global) {
     kernel.precision = Precision::float32;
     kernel.reason = "the model has it in float";
     return kernel;
   }
   // Where its encodings are known, a layer that reads a DQ is no longer quantized in the graph.
-  const bool is_imported = draft.known && draft.known->weights.contains(Layer::weight(id));
+  const bool is_imported = draft.known_weights(Layer::weight(id)) != nullptr;
   auto obstacle = obstacle_to(kernel.precision, model, id, draft.target, is_imported);
   if (!obstacle && computes_in_integers(kernel.precision)) obstacle = opset_obstacle;
   if (!obstacle && is_static(kernel.precision)) obstacle = calibration_obstacle(draft, id);
   if (!obstacle) obstacle = reason_for_more_bits(draft, id, vocabulary);
   kernel.reason = obstacle.value_or(rule.name + " asks for it");
-  if (obstacle) {
-    const bool stores = kernel.precision != Precision::fp16 && draft.target.offers(Precision::w8) &&
-                        !obstacle_to(Precision::w8, model, id, draft.target, is_imported);
-    kernel.precision = stores ? Precision::w8 : Precision::float32;
-    if (const auto spared = draft.options.spared.find(id);
-        spared != draft.options.spared.end() && draft.target.offers(spared->second) &&
-        !obstacle_to(spared->second, model, id, draft.target, is_imported))
-      kernel.precision = spared->second;
-  }
+  if (obstacle) kernel.precision = fallback_precision(draft, id, is_imported);
   const bool stored = kernel.precision != Precision::float32 && !computes_in_integers(kernel.precision);
   if (stored && weight_count(model, model[id]) < draft.options.least_stored_weights) {
     kernel.precision = Precision::float32;
@@ -160,8 +165,7 @@ void keep_links_between_layers(Draft& draft) {
   };
   bool changed = true;
   const auto demote = [&](NodeId id, const char* reason) {
-    draft.kernels[id].precision = Precision::float32;
-    draft.kernels[id].reason = reason;
+    draft.leave_in_float(id, reason);
     changed = true;
   };
   while (std::exchange(changed, false)) {
@@ -183,38 +187,6 @@ void keep_links_between_layers(Draft& draft) {
 
 }  // namespace
 
-const std::vector<ValueId>& Draft::results(NodeId id) const {
-  const NodeId clamp = following_clamp(model, id);
-  return model[clamp == NodeId::none ? id : clamp].outputs;
-}
-
-const TensorRule* Draft::tensor_rule(ValueId id) const {
-  auto found = tensor_rules.find(model[id].name);
-  for (const std::string& alias : model[id].aliases) {
-    if (found == tensor_rules.end()) found = tensor_rules.find(alias);
-  }
-  return found == tensor_rules.end() ? nullptr : &found->second;
-}
-
-const Encoding* Draft::known_weights(Use use) const {
-  return known && known->weights.contains(use) ? &known->weights.at(use) : nullptr;
-}
-
-const TensorRule* Draft::result_rule(NodeId id, ValueId result) const {
-  if (const TensorRule* own = tensor_rule(result); own || model[result].producer == id) return own;
-  return tensor_rule(model[id].output());
-}
-
-std::vector<NodeId> Draft::static_readers(ValueId id) const {
-  std::vector<NodeId> readers;
-  for (const Use use : model[id].uses) {
-    if (is_static(use.node) && !float_inputs.contains(use) &&
-        std::ranges::count(data_slots(model[use.node]), use.slot) > 0)
-      readers.push_back(use.node);
-  }
-  return readers;
-}
-
 void place_kernels(Draft& draft) {
   const std::set<NodeId> vocabulary = vocabulary_nodes(draft.model);
   const auto opset_obstacle = upgrade_obstacle(draft.model);
@@ -225,12 +197,12 @@ void place_kernels(Draft& draft) {
   for (const NodeId id : draft.order) {
     const OperatorSupport* support = draft.target.kernel(draft.model[id].op, draft.rules.at(id).precision());
     const bool joins_layer = support && support->skip_input_only && leave_layer_operand_float(draft, id);
-    Kernel& kernel = draft.kernels[id] = first_choice(draft, id, opset_obstacle, vocabulary);
-    const bool lacks_codes =
-        draft.is_static(id) && draft.support(id).same_scale && draft.float_inputs.contains({id, 0});
-    if (lacks_codes || (draft.is_static(id) && draft.support(id).skip_input_only && !joins_layer)) {
-      kernel.precision = Precision::float32;
-      kernel.reason = lacks_codes ? "its input is float" : "it joins no integer layer with another activation";
+    draft.kernels[id] = first_choice(draft, id, opset_obstacle, vocabulary);
+    if (!draft.is_static(id)) continue;
+    if (draft.support(id).same_scale && draft.float_inputs.contains({id, 0})) {
+      draft.leave_in_float(id, "its input is float");
+    } else if (draft.support(id).skip_input_only && !joins_layer) {
+      draft.leave_in_float(id, "it joins no integer layer with another activation");
     }
   }
   keep_links_between_layers(draft);

@@ -16,7 +16,6 @@ Target in_its_format(Target target) {
 
 /// `draft` must have its graph, its rules and its statistics.
 void place(Draft& draft, const PlanOptions& options) {
-  draft.known = options.known;
   draft.options = options;
   for (auto& [id, rule] : draft.rules) {
     if (rule.precision() != Precision::w4a8) continue;
