@@ -19,13 +19,15 @@ Json published(const Model& model) {
   return table;
 }
 
-std::optional<Encoding> encoding_to_undo(const Json& table, const Port& port, const std::vector<Port>& float_ports,
-                                         ElemType& type) {
+/// `ElemType::undefined` unless the port was made of integers, and has floats among `float_ports`.
+ElemType type_to_restore(const Json& table, const Port& port, const std::vector<Port>& float_ports) {
   const auto original = std::ranges::find(float_ports, port.name, &Port::name);
-  if (!table.contains(port.name) || original == float_ports.end() || !is_float(original->type.elem) ||
-      is_float(port.type.elem))
-    return std::nullopt;
-  type = original->type.elem;
+  const bool was_float = original != float_ports.end() && is_float(original->type.elem);
+  return table.contains(port.name) && was_float && !is_float(port.type.elem) ? original->type.elem
+                                                                             : ElemType::undefined;
+}
+
+Encoding published_encoding(const Json& table, const Port& port) {
   try {
     return Encoding{port.type.elem,
                     codes_of(port.type.elem),
@@ -55,24 +57,25 @@ void publish_integer_ports(Model& model, const Plan& plan, const Model& planned)
 Model with_float_ports(Model model, const Model& original) {
   const Json table = published(model);
   ConstantPool constants(model);
-  ElemType type = ElemType::undefined;
   for (std::size_t i = 0; i < model.inputs().size(); ++i) {
     const Port port = model.inputs()[i];
-    const auto encoding = encoding_to_undo(table, port, original.inputs(), type);
-    if (!encoding) continue;
+    const ElemType type = type_to_restore(table, port, original.inputs());
+    if (type == ElemType::undefined) continue;
+    const Encoding encoding = published_encoding(table, port);
     const std::vector<Use> readers = model[port.value].uses;
     model.retype_input(i, {type, port.type.dims});
     Cursor cursor = Cursor::after_definition(model, port.value);
-    const ValueId codes = cursor.quantize(cursor.cast(port.value, ElemType::float32), *encoding, port.name, constants);
+    const ValueId codes = cursor.quantize(cursor.cast(port.value, ElemType::float32), encoding, port.name, constants);
     for (const Use use : readers) model.set_input(use, codes);
   }
   for (std::size_t i = 0; i < model.outputs().size(); ++i) {
     const Port port = model.outputs()[i];
-    const auto encoding = encoding_to_undo(table, port, original.outputs(), type);
-    if (!encoding) continue;
+    const ElemType type = type_to_restore(table, port, original.outputs());
+    if (type == ElemType::undefined) continue;
+    const Encoding encoding = published_encoding(table, port);
     Cursor cursor = Cursor::after_definition(model, port.value);
     model.set_graph_output(GraphId::main, i,
-                           cursor.cast(cursor.dequantize(port.value, *encoding, port.name, constants), type));
+                           cursor.cast(cursor.dequantize(port.value, encoding, port.name, constants), type));
     model.retype_output(i, {type, port.type.dims});
   }
   return model;
