@@ -29,16 +29,12 @@ Config fallback_global(const MultiMapping& mapping, const Mapping& slot) {
   return {};
 }
 
-/// The strongest rule among the user's nodes that it stands for, as when quantizing.
 std::optional<ShadowCandidate> candidate_of(const Node& node, const std::vector<Match>& matches, const Config& global) {
-  const Match* best = nullptr;
-  for (const OriginId origin : node.origins) {
-    const Match& match = matches.at(static_cast<std::size_t>(origin));
-    if (!best || match.kind > std::max(best->kind, RuleKind::op_type)) best = &match;
-  }
-  if (!best || !best->config) return std::nullopt;
-  const Config config = best->config.value_or(Config{}).over(global);
-  if (!config.precision) fail("{} gives no precision, and no global rule does; add one to either", best->rule);
+  if (node.origins.empty()) return std::nullopt;
+  const Match& best = strongest_match(matches, node.origins);
+  if (!best.config) return std::nullopt;
+  const Config config = best.config->over(global);
+  if (!config.precision) fail("{} gives no precision, and no global rule does; add one to either", best.rule);
   return ShadowCandidate{config};
 }
 

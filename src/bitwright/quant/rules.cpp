@@ -70,6 +70,15 @@ void check_rules(const Model& model, const Mapping& mapping, const Target& targe
   check_tensor_names(model, mapping);
 }
 
+const Match& strongest_match(const std::vector<Match>& matches, const std::vector<OriginId>& origins) {
+  const Match* best = &match_of(matches, origins.at(0));
+  for (const OriginId folded : origins) {
+    const Match& match = match_of(matches, folded);
+    if (match.kind > std::max(best->kind, RuleKind::op_type)) best = &match;
+  }
+  return *best;
+}
+
 std::map<NodeId, NodeRule> resolve_rules(const Model& model, const Mapping& mapping, const Target& target) {
   const std::vector<Match> matches = checked_matches(model, mapping, target);
   const Config global = mapping.global().value_or(Config{});
@@ -81,13 +90,9 @@ std::map<NodeId, NodeRule> resolve_rules(const Model& model, const Mapping& mapp
       continue;
     }
     check_fusion(model, id, matches);
-    const Match* best = &match_of(matches, origins[0]);
-    for (const OriginId folded : origins) {
-      const Match& match = match_of(matches, folded);
-      if (match.kind > std::max(best->kind, RuleKind::op_type)) best = &match;
-    }
+    const Match& best = strongest_match(matches, origins);
     const NodeRule& rule =
-        rules[id] = {best->config.value_or(Config{Precision::float32}).over(global), best->kind, best->rule};
+        rules[id] = {best.config.value_or(Config{Precision::float32}).over(global), best.kind, best.rule};
     if (!rule.config.precision && rule.kind > RuleKind::global) {
       fail("{} gives no precision, and no global rule does; add one to either", rule.name);
     }
