@@ -70,17 +70,18 @@ void add_tracks(LayerComparison& layer, const Model& a, const Model& b, const Un
 }
 
 void log_run(Logger& logger, LayerComparison& layer, std::size_t position, const PairRun& run) {
+  const std::size_t calls_with_inputs = run.a_inputs.size() == run.b_inputs.size() ? run.a_inputs.size() : 0;
   std::size_t operand = 0;
   for (Track& track : layer.tracks) {
-    if (track.kind == weight) continue;
-    const bool is_input = track.kind == node_input;
-    const Calls& references = track.kind == local_output ? run.shadow : run.a;
-    for (std::size_t call = 0; !is_input && call < references.size(); ++call)
-      logger.add(track, position, references[call], run.b[call]);
-    for (std::size_t call = 0; is_input && call < run.a_inputs.size() && run.a_inputs.size() == run.b_inputs.size();
-         ++call)
-      logger.add(track, position, run.a_inputs[call].at(operand), run.b_inputs[call].at(operand));
-    operand += is_input ? 1 : 0;
+    if (track.kind == node_input) {
+      for (std::size_t call = 0; call < calls_with_inputs; ++call)
+        logger.add(track, position, run.a_inputs[call].at(operand), run.b_inputs[call].at(operand));
+      ++operand;
+    } else if (track.kind != weight) {
+      const Calls& references = track.kind == local_output ? run.shadow : run.a;
+      for (std::size_t call = 0; call < references.size(); ++call)
+        logger.add(track, position, references[call], run.b[call]);
+    }
   }
 }
 

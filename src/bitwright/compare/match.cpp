@@ -66,9 +66,12 @@ void describe_form(Vertex& vertex, const Model& model, const Node& node) {
   for (const ValueId input : node.inputs) {
     const Tensor* constant = model.constant(input);
     if (!constant || vertex.is_clamp) continue;
-    if (is_float(constant->type())) add_sample(vertex.constants, single_precision(*constant));
-    vertex.form +=
-        is_float(constant->type()) ? to_string(constant->shape()) : std::string(constant->bytes().substr(0, 256));
+    if (is_float(constant->type())) {
+      add_sample(vertex.constants, single_precision(*constant));
+      vertex.form += to_string(constant->shape());
+    } else {
+      vertex.form += constant->bytes().substr(0, 256);
+    }
   }
 }
 
@@ -302,6 +305,33 @@ std::vector<Origin> unmatched(const Side& side) {
   return origins;
 }
 
+/// Whether B's Add or Mul has its operands the other way round.
+bool has_swapped_inputs(const UnitPair& pair, const Side& a, const Side& b, const Pairing& pairing) {
+  const Node& base = a.model[pair.a.base()];
+  if ((!base.is("Add") && !base.is("Mul")) || pair.a.inputs.size() != 2 || pair.b.inputs.size() != 2) return false;
+  const auto agree = [&](int x, int y) {
+    return pairing.translated(a.sources_of(pair.a.inputs[x])) == b.sources_of(pair.b.inputs[y]);
+  };
+  return !agree(0, 0) && (agree(0, 1) || agree(1, 0));
+}
+
+std::vector<UnitPair> reported_pairs(const Side& a, const Side& b, const Pairing& pairing) {
+  std::vector<UnitPair> pairs;
+  std::unordered_map<End, std::size_t> positions;
+  for (End unit = 0; unit < std::ssize(a.vertices); ++unit) {
+    const Vertex& vertex = a.vertices[unit];
+    if (vertex.partner == unpaired || !a.units.all[unit].is_reported) continue;
+    positions[unit] = pairs.size();
+    UnitPair& pair = pairs.emplace_back(a.units.all[unit], b.units.all[vertex.partner]);
+    pair.has_one_form = vertex.form == b.vertices[vertex.partner].form;
+    if (has_swapped_inputs(pair, a, b, pairing)) std::ranges::reverse(pair.b.inputs);
+    for (const End source : vertex.sources) {
+      if (positions.contains(source)) pairs[positions[source]].readers.push_back(positions[unit]);
+    }
+  }
+  return pairs;
+}
+
 }  // namespace
 
 Matching match(const Model& a, const Model& b, MatchOptions options, const WeightExtractors& extractors,
@@ -312,25 +342,9 @@ Matching match(const Model& a, const Model& b, MatchOptions options, const Weigh
   Pairing pairing(first, second);
   pairing.run();
 
-  Matching matching{.unmatched_a = unmatched(first), .unmatched_b = unmatched(second)};
-  std::unordered_map<End, std::size_t> positions;
-  for (End unit = 0; unit < std::ssize(first.vertices); ++unit) {
-    const Vertex& vertex = first.vertices[unit];
-    if (vertex.partner == unpaired || !first.units.all[unit].is_reported) continue;
-    positions[unit] = matching.pairs.size();
-    UnitPair& pair = matching.pairs.emplace_back(first.units.all[unit], second.units.all[vertex.partner]);
-    pair.has_one_form = vertex.form == second.vertices[vertex.partner].form;
-    const auto agree = [&](int x, int y) {
-      return pairing.translated(first.sources_of(pair.a.inputs[x])) == second.sources_of(pair.b.inputs[y]);
-    };
-    const bool commutes = a[pair.a.base()].is("Add") || a[pair.a.base()].is("Mul");
-    if (commutes && pair.a.inputs.size() == 2 && pair.b.inputs.size() == 2 && !agree(0, 0) &&
-        (agree(0, 1) || agree(1, 0)))
-      std::ranges::reverse(pair.b.inputs);
-    for (const End source : vertex.sources) {
-      if (positions.contains(source)) matching.pairs[positions[source]].readers.push_back(positions[unit]);
-    }
-  }
+  Matching matching{.pairs = reported_pairs(first, second, pairing),
+                    .unmatched_a = unmatched(first),
+                    .unmatched_b = unmatched(second)};
   if (const std::string difference = first_difference(first, second, false); options.strict && !difference.empty())
     fail("the models differ: {}; leave out --strict to compare the rest", difference);
   if (options.needs_pairs) require_related(first, second, !matching.pairs.empty());
