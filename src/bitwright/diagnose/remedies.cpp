@@ -110,12 +110,14 @@ class Laboratory {
       Mapping rules;
       for (const std::string& name : names) {
         const auto found = nodes_.find(name);
-        const bool fits = found != nodes_.end() &&
-                          applies(change, found->second.second, model_[found->second.first], provenance_.target);
-        // The strongest rule on either side of a tensor picks its range.
-        if (!fits && name == names[0] && !change.calibrator && !spans_layers(change)) break;
-        if (fits)
-          rules.set_name(name, change.precision == Precision::float32 ? change : change.over(found->second.second));
+        if (found != nodes_.end() &&
+            applies(change, found->second.config, model_[found->second.id], provenance_.target)) {
+          rules.set_name(name, change.precision == Precision::float32 ? change : change.over(found->second.config));
+        } else if (name == names[0] && !change.calibrator && !spans_layers(change)) {
+          // Only a range is worth changing in the readers alone: the strongest rule on either side of a tensor picks
+          // it.
+          break;
+        }
       }
       if (!rules.names().empty()) all.push_back(std::move(rules));
     }
@@ -171,11 +173,16 @@ class Laboratory {
   }
 
  private:
+  struct RuledNode {
+    NodeId id = NodeId::none;
+    Config config;
+  };
+
   const Provenance& provenance_;
   const Context& context_;
   Mapping base_;
   Model model_;
-  std::map<std::string, std::pair<NodeId, Config>> nodes_;
+  std::map<std::string, RuledNode> nodes_;
   Calibration calibration_;
   std::unique_ptr<Refinery> refinery_;
   std::vector<Batch> batches_;
@@ -189,9 +196,22 @@ Samples calibration_samples(const Provenance& provenance, const Samples& samples
   return others.spread(most_calibration_batches);
 }
 
-void measure(const std::vector<Remedy*>& trials, const Laboratory& laboratory, const Context& context) {
-  for_each_task(trials.size(), context.workers(), "trying remedies", context.monitor(),
-                [&](std::size_t turn) { trials[turn]->sqnr_db = laboratory.sqnr_with(trials[turn]->rules); });
+/// The layer at fault, and then those that share the quantizer at fault.
+std::vector<std::string> layers_to_change(const Finding& finding, const Matching& matching,
+                                          const std::vector<LayerComparison>& layers) {
+  std::vector names{layers[finding.layer].a.name};
+  if (!finding.is_in_output) return names;
+  for (const std::size_t reader : matching.pairs[finding.layer].readers) names.push_back(layers[reader].a.name);
+  return names;
+}
+
+/// `scores` has one for each of `samples`, which hold those of `part`.
+std::vector<BatchScore> scores_of_part(const Samples& part, const Samples& samples,
+                                       const std::vector<BatchScore>& scores) {
+  std::vector<BatchScore> chosen;
+  for (const std::size_t index : part.indices)
+    chosen.push_back(scores[std::ranges::lower_bound(samples.indices, index) - samples.indices.begin()]);
+  return chosen;
 }
 
 }  // namespace
@@ -204,21 +224,16 @@ void try_remedies(Diagnosis& diagnosis, const Model& model, const SideBySide& mo
   Laboratory laboratory(model, *base, provenance, context);
   std::vector<Remedy*> trials{&diagnosis.baseline.emplace()};
   for (Finding& finding : diagnosis.findings) {
-    std::vector names{layers[finding.layer].a.name};
-    for (const std::size_t reader : models.matching().pairs[finding.layer].readers) {
-      if (finding.is_in_output) names.push_back(layers[reader].a.name);
-    }
+    const std::vector<std::string> names = layers_to_change(finding, models.matching(), layers);
     for (Mapping& rules : laboratory.rules_for(finding.cause, names)) finding.remedies.push_back({std::move(rules)});
     for (Remedy& remedy : finding.remedies) trials.push_back(&remedy);
   }
   const Samples judged = samples.spread(most_judged_batches);
-  std::vector<BatchScore> present;
-  for (const std::size_t index : judged.indices)
-    present.push_back(scores[std::ranges::lower_bound(samples.indices, index) - samples.indices.begin()]);
-  const Quality quality = quality_of(present, model.outputs());
+  const Quality quality = quality_of(scores_of_part(judged, samples, scores), model.outputs());
   laboratory.calibrate(calibration_samples(provenance, samples, judged), trials);
   laboratory.judge_on(judged);
-  measure(trials, laboratory, context);
+  for_each_task(trials.size(), context.workers(), "trying remedies", context.monitor(),
+                [&](std::size_t turn) { trials[turn]->sqnr_db = laboratory.sqnr_with(trials[turn]->rules); });
   for (Remedy* remedy : trials) {
     const double before_db = remedy == trials[0] ? quality.sqnr_db.value_or(0) : trials[0]->sqnr_db;
     remedy->gain_db = remedy->sqnr_db == before_db ? 0 : remedy->sqnr_db - before_db;

@@ -90,6 +90,33 @@ Tensor rounded(const Tensor& tensor, const Encoding* fixed) {
   return try_convert({tensor.shape(), std::move(values)}, tensor.type()).value_or(tensor);
 }
 
+/// `of_one` has the sizes of one batch, which is run once for each rounding and once without.
+std::size_t affordable_batches(const Model& model, const Probes& of_one, std::ptrdiff_t roundings) {
+  // About five seconds of one core.
+  constexpr double most_work = 2e11;
+  double work = 1;
+  for (const NodeId id : model.nodes()) work += multiplications_of(model, id, of_one);
+  for (const auto& [id, size] : of_one.sizes) work += 100 * size;
+  return static_cast<std::size_t>(std::clamp(most_work / work / static_cast<double>(roundings + 1), 1.0, 32.0));
+}
+
+/// Noise over signal, summed over the outputs.
+double output_noise(const Session& session, const std::vector<Feeds>& batches,
+                    const std::vector<std::vector<Tensor>>& expected) {
+  std::vector<ErrorSums> outputs(expected[0].size());
+  for (std::size_t i = 0; i < batches.size(); ++i) {
+    const std::vector<Tensor> actual = run_on_samples(session, batches[i]);
+    for (std::size_t output = 0; output < outputs.size(); ++output) {
+      if (actual[output].shape() == expected[i][output].shape())
+        outputs[output].merge(error_between(expected[i][output], actual[output]).value_or(ErrorSums{}));
+    }
+  }
+  double noise = 0;
+  for (const ErrorSums& sums : outputs)
+    noise += sums.signal > 0 && std::isfinite(sums.noise) ? sums.noise / sums.signal : 0;
+  return noise;
+}
+
 }  // namespace
 
 double multiplications_of(const Model& model, NodeId id, const Probes& probes) {
@@ -119,29 +146,15 @@ Probes probe_roundings(const Model& model, const Plan& plan, const Samples& samp
     expected.push_back(run_on_samples(session, batches.emplace_back(samples.dataset->read(index).inputs)));
   };
   add_batch(samples.indices.at(0));
-  double work = 1;
-  for (const NodeId id : model.nodes()) work += multiplications_of(model, id, found);
-  for (const auto& [id, size] : found.sizes) work += 100 * size;
-  // About five seconds of one core.
-  constexpr double most_work = 2e11;
-  const double wanted = most_work / work / static_cast<double>(std::ranges::count(probes, true, &Probe::rounds) + 1);
-  const Samples chosen = samples.spread(static_cast<std::size_t>(std::clamp(wanted, 1.0, 32.0)));
+  const Samples chosen =
+      samples.spread(affordable_batches(model, found, std::ranges::count(probes, true, &Probe::rounds)));
   std::for_each(chosen.indices.begin() + 1, chosen.indices.end(), add_batch);
   for (auto& [id, size] : found.sizes) size /= static_cast<double>(batches.size());
 
   std::vector<double> noise(probes.size());
   for_each_task(probes.size(), context.workers(), "probing", context.monitor(), [&](std::size_t tap) {
     running_probe = tap;
-    std::vector<ErrorSums> outputs(model.outputs().size());
-    for (std::size_t i = 0; i < batches.size() && probes[tap].rounds; ++i) {
-      const std::vector<Tensor> actual = run_on_samples(session, batches[i]);
-      for (std::size_t output = 0; output < outputs.size(); ++output) {
-        if (actual[output].shape() == expected[i][output].shape())
-          outputs[output].merge(error_between(expected[i][output], actual[output]).value_or(ErrorSums{}));
-      }
-    }
-    for (const ErrorSums& sums : outputs)
-      noise[tap] += sums.signal > 0 && std::isfinite(sums.noise) ? sums.noise / sums.signal : 0;
+    if (probes[tap].rounds) noise[tap] = output_noise(session, batches, expected);
   });
   for (std::size_t tap = 0; tap < probes.size(); ++tap) found.noise[probes[tap].value] = noise[tap];
   return found;
