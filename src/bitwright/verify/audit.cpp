@@ -20,6 +20,14 @@ bool is_here(Hardware hardware) {
          (hardware == Hardware::arm64 && cpu_has("asimd"));
 }
 
+bool needs_runtime_1_23(const Model& model) {
+  return std::ranges::any_of(model.nodes(), [&](NodeId id) {
+    const Node& node = model[id];
+    const Tensor* source = node.is("Cast") ? model.constant(node.input(0)) : nullptr;
+    return node.op == "GatherBlockQuantized" || (source && source->type() == ElemType::int4);
+  });
+}
+
 std::string describe(const NodeOutline& node) {
   return node.name.empty() ? node.op : fmt::format("{} '{}'", node.op, node.name);
 }
@@ -72,13 +80,8 @@ Session load_result(const Model& lowered, const Model& original, const Context& 
     return {context.runtime, lowered, options};
   } catch (const Error& error) {
     context.open(original);
-    const auto needs_1_23 = [&](NodeId id) {
-      const Node& node = lowered[id];
-      const Tensor* source = node.is("Cast") ? lowered.constant(node.input(0)) : nullptr;
-      return node.op == "GatherBlockQuantized" || (source && source->type() == ElemType::int4);
-    };
     if (const std::string version = context.runtime.version();
-        strverscmp(version.c_str(), "1.23") < 0 && std::ranges::any_of(lowered.nodes(), needs_1_23))
+        strverscmp(version.c_str(), "1.23") < 0 && needs_runtime_1_23(lowered))
       fail(
           "w4a8 and tables in 4 bits need ONNX Runtime 1.23, and this is {}; upgrade it, or give another precision and "
           "--without narrowing",

@@ -48,6 +48,38 @@ bool is_stored_again(const Model& model, const Plan& plan, const std::map<NodeId
          std::ranges::any_of(uses, [first = form_of(uses[0]), &form_of](Use use) { return form_of(use) != first; });
 }
 
+std::optional<std::string> silent_activations_warning(const Model& model, const Plan& plan) {
+  std::set<std::string> names;
+  for (const auto& [use, id] : plan.uses) {
+    const ValueId value = model[use.node].input(use.slot);
+    if (!model.constant(value) && plan[id].range == Range{}) names.insert(model[value].name);
+  }
+  if (names.empty()) return std::nullopt;
+  return fmt::format("every sample leaves {} at zero, and any other value there will be lost; check the samples",
+                     quoted_list({names.begin(), names.end()}, 3));
+}
+
+std::optional<std::string> repeated_weights_warning(const Model& model, const Plan& plan) {
+  std::map<NodeId, Precision> precisions;
+  for (const Kernel& kernel : plan.kernels) precisions[kernel.node] = kernel.precision;
+  std::set<ValueId> seen;
+  std::vector<std::string> names;
+  std::uint64_t bytes = 0;
+  for (const NodeId id : model.nodes()) {
+    for (const Weight& weight : weights_of(model, model[id])) {
+      const ValueId value = model[id].input(weight.slot);
+      if (!seen.insert(value).second || !is_stored_again(model, plan, precisions, value)) continue;
+      names.push_back(model[value].name);
+      bytes += model.constant(value)->size();
+    }
+  }
+  if (names.empty()) return std::nullopt;
+  return fmt::format(
+      "the layers that share {} quantize in different ways, so those weights are stored more than once, for about {}; "
+      "one config for all of them may avoid that",
+      quoted_list(names, 3), byte_size(bytes));
+}
+
 }  // namespace
 
 std::string remarks_on(const Model& model, const Plan& plan, const Kernel& kernel) {
@@ -66,35 +98,9 @@ std::string remarks_on(const Model& model, const Plan& plan, const Kernel& kerne
 }
 
 std::vector<std::string> plan_warnings(const Model& model, const Plan& plan) {
-  std::map<NodeId, Precision> precisions;
-  for (const Kernel& kernel : plan.kernels) precisions[kernel.node] = kernel.precision;
-  std::set<std::string> silent;
-  for (const auto& [use, id] : plan.uses) {
-    const ValueId value = model[use.node].input(use.slot);
-    if (!model.constant(value) && plan[id].range == Range{}) silent.insert(model[value].name);
-  }
-  std::set<ValueId> seen;
-  std::vector<std::string> repeated;
-  std::uint64_t bytes = 0;
-  for (const NodeId id : model.nodes()) {
-    for (const Weight& weight : weights_of(model, model[id])) {
-      const ValueId value = model[id].input(weight.slot);
-      if (!seen.insert(value).second || !is_stored_again(model, plan, precisions, value)) continue;
-      repeated.push_back(model[value].name);
-      bytes += model.constant(value)->size();
-    }
-  }
   std::vector<std::string> warnings;
-  if (!silent.empty()) {
-    warnings.push_back(
-        fmt::format("every sample leaves {} at zero, and any other value there will be lost; check the samples",
-                    quoted_list({silent.begin(), silent.end()}, 3)));
-  }
-  if (!repeated.empty()) {
-    warnings.push_back(
-        fmt::format("the layers that share {} quantize in different ways, so those weights are stored more "
-                    "than once, for about {}; one config for all of them may avoid that",
-                    quoted_list(repeated, 3), byte_size(bytes)));
+  for (const auto& warning : {silent_activations_warning(model, plan), repeated_weights_warning(model, plan)}) {
+    if (warning) warnings.push_back(*warning);
   }
   return warnings;
 }
