@@ -114,8 +114,7 @@ class Laboratory {
             applies(change, found->second.config, model_[found->second.id], provenance_.target)) {
           rules.set_name(name, change.precision == Precision::float32 ? change : change.over(found->second.config));
         } else if (name == names[0] && !change.calibrator && !spans_layers(change)) {
-          // Only a range is worth changing in the readers alone: the strongest rule on either side of a tensor picks
-          // it.
+          // A calibrator helps even from a reader: the strongest rule on either side of a tensor picks its range.
           break;
         }
       }

@@ -23,8 +23,7 @@ struct NodeRule {
 /// precision that the target lacks.
 void check_rules(const Model& model, const Mapping& mapping, const Target& target);
 
-/// That of the first of a node's origins, unless one that was folded into it has a stronger rule that is more than an
-/// op type's. `matches` has one for each origin of the model.
+/// Among a node's origins. An op-type rule for one that was folded in does not count. `matches` is by origin.
 const Match& strongest_match(const std::vector<Match>& matches, const std::vector<OriginId>& origins);
 
 /// A node that others were folded into follows the strongest rule among them. Throws `Error` as `check_rules` does,
