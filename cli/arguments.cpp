@@ -13,12 +13,28 @@ namespace {
 
 constexpr int most_threads = 1024;
 
+/// Options that the help lists under one heading. Each takes one word, so that a list cannot swallow the model's path.
+struct Section {
+  CLI::App& command;
+  const char* heading;
+
+  CLI::Option* add(const char* name, auto& field, const char* type, const std::string& purpose) const {
+    return command.add_option(name, field, purpose)->type_name(type)->allow_extra_args(false)->group(heading);
+  }
+  void add_flag(const char* name, bool& field, const std::string& purpose) const {
+    command.add_flag(name, field, purpose)->group(heading);
+  }
+};
+
+/// A check that the help does not show.
+CLI::Validator between(int least, int most) { return CLI::Range(least, most).description(""); }
+
 CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& name, const std::string& purpose) {
   CLI::App& command = *app.add_subcommand(name, purpose);
   command.add_option("--json", arguments.json, "Also write the result as JSON; - prints it in place of the text")
       ->type_name("FILE");
   command.add_option("--threads", arguments.threads, "Batches to run at once (default: one per core, up to 8)")
-      ->check(CLI::Range(1, most_threads).description(""))
+      ->check(between(1, most_threads))
       ->type_name("N");
   return command;
 }
@@ -40,15 +56,11 @@ void add_target(CLI::App& command, Arguments& arguments) {
 }
 
 void add_switches(CLI::App& command, Arguments& arguments) {
-  const auto add = [&](const char* name, std::vector<std::string>& field, const char* purpose) {
-    command.add_option(name, field, purpose)
-        ->type_name("NAME,...")
-        ->delimiter(',')
-        ->allow_extra_args(false)
-        ->group("Rewrites");
-  };
-  add("--enable", arguments.enable, "Turn these on; 'bitwright rewrites' lists them");
-  add("--disable", arguments.disable, "Turn these off; 'all' leaves only those of --enable");
+  const Section rewrites{command, "Rewrites"};
+  rewrites.add("--enable", arguments.enable, "NAME,...", "Turn these on; 'bitwright rewrites' lists them")
+      ->delimiter(',');
+  rewrites.add("--disable", arguments.disable, "NAME,...", "Turn these off; 'all' leaves only those of --enable")
+      ->delimiter(',');
 }
 
 void add_fixed_shapes(CLI::App& command, Arguments& arguments) {
@@ -67,11 +79,9 @@ void add_external_data(CLI::App& command, Arguments& arguments) {
 void add_rewriting(CLI::App& command, Arguments& arguments) {
   add_target(command, arguments);
   add_switches(command, arguments);
-  command.add_flag("--approximate", arguments.approximate, "Match patterns whose constants are up to 1/127 off")
-      ->group("Rewrites");
-  command.add_option("--opset", arguments.opset, "First raise an older model to this opset, 13 to 21")
-      ->type_name("N")
-      ->group("Rewrites");
+  const Section rewrites{command, "Rewrites"};
+  rewrites.add_flag("--approximate", arguments.approximate, "Match patterns whose constants are up to 1/127 off");
+  rewrites.add("--opset", arguments.opset, "N", "First raise an older model to this opset, 13 to 21");
   add_fixed_shapes(command, arguments);
   command.add_option("--format", arguments.format, "qdq; qoperator, for QLinearConv and its like; or fake-quant")
       ->type_name("F");
@@ -86,33 +96,22 @@ void add_save_plan(CLI::App& command, Arguments& arguments) {
 }
 
 void add_runtime(CLI::App& command, Arguments& arguments) {
-  const auto add = [&](const char* name, auto& field, const char* type, const char* purpose) {
-    return command.add_option(name, field, purpose)->type_name(type)->group("Runtime");
-  };
-  add("--runtime", arguments.runtime, "PATH", "The ONNX Runtime library to use, or its folder");
-  add("--provider", arguments.provider, "NAME", "Its execution provider (default: cpu)");
-  add("--custom-ops", arguments.custom_ops, "LIBRARY", "A library with the model's custom operators")
-      ->allow_extra_args(false);
+  const Section runtime{command, "Runtime"};
+  runtime.add("--runtime", arguments.runtime, "PATH", "The ONNX Runtime library to use, or its folder");
+  runtime.add("--provider", arguments.provider, "NAME", "Its execution provider (default: cpu)");
+  runtime.add("--custom-ops", arguments.custom_ops, "LIBRARY", "A library with the model's custom operators");
 }
 
 CLI::Option& add_data(CLI::App& command, Arguments& arguments) {
-  const auto add = [&](const char* name, auto& field, const char* type, const char* purpose) {
-    return command.add_option(name, field, purpose)->type_name(type)->group("Images");
-  };
-  add("--resize", arguments.resize, "SIZE", "The shorter side, or WIDTHxHEIGHT (default: the model's size)");
-  add("--crop", arguments.crop, "SIZE", "Then the central square of this side, or WIDTHxHEIGHT");
-  add("--mean", arguments.mean, "A,B,C", "Taken off each channel")
-      ->delimiter(',')
-      ->expected(1, 3)
-      ->allow_extra_args(false);
-  add("--std", arguments.std, "A,B,C", "Then divides each channel")
-      ->delimiter(',')
-      ->expected(1, 3)
-      ->allow_extra_args(false);
-  add("--pixel-range", arguments.pixel_range, "X", "The value of white before that: 1 (the default) or 255");
-  add("--channel-order", arguments.channel_order, "ORDER", "rgb (the default) or bgr");
-  add("--layout", arguments.layout, "LAYOUT", "nchw or nhwc, where the input's shape does not show it");
-  add("--labels", arguments.labels, "FILE", "Lines of 'file name,class index'");
+  const Section images{command, "Images"};
+  images.add("--resize", arguments.resize, "SIZE", "The shorter side, or WIDTHxHEIGHT (default: the model's size)");
+  images.add("--crop", arguments.crop, "SIZE", "Then the central square of this side, or WIDTHxHEIGHT");
+  images.add("--mean", arguments.mean, "A,B,C", "Taken off each channel")->delimiter(',')->expected(1, 3);
+  images.add("--std", arguments.std, "A,B,C", "Then divides each channel")->delimiter(',')->expected(1, 3);
+  images.add("--pixel-range", arguments.pixel_range, "X", "The value of white before that: 1 (the default) or 255");
+  images.add("--channel-order", arguments.channel_order, "ORDER", "rgb (the default) or bgr");
+  images.add("--layout", arguments.layout, "LAYOUT", "nchw or nhwc, where the input's shape does not show it");
+  images.add("--labels", arguments.labels, "FILE", "Lines of 'file name,class index'");
   command.add_option("--batch-size", arguments.batch_size, "Rows per batch, for a model that takes any number")
       ->type_name("N");
   return *command
@@ -141,17 +140,10 @@ void add_numeric_commands(CLI::App& app, Arguments& arguments) {
   add_data(compare, arguments).description("Samples; without them, only weights are compared");
   compare.add_flag("--no-diagnosis", arguments.no_diagnosis, "Do not look for causes or try remedies");
   compare.add_flag("--log-inputs", arguments.log_inputs, "Compare the operands of each layer too");
-  compare.add_flag("--strict", arguments.strict, "Refuse models in which any node has no counterpart")
-      ->group("Matching");
-  compare.add_option("--related", arguments.related, "Operators that are forms of one operation; may be repeated")
-      ->type_name("OP,OP")
-      ->allow_extra_args(false)
-      ->group("Matching");
-  compare.add_option("--unmatchable", arguments.unmatchable, "More operators to walk through")
-      ->type_name("OP,...")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->group("Matching");
+  const Section matching{compare, "Matching"};
+  matching.add_flag("--strict", arguments.strict, "Refuse models in which any node has no counterpart");
+  matching.add("--related", arguments.related, "OP,OP", "Operators that are forms of one operation; may be repeated");
+  matching.add("--unmatchable", arguments.unmatchable, "OP,...", "More operators to walk through")->delimiter(',');
 
   CLI::App& shadow = add_command(app, arguments, "shadow", "Try every candidate config of every layer");
   add_model(shadow, arguments, "The float model");
@@ -174,19 +166,16 @@ void add_numeric_commands(CLI::App& app, Arguments& arguments) {
 }
 
 void add_steps(CLI::App& command, Arguments& arguments) {
-  const auto add = [&](const char* name, auto& field, const char* type, const std::string& purpose) {
-    return command.add_option(name, field, purpose)->type_name(type)->group("Winning accuracy back");
-  };
+  const Section steps{command, "Winning accuracy back"};
   std::vector<std::string> names;
   for (const Step step : all_steps) names.push_back(to_string(step));
-  add("--effort", arguments.effort, "LEVEL",
-      "low: calibration alone; normal (the default): the cheap steps; high: all");
-  add("--with", arguments.with, "STEP,...", fmt::format("Also try these: {}", fmt::join(names, ", ")))
-      ->delimiter(',')
-      ->allow_extra_args(false);
-  add("--without", arguments.without, "STEP,...", "Do not try these")->delimiter(',')->allow_extra_args(false);
-  add("--memory-budget", arguments.memory_budget_mb, "MB", "For the sums that one pass gathers (default: 1024)")
-      ->check(CLI::Range(1, 1 << 30).description(""));
+  steps.add("--effort", arguments.effort, "LEVEL",
+            "low: calibration alone; normal (the default): the cheap steps; high: all");
+  steps.add("--with", arguments.with, "STEP,...", fmt::format("Also try these: {}", fmt::join(names, ", ")))
+      ->delimiter(',');
+  steps.add("--without", arguments.without, "STEP,...", "Do not try these")->delimiter(',');
+  steps.add("--memory-budget", arguments.memory_budget_mb, "MB", "For the sums that one pass gathers (default: 1024)")
+      ->check(between(1, 1 << 30));
 }
 
 void add_calibrator(CLI::App& command, Arguments& arguments) {
@@ -211,50 +200,46 @@ void add_making(CLI::App& command, Arguments& arguments) {
 }
 
 void add_goals(CLI::App& command, Arguments& arguments) {
-  const auto add = [&](const char* name, auto& field, const char* type, const char* purpose) {
-    return command.add_option(name, field, purpose)
-        ->type_name(type)
-        ->allow_extra_args(false)
-        ->group("Goals and limits");
-  };
-  add("--min-sqnr", arguments.min_sqnr, "[OUTPUT=]DB", "Of each float output, or of that one; may be repeated");
-  add("--min-cosine", arguments.min_cosine, "[OUTPUT=]X", "The same for the cosine");
-  add("--min-agreement", arguments.min_agreement, "FRACTION", "The share of rows with float's top-1");
-  add("--max-drop", arguments.max_drop, "FRACTION", "Top-1 accuracy that may be lost, as in 0.005; or of your metric");
-  add("--min-score", arguments.min_score, "X", "Of your metric");
-  add("--metric-command", arguments.metric_command, "COMMAND",
-      "Your metric: it gets a model's path, and prints a score; higher is better");
-  add("--final-command", arguments.final_command, "COMMAND", "The same on other data, for the final check");
-  add("--minimize", arguments.minimize, "COST", "latency (the default on this machine), size or bitops");
-  add("--min-speedup", arguments.min_speedup, "X", "Over the float model");
-  add("--max-size", arguments.max_size, "SIZE", "In bytes, or as in 12MB or 300KiB");
+  const Section goals{command, "Goals and limits"};
+  goals.add("--min-sqnr", arguments.min_sqnr, "[OUTPUT=]DB", "Of each float output, or of that one; may be repeated");
+  goals.add("--min-cosine", arguments.min_cosine, "[OUTPUT=]X", "The same for the cosine");
+  goals.add("--min-agreement", arguments.min_agreement, "FRACTION", "The share of rows with float's top-1");
+  goals.add("--max-drop", arguments.max_drop, "FRACTION",
+            "Top-1 accuracy that may be lost, as in 0.005; or of your metric");
+  goals.add("--min-score", arguments.min_score, "X", "Of your metric");
+  goals.add("--metric-command", arguments.metric_command, "COMMAND",
+            "Your metric: it gets a model's path, and prints a score; higher is better");
+  goals.add("--final-command", arguments.final_command, "COMMAND", "The same on other data, for the final check");
+  goals.add("--minimize", arguments.minimize, "COST", "latency (the default on this machine), size or bitops");
+  goals.add("--min-speedup", arguments.min_speedup, "X", "Over the float model");
+  goals.add("--max-size", arguments.max_size, "SIZE", "In bytes, or as in 12MB or 300KiB");
 }
 
 void add_searching(CLI::App& command, Arguments& arguments) {
-  constexpr const char* group = "The search";
-  const auto add = [&](const char* name, auto& field, const char* type, const char* purpose) {
-    return command.add_option(name, field, purpose)->type_name(type)->allow_extra_args(false)->group(group);
-  };
-  add("--candidates", arguments.candidates, "P,...",
-      "For layers that no rule selects: precisions, or widths such as A16W8")
+  const Section search{command, "The search"};
+  search
+      .add("--candidates", arguments.candidates, "P,...",
+           "For layers that no rule selects: precisions, or widths such as A16W8")
       ->delimiter(',');
-  add("--time-limit", arguments.time_limit, "SECONDS", "For the whole job, which then writes the best model so far");
-  add("--max-trials", arguments.max_trials, "N", "Build no more models than this")
-      ->check(CLI::Range(1, 1 << 30).description(""));
-  add("--checkpoint", arguments.checkpoint, "FILE",
-      "Keep the measurements here (default: OUT.checkpoint, until the search ends)");
-  command.add_flag("--clean-start", arguments.clean_start, "Discard the checkpoint")->group(group);
-  add("--points", arguments.points, "N", "Measure about this many models (default: 2; 6 for a report or a frontier)")
-      ->check(CLI::Range(1, 100).description(""));
-  add("--save-frontier", arguments.save_frontier, "FOLDER", "Write each point's config, and its plan for 'lower'");
-  add("--search", arguments.search, "NAME",
-      "quick (the default); or by group: binary, brute-force, interpolation or reverse");
-  add("--sensitivity-command", arguments.sensitivity_command, "COMMAND", "By group: a metric for each group alone");
-  command.add_flag("--all-candidates", arguments.all_candidates, "By group: ignore the target's kernel lists")
-      ->group(group);
-  add("--converts", arguments.converts, "SHARE", "By group: then cut the converts' cost to this share, 0 to 1");
-  command.add_flag("--count-converts", arguments.count_converts, "A convert costs 1, and not its tensor's size")
-      ->group(group);
+  search.add("--time-limit", arguments.time_limit, "SECONDS",
+             "For the whole job, which then writes the best model so far");
+  search.add("--max-trials", arguments.max_trials, "N", "Build no more models than this")->check(between(1, 1 << 30));
+  search.add("--checkpoint", arguments.checkpoint, "FILE",
+             "Keep the measurements here (default: OUT.checkpoint, until the search ends)");
+  search.add_flag("--clean-start", arguments.clean_start, "Discard the checkpoint");
+  search
+      .add("--points", arguments.points, "N",
+           "Measure about this many models (default: 2; 6 for a report or a frontier)")
+      ->check(between(1, 100));
+  search.add("--save-frontier", arguments.save_frontier, "FOLDER",
+             "Write each point's config, and its plan for 'lower'");
+  search.add("--search", arguments.search, "NAME",
+             "quick (the default); or by group: binary, brute-force, interpolation or reverse");
+  search.add("--sensitivity-command", arguments.sensitivity_command, "COMMAND",
+             "By group: a metric for each group alone");
+  search.add_flag("--all-candidates", arguments.all_candidates, "By group: ignore the target's kernel lists");
+  search.add("--converts", arguments.converts, "SHARE", "By group: then cut the converts' cost to this share, 0 to 1");
+  search.add_flag("--count-converts", arguments.count_converts, "A convert costs 1, and not its tensor's size");
 }
 
 void add_tune(CLI::App& app, Arguments& arguments) {
@@ -309,11 +294,10 @@ void add_optimize(CLI::App& app, Arguments& arguments) {
   add_model(command, arguments);
   add_output(command, arguments, "The rewritten model").required();
   add_rewriting(command, arguments);
-  command.add_flag("--explain", arguments.explain, "List every change, and why a rewrite declined")->group("Rewrites");
-  command.add_option("--stop-after", arguments.stop_after, "Make only the first N changes, to bisect a fault")
-      ->check(CLI::Range(0, std::numeric_limits<int>::max()).description(""))
-      ->type_name("N")
-      ->group("Rewrites");
+  const Section rewrites{command, "Rewrites"};
+  rewrites.add_flag("--explain", arguments.explain, "List every change, and why a rewrite declined");
+  rewrites.add("--stop-after", arguments.stop_after, "N", "Make only the first N changes, to bisect a fault")
+      ->check(between(0, std::numeric_limits<int>::max()));
   add_data(command, arguments).description("Samples on which to compare the result with the model");
   add_runtime(command, arguments);
 
