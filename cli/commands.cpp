@@ -9,27 +9,33 @@
 #include "bitwright/bitwright.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
-#include "tuning.h"
+#include "options.h"
 
 namespace bitwright::cli {
 namespace {
 
-template <class Parse>
-auto parsed(const std::string& option, const std::string& text, const Parse& parse) {
-  return text.empty() ? std::nullopt : std::optional(within(option, [&] { return parse(text); }));
+template <class Work>
+auto within_file(const std::string& path, const Work& work) {
+  return within(fmt::format("'{}'", path), work);
+}
+
+std::vector<Path> outputs_of(const Arguments& arguments) {
+  std::vector<Path> outputs;
+  if (!arguments.output.empty()) outputs.emplace_back(arguments.output);
+  if (arguments.external_data) outputs.emplace_back(arguments.output + ".data");
+  for (const std::string& file : {arguments.save_plan, arguments.save_encodings, arguments.report,
+                                  arguments.save_config, arguments.save_tensors}) {
+    if (!file.empty()) outputs.emplace_back(file);
+  }
+  if (arguments.command == "tune" && !checkpoint_of(arguments).empty()) outputs.push_back(checkpoint_of(arguments));
+  if (!arguments.json.empty() && arguments.json != "-") outputs.emplace_back(arguments.json);
+  return outputs;
 }
 
 class Command {
  public:
-  Command(const Arguments& arguments, Monitor& monitor) : arguments_(arguments), monitor_(monitor) {
-    if (!arguments.output.empty()) outputs_.emplace_back(arguments.output);
-    if (arguments.external_data) outputs_.emplace_back(arguments.output + ".data");
-    for (const std::string& file : {arguments.save_plan, arguments.save_encodings, arguments.report,
-                                    arguments.save_config, arguments.save_tensors}) {
-      if (!file.empty()) outputs_.emplace_back(file);
-    }
-    if (arguments.command == "tune" && !checkpoint_of(arguments).empty()) outputs_.push_back(checkpoint_of(arguments));
-    if (!arguments.json.empty() && arguments.json != "-") outputs_.emplace_back(arguments.json);
+  Command(const Arguments& arguments, Monitor& monitor)
+      : arguments_(arguments), monitor_(monitor), outputs_(outputs_of(arguments)) {
     protect({arguments.model, arguments.stats, arguments.config, arguments.target, arguments.runtime,
              arguments.encodings, arguments.plan, arguments.other});
     protect({arguments.shards.begin(), arguments.shards.end()});
@@ -37,28 +43,24 @@ class Command {
   }
 
   void quantize() {
-    QuantizeOptions options = recipe();
-    if (!arguments_.config.empty()) options.mapping = load_mapping(arguments_.config);
+    const QuantizeOptions options = quantize_options(arguments_);
     const Model source = model();
-    if (!arguments_.config.empty())
-      within(fmt::format("'{}'", arguments_.config), [&] { check_rules(source, options.mapping, options.target); });
+    if (!arguments_.config.empty()) check_config(source, {options.mapping}, options.target);
     const auto data = samples(arguments_.data, source);
     const auto eval_data = samples(arguments_.eval_data, source);
     const auto stats = statistics(source);
     const Evidence evidence{data.get(), eval_data.get(), stats ? &*stats : nullptr};
-    finish_made(bitwright::quantize(source, evidence, options, context()), source, evidence, options);
+    finish_quantized(bitwright::quantize(source, evidence, options, context()), source, evidence, options);
   }
 
   void tune() {
     const auto start = std::chrono::steady_clock::now();
     TuneOptions options = tune_options(arguments_);
-    options.recipe = recipe();
     const Path folder = arguments_.save_frontier;
     if (std::error_code ignored; !folder.empty() && !std::filesystem::is_directory(folder, ignored))
       check_outputs({folder.has_filename() ? folder : folder.parent_path()});
     const Model source = model();
-    for (const Mapping& slot : options.mapping.slots())
-      within(fmt::format("'{}'", arguments_.config), [&] { check_rules(source, slot, options.recipe.target); });
+    check_config(source, options.mapping.slots(), options.recipe.target);
     const auto data = samples(arguments_.data, source);
     const auto eval_data = samples(arguments_.eval_data, source);
     const Context running = context();
@@ -66,7 +68,7 @@ class Command {
     if (options.time_limit > 0) options.time_limit = std::max(options.time_limit.value_or(0) - spent, 1e-3);
     const TuneResult result = bitwright::tune(source, *data, eval_data.get(), options, running);
     if (!folder.empty()) stage_frontier(result, folder);
-    finish_made(result, source, {data.get(), eval_data.get()}, options.recipe);
+    finish_quantized(result, source, {data.get(), eval_data.get()}, options.recipe);
     met_goal_ = result.goal_met;
     std::error_code ignored;
     if (arguments_.checkpoint.empty() && result.stopped_by.empty())
@@ -74,16 +76,7 @@ class Command {
   }
 
   void compare() {
-    CompareOptions options{.matching = {.strict = arguments_.strict},
-                           .logging = {arguments_.log_inputs, !arguments_.save_tensors.empty()},
-                           .target = target(),
-                           .diagnose = !arguments_.no_diagnosis,
-                           .profile = !arguments_.report.empty()};
-    for (const std::string& list : arguments_.related) {
-      const std::vector<std::string> ops = split(list, ',');
-      options.matching.related.emplace_back(ops.begin(), ops.end());
-    }
-    options.matching.unmatchable.insert(arguments_.unmatchable.begin(), arguments_.unmatchable.end());
+    const CompareOptions options = compare_options(arguments_);
     const Model first = model();
     const Model second = load_model(arguments_.other, monitor_);
     protect(second.source.files);
@@ -91,11 +84,9 @@ class Command {
   }
 
   void shadow() {
-    const ShadowOptions options{load_multi_mapping(arguments_.config), target(), rewrites(),
-                                !arguments_.save_tensors.empty()};
+    const ShadowOptions options = shadow_options(arguments_);
     const Model source = model();
-    for (const Mapping& slot : options.mapping.slots())
-      within(fmt::format("'{}'", arguments_.config), [&] { check_rules(source, slot, options.target); });
+    check_config(source, options.mapping.slots(), options.target);
     const auto data = samples(arguments_.data, source);
     const auto eval_data = samples(arguments_.eval_data, source);
     const auto stats = statistics(source);
@@ -106,8 +97,7 @@ class Command {
   }
 
   void calibrate() {
-    const bool moving_average =
-        parsed("--calibrator", arguments_.calibrator, parse_calibrator) == Calibrator::moving_average;
+    const bool moving_average = calibrator_of(arguments_) == Calibrator::moving_average;
     const Model source = model();
     finish(
         bitwright::calibrate(source, *samples(arguments_.data, source), {.moving_average = moving_average}, context()));
@@ -116,30 +106,28 @@ class Command {
   void merge() {
     finish(merge_statistics(std::vector<Path>(arguments_.shards.begin(), arguments_.shards.end()), monitor_));
   }
-  void inspect() { finish(bitwright::inspect(model(), target(), context())); }
+  void inspect() { finish(bitwright::inspect(model(), target_of(arguments_), context())); }
   void demo() { finish(bitwright::demo(context())); }
 
   void optimize() {
-    const OptimizeOptions options{target(), rewrites(), arguments_.stop_after,
-                                  parsed("--format", arguments_.format, parse_format), arguments_.integer_io};
+    const OptimizeOptions options = optimize_options(arguments_);
     const Model source = model();
     const OptimizeResult result =
         bitwright::optimize(source, options, samples(arguments_.data, source).get(), context());
     finish(result, arguments_.explain ? to_text(result.log) + "\n" : "");
   }
 
-  void list_rewrites() { finish(bitwright::list_rewrites(target(), rewrites())); }
+  void list_rewrites() { finish(bitwright::list_rewrites(target_of(arguments_), rewrite_options(arguments_))); }
   void import_plan() { finish(bitwright::import_plan(model(), monitor_)); }
 
   void lower() {
     const PortablePlan plan = load_plan(arguments_.plan);
     const Model source = model();
-    finish(LowerResult{
-        within(fmt::format("'{}'", arguments_.plan), [&] { return lower_model(source, plan, context()); }), plan});
+    finish(LowerResult{within_file(arguments_.plan, [&] { return lower_model(source, plan, context()); }), plan});
   }
 
   void check() {
-    const Target rules = target();
+    const Target rules = target_of(arguments_);
     const CheckResult result = bitwright::check(model(), rules, context());
     finish(result);
     met_goal_ = result.violations.empty();
@@ -151,87 +139,31 @@ class Command {
   /// Refuses, before any work, an output that cannot be written or would replace one of `inputs`.
   void protect(const std::vector<Path>& inputs) const { check_outputs(outputs_, inputs); }
 
-  Context context() const {
-    RuntimeOptions options{.library = arguments_.runtime,
-                           .custom_ops = {arguments_.custom_ops.begin(), arguments_.custom_ops.end()}};
-    if (!arguments_.provider.empty()) options.provider = arguments_.provider;
-    return {Runtime(options), arguments_.threads, monitor_};
-  }
-
-  /// All but the mapping.
-  QuantizeOptions recipe() const {
-    return {
-        .precision = parsed("--precision", arguments_.precision, parse_precision),
-        .calibrator = parsed("--calibrator", arguments_.calibrator, parse_calibrator),
-        .target = target(),
-        .verify = !arguments_.no_verify,
-        .format = parsed("--format", arguments_.format, parse_format),
-        .rewrites = rewrites(),
-        .integer_io = arguments_.integer_io,
-        .encodings = arguments_.encodings.empty() ? std::nullopt : std::optional(load_encodings(arguments_.encodings)),
-        .refining = refining(),
-        .steps = steps()};
-  }
-
-  RewriteOptions rewrites() const {
-    return {arguments_.enable, arguments_.disable, {}, arguments_.approximate, arguments_.opset};
-  }
-
-  RefineOptions refining() const {
-    RefineOptions options{parsed("--effort", arguments_.effort, parse_effort).value_or(Effort::normal)};
-    if (arguments_.memory_budget_mb) options.memory_budget = *arguments_.memory_budget_mb << 20U;
-    return options;
-  }
-
-  std::map<Step, bool> steps() const {
-    std::map<Step, bool> all;
-    for (const std::string& name : arguments_.with) all[within("--with", [&] { return parse_step(name); })] = true;
-    for (const std::string& name : arguments_.without) {
-      if (all.try_emplace(within("--without", [&] { return parse_step(name); }), false).first->second)
-        fail("'{}' is named by both --with and --without; keep one", name);
-    }
-    return all;
-  }
-
-  Target target() const {
-    const Target loaded = arguments_.target.empty() ? load_target() : load_target(arguments_.target);
-    // Before a large model is read.
-    schedule(loaded.rewrites, rewrites());
-    return loaded;
-  }
+  Context context() const { return {Runtime(runtime_options(arguments_)), arguments_.threads, monitor_}; }
 
   Model model() const {
     Model loaded = load_model(arguments_.model, monitor_);
     protect(loaded.source.files);
-    return within("--fix-shape", [&] {
-      FixedShapes shapes;
-      for (const std::string& text : arguments_.fixed_shapes) {
-        if (!shapes.insert(parse_fixed_shape(text)).second) fail("'{}' fixes a name a second time; keep one", text);
-      }
-      return fix_shapes(std::move(loaded), shapes);
-    });
+    const FixedShapes shapes = fixed_shapes(arguments_);
+    return within("--fix-shape", [&] { return fix_shapes(std::move(loaded), shapes); });
+  }
+
+  /// Before the samples are read, and so that the message names the file.
+  void check_config(const Model& source, const std::vector<Mapping>& mappings, const Target& target) const {
+    for (const Mapping& mapping : mappings)
+      within_file(arguments_.config, [&] { check_rules(source, mapping, target); });
   }
 
   std::optional<Statistics> statistics(const Model& source) const {
     if (arguments_.stats.empty()) return std::nullopt;
     Statistics loaded = load_statistics(arguments_.stats);
-    within(fmt::format("'{}'", arguments_.stats), [&] { loaded.require_of(source); });
+    within_file(arguments_.stats, [&] { loaded.require_of(source); });
     return loaded;
   }
 
   std::unique_ptr<Dataset> samples(const std::string& path, const Model& source) const {
     if (path.empty()) return nullptr;
-    const ImageOptions images{
-        .resize = parsed("--resize", arguments_.resize, parse_image_size),
-        .crop = parsed("--crop", arguments_.crop, parse_image_size),
-        .mean = arguments_.mean,
-        .std = arguments_.std,
-        .pixel_range = arguments_.pixel_range,
-        .channel_order =
-            parsed("--channel-order", arguments_.channel_order, parse_channel_order).value_or(ChannelOrder::rgb),
-        .layout = parsed("--layout", arguments_.layout, parse_image_layout),
-        .labels = arguments_.labels};
-    auto dataset = open_dataset(path, source, {arguments_.batch_size, images}, monitor_);
+    auto dataset = open_dataset(path, source, {arguments_.batch_size, image_options(arguments_)}, monitor_);
     protect(dataset->files());
     return dataset;
   }
@@ -248,7 +180,8 @@ class Command {
     }
   }
 
-  void finish_made(const auto& result, const Model& source, const Evidence& evidence, const QuantizeOptions& options) {
+  void finish_quantized(const auto& result, const Model& source, const Evidence& evidence,
+                        const QuantizeOptions& options) {
     if (!arguments_.save_config.empty()) files_.add(arguments_.save_config, {to_string(result.config)});
     if (arguments_.report.empty()) return finish(result);
     const CompareResult explanation = explain(source, result, evidence, options, context());
@@ -263,7 +196,7 @@ class Command {
   }
 
   template <class Result>
-  void finish(const Result& result, const std::string& preface = {}) {
+  void stage_products(const Result& result) {
     if constexpr (std::is_same_v<Result, Statistics>) files_.add(arguments_.output, {serialize(result)});
     if constexpr (requires { result.model; }) {
       if (!arguments_.output.empty()) stage_model(files_, result.model, arguments_.output, {arguments_.external_data});
@@ -274,6 +207,11 @@ class Command {
     if constexpr (requires { result.encodings; }) {
       if (!arguments_.save_encodings.empty()) files_.add(arguments_.save_encodings, {serialize(result.encodings)});
     }
+  }
+
+  /// Writes all files together, and then prints.
+  void finish(const auto& result, const std::string& preface = {}) {
+    stage_products(result);
     const bool prints_json = arguments_.json == "-";
     if (!arguments_.json.empty() && !prints_json) files_.add(arguments_.json, {to_json(result)});
     files_.commit();
