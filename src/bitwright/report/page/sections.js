@@ -2,7 +2,6 @@
 // The sections of the page, from the results' JSON.
 
 const section = (id, title, ...children) => element("section", { id }, element("h2", {}, title), ...children);
-const note = (...text) => element("p", {}, ...text);
 const warningsOf = (...results) =>
   results.flatMap((result) => result?.warnings ?? []).map((text) => element("p", { class: "warning" }, text));
 const figure = (title, value, remark) =>
@@ -23,8 +22,8 @@ function verdictSection(verdict, warnings) {
     verdict.accuracy != null && figure("Accuracy", percent(verdict.accuracy), `was ${percent(verdict.float_accuracy)}`),
     verdict.speedup == null
       ? figure("Speed", "not measured", verdict.simulated && "the target's hardware is not here")
-      : figure("Speed", `${verdict.speedup.toFixed(2)}\u00d7`, `${brief(verdict.ms)} ms against ${brief(verdict.float_ms)}, on one thread`),
-    figure("Size", `${verdict.size_ratio.toFixed(2)}\u00d7 smaller`, `${bytes(verdict.bytes)} against ${bytes(verdict.float_bytes)}`),
+      : figure("Speed", times(verdict.speedup), `${brief(verdict.ms)} ms against ${brief(verdict.float_ms)}, on one thread`),
+    figure("Size", `${times(verdict.size_ratio)} smaller`, `${bytes(verdict.bytes)} against ${bytes(verdict.float_bytes)}`),
   ];
   const samples = `${verdict.samples} ${verdict.held_out == null ? "" : verdict.held_out ? "held-out " : "calibration "}samples`;
   const machine = `ONNX Runtime ${verdict.runtime}, provider ${verdict.provider}, ${verdict.cpu}`;
@@ -34,34 +33,14 @@ function verdictSection(verdict, warnings) {
 
 function frontierSection({ frontier, goals, goal_met: met, minimize }) {
   const points = numbered(frontier);
-  const figures = (value) => String(Number(value.toPrecision(5)));
-  // An exact model would flatten the rest.
-  const inexact = points.map((point) => point.score).filter((score) => goals[0]?.goal !== "min-sqnr" || score < 100);
-  const bounds = goals.slice(0, 1).filter(({ goal }) => goal !== "max-drop").map(({ bound }) => bound);
-  const around = (values) => {
-    const [low, high] = values.length ? [Math.min(...values), Math.max(...values)] : [0, 100];
-    const room = 0.1 * (high - low || Math.abs(high) / 10);
-    return [low - room, high + room];
-  };
-  const [costs, scores] = [around(points.map((point) => point.cost)), around([...inexact, ...bounds])];
-  const { svg, x, y, draw } = plot(1060, costs, scores, { label: "Score against cost", yText: figures });
-  const place = (point) => [x(point.cost), y(Math.min(point.score, scores[1]))];
-  for (const bound of bounds) draw("limit", 1, `M${x(costs[0])},${y(bound)}H${x(costs[1])}`);
-  draw("total", 1.5, `M${points.map(place).join("L")}`);
-  for (const point of points) {
-    const [left, top] = place(point);
-    draw(`${point.chosen ? "local" : "total"} dots`, point.chosen ? 12 : 8, `M${left},${top}h0`);
-    svg.append(shape("text", { x: left + 6, y: top + 16 }, String(point.position)));
-  }
   const config = element("pre", {});
   const pick = (point) => {
     config.textContent = point.config;
     rows.mark(point);
   };
-  const times = (value) => `${value.toFixed(2)}\u00d7`;
   const rows = table([
     nameColumns[0],
-    { title: "Score", value: (point) => point.score, text: figures },
+    { title: "Score", value: (point) => point.score, text: precise },
     { title: "Cost", value: (point) => point.cost, text: (cost) => cost.toFixed(3) },
     { title: "Speed", value: (point) => point.speedup, text: times },
     { title: "Smaller", value: (point) => point.size_ratio, text: times },
@@ -70,11 +49,11 @@ function frontierSection({ frontier, goals, goal_met: met, minimize }) {
   ], points, pick);
   pick(points.find((point) => point.chosen));
   const cards = goals.map((goal) =>
-    figure(`${goal.goal} ${goal.bound}${goal.output ? `, of ${goal.output}` : ""}`, figures(goal.value),
-      goal.low != null && `${figures(goal.low)} to ${figures(goal.high)}, at 95% confidence`));
+    figure(`${goal.goal} ${goal.bound}${goal.output ? `, of ${goal.output}` : ""}`, precise(goal.value),
+      goal.low != null && `${precise(goal.low)} to ${precise(goal.high)}, at 95% confidence`));
   return section("frontier", met ? "Goal met" : "Goal missed", element("div", { class: "figures" }, cards),
     note(`The score of each model on the samples of the search, against its ${minimize} as a share of float's. Pick one to see its config.`),
-    svg, rows, config);
+    frontierPlot(points, goals), rows, config);
 }
 
 function diagnosisSection(diagnosis) {
@@ -90,49 +69,6 @@ function diagnosisSection(diagnosis) {
       "each line above adds its gain to that."),
     element("pre", {}, diagnosis.config),
   ]);
-}
-
-function errorPlot(layers, series, onPick) {
-  // Exact layers would flatten the rest.
-  const most = 100;
-  const values = layers.flatMap((layer) => series.map(([key]) => layer[key])).filter((db) => db != null && Math.abs(db) < most);
-  const [low, high] = values.reduce(([min, max], db) => [Math.min(min, db), Math.max(max, db)], [most, -most]);
-  const limits = values.length ? [low - 3, high + 3] : [0, most];
-  const { svg, x, y, draw } = plot(1060, [0.5, layers.length + 0.5], limits,
-    { label: "SQNR by layer", yText: (db) => `${brief(db)} dB`, wholeX: true });
-  for (const [key, style] of series) {
-    const points = layers.filter((layer) => layer[key] != null)
-      .map((layer) => `${x(layer.position)},${y(Math.min(Math.max(layer[key], limits[0]), limits[1]))}`);
-    if (style === "total" && points.length) draw(style, 1.5, `M${points.join("L")}`);
-    if (style === "local" || layers.length <= 200) draw(`${style} dots`, layers.length > 200 ? 3 : 6, points.map((point) => `M${point}h0`).join(""));
-  }
-  const cursor = draw("cursor", 1, "");
-  svg.mark = (layer) => cursor.setAttribute("d", `M${x(layer.position)},${y(limits[0])}V${y(limits[1])}`);
-  svg.classList.add("pickable");
-  svg.onclick = (event) => {
-    const at = (event.clientX - svg.getBoundingClientRect().left) * (1060 / svg.getBoundingClientRect().width);
-    onPick(layers.reduce((best, layer) => (Math.abs(x(layer.position) - at) < Math.abs(x(best.position) - at) ? layer : best)));
-  };
-  return svg;
-}
-
-function distributionPlots({ range, counts, channels, covered }) {
-  const ends = covered ? [Math.min(range[0], covered[0]), Math.max(range[1], covered[1])] : range;
-  const tallest = Math.log10(Math.max(...counts) + 1);
-  const histogram = plot(520, ends, [0, tallest], { label: "Histogram", yText: (power) => `1e${power}`, wholeY: true });
-  const width = (range[1] - range[0]) / counts.length;
-  histogram.draw("total", Math.max(histogram.x(width) - histogram.x(0) - 0.5, 1), counts.map((count, bin) =>
-    `M${histogram.x(range[0] + (bin + 0.5) * width)},${histogram.y(0)}V${histogram.y(Math.log10(count + 1))}`).join(""));
-  const ranges = plot(520, [0.5, channels.length + 0.5], ends, { label: "Range by channel", wholeX: true });
-  ranges.draw("total", Math.min((0.7 * ranges.span) / Math.max(channels.length, 1), 24), channels.map(([low, high], index) =>
-    `M${ranges.x(index + 1)},${ranges.y(low) + 0.5}V${ranges.y(high) - 0.5}`).join(""));
-  for (const limit of covered ?? []) {
-    histogram.draw("limit", 1, `M${histogram.x(limit)},${histogram.y(0)}V${histogram.y(tallest)}`);
-    ranges.draw("limit", 1, `M${ranges.x(0.5)},${ranges.y(limit)}H${ranges.x(channels.length + 0.5)}`);
-  }
-  return element("div", { class: "pair" },
-    element("div", {}, note("How many values of its output fall where"), histogram.svg),
-    channels.length > 0 && element("div", {}, note("The range of each channel; neighbours are united beyond 64"), ranges.svg));
 }
 
 function layersSection(result) {
@@ -175,8 +111,8 @@ const operationOf = (kernel) =>
 
 function timesSection({ times_a: first, times_b: second }) {
   const rows = new Map();
-  for (const [side, times] of [["a", first], ["b", second]]) {
-    for (const { kernel, calls, ms } of times) {
+  for (const [side, kernels] of [["a", first], ["b", second]]) {
+    for (const { kernel, calls, ms } of kernels) {
       const operation = operationOf(kernel);
       const row = rows.get(operation) ?? rows.set(operation, { operation }).get(operation);
       row[side] = { ms: ms + (row[side]?.ms ?? 0), kernels: [...(row[side]?.kernels ?? []), `${calls} ${kernel}`] };
@@ -232,7 +168,7 @@ function shadowSections(result) {
     paint: (cell, layer) => {
       const candidate = layer.candidates[slot];
       if (candidate?.sqnr_db == null) return;
-      const heat = Math.min(Math.max((50 - candidate.sqnr_db) / 35, 0), 1);
+      const heat = clamp((50 - candidate.sqnr_db) / 35, 0, 1);
       cell.style.background = `color-mix(in srgb, var(--local) ${70 * heat}%, transparent)`;
       cell.classList.toggle("best", layer.best === slot + 1);
       cell.title = `${candidate.config}, which gives it ${candidate.precision}`;
