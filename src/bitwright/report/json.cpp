@@ -82,7 +82,7 @@ Json inspected_json(const InspectedNode& node) {
           {"parameters", node.parameters},
           {"precisions", list_of(node.precisions, [](Precision precision) { return to_string(precision); })},
           {"note", or_null(node.note)},
-          {"quantized", node.quantized ? Json(to_string(*node.quantized)) : Json()}};
+          {"quantized", text_or_null(node.quantized)}};
 }
 
 Json violation_json(const Violation& violation) {
@@ -115,7 +115,7 @@ Json layers_json(const PortablePlan& portable) {
 }  // namespace
 
 Json json_parts::quantize_json(const QuantizeResult& result) {
-  return {{"precision", result.precision ? Json(to_string(*result.precision)) : Json()},
+  return {{"precision", text_or_null(result.precision)},
           {"target", result.target},
           {"verdict", verdict_json(result.verdict)},
           {"layers", list_of(result.layers, node_json)},

@@ -20,6 +20,11 @@ Json or_null(const std::optional<T>& value) {
 
 inline Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
+template <class T>
+Json text_or_null(const std::optional<T>& value) {
+  return value ? Json(to_string(*value)) : Json();
+}
+
 /// JSON has no infinity.
 inline Json decibels(std::optional<double> sqnr_db) {
   constexpr double limit = 300;

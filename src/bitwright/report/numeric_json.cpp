@@ -41,7 +41,7 @@ Json track_json(const Track& track) {
 Json layer_json(const LayerComparison& layer, bool with_tracks) {
   Json json = origin_json(layer.a);
   json["b"] = origin_json(layer.b);
-  json["precision"] = layer.precision ? Json(to_string(*layer.precision)) : Json();
+  json["precision"] = text_or_null(layer.precision);
   json.update(metrics_json(layer.error(Track::Kind::weight), "weight_"));
   json.update(metrics_json(layer.error(Track::Kind::node_output), ""));
   json.update(metrics_json(layer.error(Track::Kind::local_output), "local_"));
@@ -73,7 +73,7 @@ Json diagnosis_json(const Diagnosis& diagnosis, const std::vector<LayerCompariso
                 {"share", sample.share}};
   };
   return {{"findings", list_of(diagnosis.findings, finding_json)},
-          {"config", diagnosis.config ? Json(to_string(*diagnosis.config)) : Json()},
+          {"config", text_or_null(diagnosis.config)},
           {"baseline", diagnosis.baseline ? remedy_json(*diagnosis.baseline) : Json()},
           {"remedy_samples", diagnosis.remedy_samples},
           {"worst_samples", list_of(diagnosis.worst_samples, sample_json)},
@@ -96,7 +96,7 @@ Json times_json(const std::map<std::string, KernelTime>& times) {
 Json candidate_json(const std::optional<ShadowCandidate>& candidate) {
   if (!candidate) return {};
   return {{"config", to_string(candidate->config)},
-          {"precision", candidate->precision ? Json(to_string(*candidate->precision)) : Json()},
+          {"precision", text_or_null(candidate->precision)},
           {"sqnr_db", decibels(candidate->mean())}};
 }
 

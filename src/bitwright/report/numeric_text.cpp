@@ -46,38 +46,46 @@ std::string gain_text(const Remedy& remedy) {
   return std::isinf(remedy.gain_db) && remedy.gain_db > 0 ? "exact" : fmt::format("{:+.1f} dB", remedy.gain_db);
 }
 
+std::string finding_text(const Finding& finding, const std::string& layer_name) {
+  std::vector<Row> rows{{finding.evidence}};
+  for (const Remedy& remedy : finding.remedies)
+    rows.push_back({fmt::format("{:>9}  {}", gain_text(remedy), config_line(remedy))});
+  return table(fmt::format("'{}': {}, which alone leaves the output {}", layer_name, to_string(finding.cause),
+                           decibels(finding.output_sqnr_db)),
+               rows);
+}
+
+std::string baseline_text(const Diagnosis& diagnosis) {
+  if (!diagnosis.baseline || !diagnosis.config) return "";
+  std::vector<Row> rows;
+  for (const std::string& line : split(to_string(*diagnosis.config), '\n')) {
+    if (!line.empty()) rows.push_back({line});
+  }
+  if (rows.size() > most_rows) {
+    rows.resize(most_rows);
+    rows.back() = {"(--json has the rest)"};
+  }
+  return table(fmt::format("On {}, quantizing again with this config gives {}; each line above adds its gain to that",
+                           counted(diagnosis.remedy_samples, "sample"), gain_text(*diagnosis.baseline)),
+               rows);
+}
+
+std::string worst_samples_text(const Diagnosis& diagnosis) {
+  std::vector<Row> rows;
+  for (const WorstSample& sample : diagnosis.worst_samples | std::views::take(3))
+    rows.push_back({decibels(sample.sqnr_db), percent(sample.share) + " of the noise", sample.source});
+  return table(diagnosis.noisy_batches
+                   ? fmt::format("Worst samples: most of the noise is in {} of the batches", *diagnosis.noisy_batches)
+                   : "Worst samples",
+               rows);
+}
+
 std::string diagnosis_text(const Diagnosis& diagnosis, const std::vector<LayerComparison>& layers) {
   std::vector<std::string> parts;
-  for (const Finding& finding : diagnosis.findings) {
-    std::vector<Row> rows{{finding.evidence}};
-    for (const Remedy& remedy : finding.remedies)
-      rows.push_back({fmt::format("{:>9}  {}", gain_text(remedy), config_line(remedy))});
-    parts.push_back(table(fmt::format("'{}': {}, which alone leaves the output {}", layers[finding.layer].a.name,
-                                      to_string(finding.cause), decibels(finding.output_sqnr_db)),
-                          rows));
-  }
-  if (diagnosis.baseline && diagnosis.config) {
-    std::vector<Row> rows;
-    for (const std::string& line : split(to_string(*diagnosis.config), '\n')) {
-      if (!line.empty()) rows.push_back({line});
-    }
-    if (rows.size() > most_rows) {
-      rows.resize(most_rows);
-      rows.back() = {"(--json has the rest)"};
-    }
-    parts.push_back(
-        table(fmt::format("On {}, quantizing again with this config gives {}; each line above adds its gain to that",
-                          counted(diagnosis.remedy_samples, "sample"), gain_text(*diagnosis.baseline)),
-              rows));
-  }
-  std::vector<Row> samples;
-  for (const WorstSample& sample : diagnosis.worst_samples | std::views::take(3))
-    samples.push_back({decibels(sample.sqnr_db), percent(sample.share) + " of the noise", sample.source});
-  parts.push_back(
-      table(diagnosis.noisy_batches
-                ? fmt::format("Worst samples: most of the noise is in {} of the batches", *diagnosis.noisy_batches)
-                : "Worst samples",
-            samples));
+  for (const Finding& finding : diagnosis.findings)
+    parts.push_back(finding_text(finding, layers[finding.layer].a.name));
+  parts.push_back(baseline_text(diagnosis));
+  parts.push_back(worst_samples_text(diagnosis));
   return paragraphs(parts);
 }
 

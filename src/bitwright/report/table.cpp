@@ -38,6 +38,7 @@ std::string paragraphs(std::vector<std::string> parts) {
 std::string decibels(double sqnr_db) {
   return std::isinf(sqnr_db) && sqnr_db > 0 ? "exact" : fmt::format("{:.1f} dB", sqnr_db);
 }
+
 std::string census_text(const std::map<Precision, std::size_t>& layers) {
   std::vector<std::string> parts;
   for (const auto& [precision, count] : layers) parts.push_back(fmt::format("{} {}", count, to_string(precision)));

@@ -3,9 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-#include <array>
-#include <cmath>
 #include <ranges>
 
 #include "bitwright/core/text.h"
@@ -47,13 +44,20 @@ std::string steps_text(const std::vector<StepReport>& steps) {
   return table("Steps, on held-out samples", rows);
 }
 
-std::string census(const std::vector<const NodeReport*>& nodes) {
+/// "2 Conv, 1 Gemm".
+std::string ops_text(const std::vector<const NodeReport*>& nodes) {
   std::map<std::string, int> counts;
   for (const NodeReport* node : nodes) ++counts[node->op];
   std::vector<std::string> parts;
   parts.reserve(counts.size());
   for (const auto& [op, count] : counts) parts.push_back(fmt::format("{} {}", count, op));
   return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string meaning_of(Precision precision, const Verdict& verdict) {
+  if (computes_in_integers(precision)) return verdict.simulated ? "are to run as integers" : "run as integers";
+  if (precision == Precision::float32) return "unchanged";
+  return precision == Precision::w4 ? "stay in 4 bits as they run" : "stored smaller, run in float";
 }
 
 /// Layers that have the global precision are counted. Every other layer is named, with its reason.
@@ -70,14 +74,8 @@ std::string layers_text(const QuantizeResult& result) {
     if (computes_in_integers(node.precision)) by_precision[node.precision].push_back(&node);
   }
   std::vector<Row> rows;
-  for (const auto& [precision, nodes] : by_precision) {
-    const char* meaning = computes_in_integers(precision)
-                              ? (result.verdict.simulated ? "are to run as integers" : "run as integers")
-                          : precision == Precision::float32 ? "unchanged"
-                          : precision == Precision::w4      ? "stay in 4 bits as they run"
-                                                            : "stored smaller, run in float";
-    rows.push_back({to_string(precision), meaning, census(nodes)});
-  }
+  for (const auto& [precision, nodes] : by_precision)
+    rows.push_back({to_string(precision), meaning_of(precision, result.verdict), ops_text(nodes)});
   return paragraphs({table("Layers", rows), table("Exceptions", exceptions)});
 }
 
@@ -98,12 +96,17 @@ std::string pairs_text(const std::vector<SurvivingPair>& pairs, std::size_t most
 }
 
 std::string changes_text(const RewriteLog& log) {
-  std::map<std::string, std::array<int, 2>> counts;
-  for (const RewriteEvent& event : log.changes) ++counts[event.rule][0];
-  for (const RewriteEvent& event : log.declined) ++counts[event.rule][1];
+  struct Count {
+    int changes = 0;
+    int declined = 0;
+  };
+  std::map<std::string, Count> counts;
+  for (const RewriteEvent& event : log.changes) ++counts[event.rule].changes;
+  for (const RewriteEvent& event : log.declined) ++counts[event.rule].declined;
   std::vector<Row> rows;
   for (const auto& [rule, count] : counts)
-    rows.push_back({rule, counted(count[0], "change"), count[1] > 0 ? fmt::format("{} declined", count[1]) : ""});
+    rows.push_back(
+        {rule, counted(count.changes, "change"), count.declined > 0 ? fmt::format("{} declined", count.declined) : ""});
   return table("Rewrites", rows);
 }
 
@@ -112,6 +115,32 @@ std::string ports_text(const std::string& title, const std::vector<Port>& ports)
   rows.reserve(ports.size());
   for (const Port& port : ports) rows.push_back({port.name, to_string(port.type)});
   return table(title, rows);
+}
+
+std::string nodes_text(const Inspection& inspection) {
+  std::vector<Row> rows{{"path", "op", "parameters", "precisions"}};
+  for (const InspectedNode& node : inspection.nodes) {
+    std::vector<std::string> precisions;
+    for (const Precision precision : node.precisions) precisions.push_back(to_string(precision));
+    // A node at the root has an empty path, which no name rule can give.
+    const std::string& path = node.origin.paths.at(0);
+    const std::optional<Precision> quantized = node.quantized;
+    const std::string present = quantized ? fmt::format("is {}; ", to_string(*quantized)) : "";
+    rows.push_back({path.empty() ? node.origin.name : path, node.origin.op,
+                    node.parameters > 0 ? std::to_string(node.parameters) : "",
+                    present + (precisions.empty() ? node.note : fmt::format("{}", fmt::join(precisions, ", ")))});
+  }
+  return table(fmt::format("Nodes, as rules name them, and what {} can make of them", inspection.target), rows);
+}
+
+std::string groups_text(const std::vector<QuantizerGroup>& groups) {
+  std::vector<Row> rows;
+  for (const QuantizerGroup& group : groups) {
+    std::vector<std::string> ops;
+    for (const KernelOp& kernel : group.kernel_ops()) ops.push_back(kernel.op);
+    rows.push_back({fmt::format("{}", fmt::join(ops, ", ")), to_string(group)});
+  }
+  return table("Quantizer groups: the kernels that read each, and its {activations; weights}", rows);
 }
 
 }  // namespace
@@ -190,29 +219,9 @@ std::string to_text(const Inspection& inspection) {
     facts.push_back({"Opset", fmt::format("{} {}", version, domain)});
   std::vector<Row> operators;
   for (const auto& [op, count] : inspection.operators) operators.push_back({op, std::to_string(count)});
-  std::vector<Row> nodes{{"path", "op", "parameters", "precisions"}};
-  for (const InspectedNode& node : inspection.nodes) {
-    std::vector<std::string> precisions;
-    for (const Precision precision : node.precisions) precisions.push_back(to_string(precision));
-    // A node at the root has an empty path, which no name rule can give.
-    const std::string& path = node.origin.paths.at(0);
-    const std::optional<Precision> quantized = node.quantized;
-    const std::string present = quantized ? fmt::format("is {}; ", to_string(*quantized)) : "";
-    nodes.push_back({path.empty() ? node.origin.name : path, node.origin.op,
-                     node.parameters > 0 ? std::to_string(node.parameters) : "",
-                     present + (precisions.empty() ? node.note : fmt::format("{}", fmt::join(precisions, ", ")))});
-  }
-  std::vector<Row> groups;
-  for (const QuantizerGroup& group : inspection.groups) {
-    std::vector<std::string> ops;
-    for (const KernelOp& kernel : group.kernel_ops()) ops.push_back(kernel.op);
-    groups.push_back({fmt::format("{}", fmt::join(ops, ", ")), to_string(group)});
-  }
-  return paragraphs(
-      {table("Model", facts), ports_text("Inputs", inspection.inputs), ports_text("Outputs", inspection.outputs),
-       table("Operators", operators),
-       table(fmt::format("Nodes, as rules name them, and what {} can make of them", inspection.target), nodes),
-       table("Quantizer groups: the kernels that read each, and its {activations; weights}", groups)});
+  return paragraphs({table("Model", facts), ports_text("Inputs", inspection.inputs),
+                     ports_text("Outputs", inspection.outputs), table("Operators", operators), nodes_text(inspection),
+                     groups_text(inspection.groups)});
 }
 
 std::string to_text(const PortablePlan& portable) {
