@@ -1,9 +1,5 @@
 #include "bitwright/check.h"
 
-#include <algorithm>
-
-#include "bitwright/graph/operators.h"
-
 namespace bitwright {
 
 CheckResult check(const Model& quantized, const Target& target, const Context& context) {

@@ -107,13 +107,12 @@ class Comparison {
     const auto untapped = [&](const Batch& batch) {
       return in_order_of(a_, b_, run_on_samples(session, batch.inputs));
     };
-    const bool taps_matter =
-        b_.graphs().size() > 1 || std::ranges::any_of(samples.spread(2).indices, [&](std::size_t index) {
-          const Batch batch = samples.dataset->read(index);
-          return within(batch.source, [&] {
-            return models.run(batch.inputs, [](std::size_t, const PairRun&) {}).b != untapped(batch);
-          });
-        });
+    const auto taps_change = [&](std::size_t index) {
+      const Batch batch = samples.dataset->read(index);
+      return within(batch.source,
+                    [&] { return models.run(batch.inputs, [](std::size_t, const PairRun&) {}).b != untapped(batch); });
+    };
+    const bool taps_matter = b_.graphs().size() > 1 || std::ranges::any_of(samples.spread(2).indices, taps_change);
     // A Clip cuts a rescaled channel off sooner.
     const bool has_clips = rescaled_ && std::ranges::any_of(a_.nodes(), [&](NodeId id) { return a_[id].is("Clip"); });
     const Session reference = context_.open(a_);
@@ -130,6 +129,12 @@ class Comparison {
     verdict.loaded = true;
     const double real_db = verdict.quality.emplace(quality_of(scores, a_.outputs())).sqnr_db.value_or(0);
     const double tapped_db = quality_of(tapped, a_.outputs()).sqnr_db.value_or(0);
+    warn_if_taps_mislead(real_db, tapped_db);
+    if (!verdict.simulated) verdict.speed = time_against(reference, session, samples, context_.monitor());
+    return scores;
+  }
+
+  void warn_if_taps_mislead(double real_db, double tapped_db) {
     constexpr double exact_db = 80;
     if (std::abs(std::min(real_db, exact_db) - std::min(tapped_db, exact_db)) > 3) {
       result_.warnings.push_back(fmt::format(
@@ -137,8 +142,6 @@ class Comparison {
           "by layer are of that run",
           result_.b, tapped_db, real_db));
     }
-    if (!verdict.simulated) verdict.speed = time_against(reference, session, samples, context_.monitor());
-    return scores;
   }
 
   const CompareOptions& options_;

@@ -41,25 +41,27 @@ void report_nodes(QuantizeResult& result, const Model& model, const Plan& plan, 
         "this runtime does not fuse {} into integer kernels, which costs speed; a rule can leave them in float",
         quoted_list(in_float, 3)));
   }
+}
+
+void warn_of_gaps(QuantizeResult& result, const Plan& plan) {
   if (!plan.idle_tensor_rules.empty()) {
     result.warnings.push_back(fmt::format("the rules for {} have no effect, as no quantized node reads or writes them",
                                           quoted_list(plan.idle_tensor_rules, 3)));
   }
-  const auto unreached = std::ranges::count_if(
-      result.layers, [](const NodeReport& layer) { return layer.reason.starts_with(unreached_reason); });
-  if (unreached > 0) {
+  const auto layers_with = [&](std::string_view reason) {
+    return std::ranges::count_if(result.layers,
+                                 [&](const NodeReport& layer) { return layer.reason.starts_with(reason); });
+  };
+  if (const auto unreached = layers_with(unreached_reason); unreached > 0) {
     result.warnings.push_back(
         fmt::format("calibration never reached {}; add samples that take every branch", counted(unreached, "layer")));
   }
-  const auto lacks_ranges = [](const NodeReport& layer) { return layer.reason.starts_with(no_range_reason); };
-  if (const auto uncovered = std::ranges::count_if(result.layers, lacks_ranges); uncovered > 0)
+  if (const auto uncovered = layers_with(no_range_reason); uncovered > 0) {
     result.warnings.push_back(
         fmt::format("the ranges of {} are not known; give samples with --data", counted(uncovered, "layer")));
-  if (result.precision != Precision::float32 && plan.quantizers.empty() &&
-      std::ranges::all_of(result.layers,
-                          [](const NodeReport& layer) { return layer.precision == Precision::float32; })) {
-    result.warnings.emplace_back("nothing was quantized; 'bitwright inspect' shows what can be");
   }
+  if (result.precision != Precision::float32 && plan.quantizers.empty() && all_layers_are_float(result))
+    result.warnings.emplace_back("nothing was quantized; 'bitwright inspect' shows what can be");
 }
 
 void report_conformance(QuantizeResult& result, const Candidate& candidate, const Target& target, bool verifies) {
@@ -89,6 +91,11 @@ std::optional<RefineOptions> refining_for(const std::vector<Mapping>& mappings, 
   return std::ranges::any_of(mappings, asks) ? std::optional(options) : std::nullopt;
 }
 
+bool all_layers_are_float(const QuantizeResult& result) {
+  return std::ranges::all_of(result.layers,
+                             [](const NodeReport& layer) { return layer.precision == Precision::float32; });
+}
+
 QuantizeResult conclude(const Workbench& workbench, Choice choice, const Target& target, bool verifies) {
   Candidate& candidate = choice.candidate;
   QuantizeResult result{.model = as_new_model(candidate.lowered.model, "the quantized model"),
@@ -114,6 +121,7 @@ QuantizeResult conclude(const Workbench& workbench, Choice choice, const Target&
   if (audited) result.surviving_pairs = audited->surviving_pairs;
   report_nodes(result, candidate.model, candidate.plan, target,
                audited ? std::optional(audited->unfused) : std::nullopt);
+  warn_of_gaps(result, candidate.plan);
   report_conformance(result, candidate, target, verifies);
   std::ranges::copy(plan_warnings(candidate.model, candidate.plan), back_inserter(result.warnings));
   return result;

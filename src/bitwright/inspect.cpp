@@ -15,10 +15,26 @@
 namespace bitwright {
 namespace {
 
+InspectedNode& node_of(Inspection& inspection, OriginId id) {
+  return inspection.nodes.at(static_cast<std::size_t>(id));
+}
+
 /// Shapes, indices and lone numbers are not parameters.
 std::int64_t parameters_in(const Model& model, ValueId id) {
   const Tensor* tensor = model.constant(id);
   return tensor && tensor->rank() > 0 && tensor->type() != ElemType::int64 ? tensor->size() : 0;
+}
+
+/// A shared constant counts for each of its readers, and once for the model.
+void count_parameters(Inspection& inspection, const Model& model) {
+  std::set<ValueId> counted;
+  for (const NodeId id : model.nodes()) {
+    for (const ValueId input : model[id].inputs) {
+      if (counted.insert(input).second) inspection.parameters += parameters_in(model, input);
+      if (!model[id].origins.empty())
+        node_of(inspection, model[id].origins[0]).parameters += parameters_in(model, input);
+    }
+  }
 }
 
 void list_precisions(InspectedNode& node, const Model& model, NodeId id, const Target& target,
@@ -36,14 +52,13 @@ void list_precisions(InspectedNode& node, const Model& model, NodeId id, const T
 }
 
 void describe_support(Inspection& inspection, const Model& model, const Target& target) {
-  const auto node_of = [&](OriginId id) -> InspectedNode& { return inspection.nodes.at(static_cast<std::size_t>(id)); };
   const auto opset_obstacle = upgrade_obstacle(model);
   std::set<NodeId> absorbed;
   for (const NodeId id : model.nodes()) {
     if (absorbed.contains(id) || model[id].origins.empty()) continue;
     for (const OriginId folded : model[id].origins)
-      node_of(folded).note = fmt::format("folded into '{}'", model.label(id));
-    InspectedNode& node = node_of(model[id].origins[0]);
+      node_of(inspection, folded).note = fmt::format("folded into '{}'", model.label(id));
+    InspectedNode& node = node_of(inspection, model[id].origins[0]);
     list_precisions(node, model, id, target, opset_obstacle);
     const NodeId clamp = following_clamp(model, id);
     if (clamp == NodeId::none || std::ranges::count(node.precisions, Precision::w8a8) == 0 ||
@@ -52,7 +67,7 @@ void describe_support(Inspection& inspection, const Model& model, const Target& 
     }
     absorbed.insert(clamp);
     for (const OriginId origin : model[clamp].origins)
-      node_of(origin).note = fmt::format("runs as part of '{}'", model.label(id));
+      node_of(inspection, origin).note = fmt::format("runs as part of '{}'", model.label(id));
   }
 }
 
@@ -80,20 +95,13 @@ Inspection inspect(const Model& model, const Target& target, const Context& cont
          .note = converts ? "part of a quantizer" : "computed in advance, or removed as it does nothing"});
     ++inspection.operators[origin.op];
   }
-  std::set<ValueId> counted;
-  for (const NodeId id : model.nodes()) {
-    for (const ValueId input : model[id].inputs) {
-      if (counted.insert(input).second) inspection.parameters += parameters_in(model, input);
-      if (!model[id].origins.empty())
-        inspection.nodes.at(static_cast<std::size_t>(model[id].origins[0])).parameters += parameters_in(model, input);
-    }
-  }
+  count_parameters(inspection, model);
   const Prepared prepared = prepare(model, target, {}, context.runtime);
   describe_support(inspection, prepared.model, target);
   for (const Kernel& kernel : prepared.imported.kernels) {
     const auto& origins = prepared.model[kernel.node].origins;
     if (kernel.precision != Precision::float32 && !origins.empty())
-      inspection.nodes.at(static_cast<std::size_t>(origins[0])).quantized = kernel.precision;
+      node_of(inspection, origins[0]).quantized = kernel.precision;
   }
   for (PlacedGroup& placed : find_groups(prepared.model, plan_for_groups(prepared, target, context)))
     inspection.groups.push_back(std::move(placed.group));

@@ -20,6 +20,26 @@ void log_run(Model& model, const std::string& entry) {
     set_metadata(model, rewrite_log_key, log.empty() ? entry : log + "; " + entry);
 }
 
+/// A broken model is a fault of ours, unless rewrites of the user's have run.
+void require_valid_rewriting(const Model& rewritten, const Model& original, const RewriteOptions& rewrites) {
+  try {
+    require_valid(rewritten, original);
+  } catch (const std::logic_error& fault) {
+    if (rewrites.custom.empty()) throw;
+    fail("{}; check your own rewrites, with --stop-after", fault.what());
+  }
+}
+
+std::optional<std::string> inexactness_warning(const std::optional<Verdict>& verdict) {
+  constexpr double least_exact_db = 80;
+  const auto sqnr_db = verdict && verdict->quality ? verdict->quality->sqnr_db : std::nullopt;
+  if (!sqnr_db || *sqnr_db >= least_exact_db) return std::nullopt;
+  return fmt::format(
+      "the result's SQNR is only {:.1f} dB; find the rewrite at fault with --stop-after, and turn it off "
+      "with --disable",
+      *sqnr_db);
+}
+
 }  // namespace
 
 OptimizeResult optimize(const Model& model, const OptimizeOptions& options, Dataset* data, const Context& context) {
@@ -43,22 +63,12 @@ OptimizeResult optimize(const Model& model, const OptimizeOptions& options, Data
   const std::string stop = result.log.stopped ? fmt::format(" (stopped after {})", result.log.changes.size()) : "";
   log_run(rewritten, identity_of_run(options.target.rewrites, rewrites) + stop);
   result.model = as_new_model(std::move(rewritten), "the optimized model");
-  try {
-    require_valid(result.model, model);
-  } catch (const std::logic_error& fault) {
-    if (rewrites.custom.empty()) throw;
-    fail("{}; check your own rewrites, with --stop-after", fault.what());
-  }
+  require_valid_rewriting(result.model, model, rewrites);
   result.nodes_before = model.nodes().size();
   result.nodes = result.model.nodes().size();
   if (data) result.verdict = measure_against(model, result.model, data, context_for(options.target, context));
-  constexpr double least_exact_db = 80;
-  if (const auto sqnr_db = result.verdict && result.verdict->quality ? result.verdict->quality->sqnr_db : std::nullopt;
-      sqnr_db && !was_quantized && !(*sqnr_db >= least_exact_db))
-    result.warnings.push_back(
-        fmt::format("the result's SQNR is only {:.1f} dB; find the rewrite at fault with --stop-after, and turn it off "
-                    "with --disable",
-                    *sqnr_db));
+  if (auto warning = was_quantized ? std::nullopt : inexactness_warning(result.verdict))
+    result.warnings.push_back(*std::move(warning));
   if (auto warning = shape_warning(model, options.target)) result.warnings.push_back(*std::move(warning));
   for (const std::string& warning : result.warnings) context.monitor().warn(warning);
   return result;

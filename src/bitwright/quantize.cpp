@@ -26,6 +26,15 @@ std::optional<Precision> implied_precision(Workbench& workbench, const QuantizeO
              : target.first_static();
 }
 
+void note_limits_of_choosing(const Workbench& workbench, const Evidence& evidence, const QuantizeOptions& options,
+                             const Target& target) {
+  Monitor& monitor = workbench.context().monitor();
+  if (!options.verify && workbench.can_measure())
+    monitor.note("choosing a precision takes measurements; give one to skip them");
+  if (evidence.statistics && !workbench.can_measure() && target.hardware != Hardware::accelerator)
+    monitor.note("with no samples to judge on, the statistics are not used; give --eval-data, or --precision w8a8");
+}
+
 }  // namespace
 
 QuantizeResult quantize(const Model& model, const Evidence& evidence, const QuantizeOptions& options,
@@ -48,12 +57,7 @@ QuantizeResult quantize(const Model& model, const Evidence& evidence, const Quan
   if (implied) request.mapping = with_precision(request.mapping, *implied);
   const Mapping& mapping = request.mapping;
   const bool chooses = !request.names_a_precision && !implied;
-  if (chooses && !options.verify && workbench.can_measure())
-    context.monitor().note("choosing a precision takes measurements; give one to skip them");
-  if (chooses && evidence.statistics && !workbench.can_measure() && target.hardware != Hardware::accelerator) {
-    context.monitor().note(
-        "with no samples to judge on, the statistics are not used; give --eval-data, or --precision w8a8");
-  }
+  if (chooses) note_limits_of_choosing(workbench, evidence, options, target);
 
   Choice choice = chooses ? choose_mix(workbench, for_searching(mapping, options.refining.effort))
                           : Choice{mapping, build_and_verify(workbench, mapping, options.verify)};
@@ -61,8 +65,7 @@ QuantizeResult quantize(const Model& model, const Evidence& evidence, const Quan
   if (mapping.global().value_or(Config{}).takes(Step::attention, chooses ? options.refining.effort : Effort::low))
     workbench.try_fused_attention(choice.candidate);
   QuantizeResult result = conclude(workbench, std::move(choice), target, options.verify);
-  const auto is_float_layer = [](const NodeReport& layer) { return layer.precision == Precision::float32; };
-  if (chooses && result.precision == Precision::float32 && std::ranges::all_of(result.layers, is_float_layer))
+  if (chooses && result.precision == Precision::float32 && all_layers_are_float(result))
     result.warnings.emplace_back("no precision was both accurate and of use, so the result is in float");
   for (const std::string& warning : result.warnings) context.monitor().warn(warning);
   return result;

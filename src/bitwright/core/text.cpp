@@ -78,10 +78,10 @@ std::uint64_t parse_byte_size(std::string_view text) {
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   std::string unit = lower_case({end, text.end()});
   std::erase(unit, ' ');
-  if (error != std::errc() || !units.contains(unit) ||
-      !(number * units.at(unit) >= 1 && number * units.at(unit) < 1e18))
+  const double bytes = error == std::errc() && units.contains(unit) ? number * units.at(unit) : 0;
+  if (!(bytes >= 1 && bytes < 1e18))
     fail("'{}' is not a size; give bytes, or a number with a unit, as in 12MB or 300KiB", text);
-  return static_cast<std::uint64_t>(std::llround(number * units.at(unit)));
+  return static_cast<std::uint64_t>(std::llround(bytes));
 }
 
 std::string lower_case(std::string text) {
