@@ -298,7 +298,5 @@ class ShadowResult(_Numeric):
                 for slot, each in enumerate(layer["candidates"])
             ]
         fields["layers"] = [ShadowedLayer(**layer) for layer in fields["layers"]]
-        winners = Mapping()
-        winners._native = native.winners()
-        fields["config"] = winners
+        fields["config"] = Mapping._holding(native.winners())
         return ShadowResult(report.text, report.json, native, **fields)

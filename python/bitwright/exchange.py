@@ -37,10 +37,10 @@ def _parse(content: bytes) -> Encodings:
 
 
 def native_encodings(encodings: Any) -> _core.Encodings | None:
-    if encodings is not None and not isinstance(encodings, Encodings) and not _arguments.is_path(encodings):
-        _arguments.refuse_type("encodings", encodings, "a bitwright.Encodings, or the path of a file")
     if encodings is None:
         return None
+    if not isinstance(encodings, Encodings) and not _arguments.is_path(encodings):
+        _arguments.refuse_type("encodings", encodings, "a bitwright.Encodings, or the path of a file")
     return (encodings if isinstance(encodings, Encodings) else Encodings.load(encodings))._native
 
 

@@ -44,9 +44,7 @@ class Mapping:
     @staticmethod
     def load(path: PathLike) -> Mapping:
         """Reads a config file, in YAML or JSON."""
-        mapping = Mapping()
-        mapping._native = _core.Mapping.load(_arguments.path("path", path))
-        return mapping
+        return Mapping._holding(_core.Mapping.load(_arguments.path("path", path)))
 
     def save(self, path: PathLike) -> None:
         """Writes a config file, which `--config` also reads."""
@@ -81,10 +79,14 @@ class Mapping:
         return self._add({"tensors": {_arguments.text("name", name): fields}})
 
     @staticmethod
-    def _of(text: str) -> Mapping:
+    def _holding(native: _core.Mapping) -> Mapping:
         mapping = Mapping()
-        mapping.__setstate__(text)
+        mapping._native = native
         return mapping
+
+    @staticmethod
+    def _of(text: str) -> Mapping:
+        return Mapping._holding(_core.Mapping.parse(text))
 
     def _add(self, rules: Table) -> Mapping:
         self._native = self._native.with_rules(Mapping(rules)._native)

@@ -30,18 +30,15 @@ class MultiMapping:
     @staticmethod
     def load(path: PathLike) -> MultiMapping:
         """Reads a config file, in which each config may be a list."""
-        mapping = MultiMapping()
-        mapping._native = _core.MultiMapping.load(_arguments.path("path", path))
-        return mapping
+        return MultiMapping._holding(_core.MultiMapping.load(_arguments.path("path", path)))
 
     @staticmethod
     def from_list(mappings: Iterable[MappingLike]) -> MultiMapping:
         """Each global config stays in its slot. The configs of every other key move to the first slots."""
         if not isinstance(mappings, Iterable) or isinstance(mappings, str | bytes | collections.abc.Mapping):
             _arguments.refuse_type("mappings", mappings, "a list of bitwright.Mapping")
-        multi = MultiMapping()
-        multi._native = _core.MultiMapping.from_list([native_mapping("a mapping", each) for each in mappings])
-        return multi
+        slots = [native_mapping("a mapping", each) for each in mappings]
+        return MultiMapping._holding(_core.MultiMapping.from_list(slots))
 
     def save(self, path: PathLike) -> None:
         """Writes a config file, which `shadow --config` also reads."""
@@ -50,11 +47,7 @@ class MultiMapping:
     @property
     def slots(self) -> list[Mapping]:
         """Copies."""
-        slots = []
-        for native in self._native.slots():
-            slots.append(Mapping())
-            slots[-1]._native = native
-        return slots
+        return [Mapping._holding(slot) for slot in self._native.slots()]
 
     def set_global(self, configs: Candidates) -> MultiMapping:
         """The candidates of whatever no other rule selects."""
@@ -75,6 +68,12 @@ class MultiMapping:
     def set_order(self, scope: str, op_type: str, index: int, configs: Candidates) -> MultiMapping:
         """Selects as `Mapping.set_order` does."""
         return self._add({"order": [{"scope": scope, "op_type": op_type, "index": index, "config": configs}]})
+
+    @staticmethod
+    def _holding(native: _core.MultiMapping) -> MultiMapping:
+        mapping = MultiMapping()
+        mapping._native = native
+        return mapping
 
     def _add(self, rules: Table) -> MultiMapping:
         self._native = self._native.with_rules(MultiMapping(rules)._native)

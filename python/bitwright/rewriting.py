@@ -140,6 +140,21 @@ def _names(option: str, names: object) -> list[str]:
     return [] if names is None else _arguments.texts(option, names.split(",") if isinstance(names, str) else names)
 
 
+def _add_custom(native: _core.Rewrites, rewrite: object, job: Job) -> None:
+    if not isinstance(rewrite, Rewrite) or not callable(rewrite.function):
+        _arguments.refuse_type("an item of rewrites", rewrite, "a bitwright.Rewrite with a function")
+    function = partial(job.on_caller, rewrite._call)
+    job.kept.append(function)
+    native.add(
+        _arguments.text("name", rewrite.name),
+        _arguments.text("description", rewrite.description),
+        _names("ops", rewrite.ops),
+        _names("before", rewrite.before),
+        _names("after", rewrite.after),
+        function,
+    )
+
+
 def native_rewrites(options: RewriteOptions, job: Job) -> _core.Rewrites:
     opset = options.get("opset")
     native = _core.Rewrites(
@@ -150,11 +165,5 @@ def native_rewrites(options: RewriteOptions, job: Job) -> _core.Rewrites:
     )
     custom: Any = options.get("rewrites")
     for rewrite in [] if custom is None else custom if isinstance(custom, list | tuple) else [custom]:
-        if not isinstance(rewrite, Rewrite) or not callable(rewrite.function):
-            _arguments.refuse_type("an item of rewrites", rewrite, "a bitwright.Rewrite with a function")
-        lists = (_names(field, getattr(rewrite, field)) for field in ("ops", "before", "after"))
-        function = partial(job.on_caller, rewrite._call)
-        job.kept.append(function)
-        name, description = (_arguments.text(field, getattr(rewrite, field)) for field in ("name", "description"))
-        native.add(name, description, next(lists), next(lists), next(lists), function)
+        _add_custom(native, rewrite, job)
     return native

@@ -53,15 +53,7 @@ def quantize_static(
     is a Bitwright statistics file: read if it exists, and written if not.
     """
     settings = Settings("w8a8", translate("weight_type", weight_type, WEIGHT_TYPES), per_channel, reduce_range)
-    target = settings.target
-    target["format"] = translate("quant_format", quant_format, _FORMATS)
-    target["activations"]["type"] = translate("activation_type", activation_type, ACTIVATION_TYPES)
-    if target["format"] != "qdq" and target["activations"]["type"] not in WEIGHT_TYPES.values():
-        raise UnsupportedError(f"activation_type={activation_type.name} has no integer operators; use QuantFormat.QDQ")
-    if (target["activations"]["type"], target["weights"]["type"]) == ("int8", "uint8"):
-        raise UnsupportedError("no kernel takes activation_type=QInt8 with weight_type=QUInt8; change one of the two")
-    if target["activations"]["type"] not in WEIGHT_TYPES.values():
-        target["weights"]["pair_sum_limit"] = None
+    _set_format_and_activations(settings.target, quant_format, activation_type)
     settings.config["calibrator"] = translate("calibrate_method", calibrate_method, _CALIBRATORS)
     settings.read_extra_options(extra_options)
     provider = _first_provider(calibration_providers)
@@ -144,6 +136,18 @@ class _Quantization:
             )
         self._selection.report(planned)
         lower(self.model, planned).save(self._output, external_data=self._external_data)
+
+
+def _set_format_and_activations(target: dict[str, Any], quant_format: enum.Enum, activation_type: enum.Enum) -> None:
+    target["format"] = translate("quant_format", quant_format, _FORMATS)
+    activations = target["activations"]["type"] = translate("activation_type", activation_type, ACTIVATION_TYPES)
+    is_wide = activations not in WEIGHT_TYPES.values()
+    if is_wide and target["format"] != "qdq":
+        raise UnsupportedError(f"activation_type={activation_type.name} has no integer operators; use QuantFormat.QDQ")
+    if (activations, target["weights"]["type"]) == ("int8", "uint8"):
+        raise UnsupportedError("no kernel takes activation_type=QInt8 with weight_type=QUInt8; change one of the two")
+    if is_wide:
+        target["weights"]["pair_sum_limit"] = None
 
 
 def _first_provider(providers: Any) -> str | None:
