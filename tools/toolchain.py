@@ -32,6 +32,7 @@ PACKAGES = [
     "zlib",
     "gtest",
     "gmock",
+    "benchmark",
 ]
 
 

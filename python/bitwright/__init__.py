@@ -21,7 +21,7 @@ from .comparisons import (
     Track,
     WorstSample,
 )
-from .errors import Error, InputError, InputTypeError, InternalError, MissingRuntimeError, UnsupportedError
+from .errors import EngineError, Error, InputError, InputTypeError, InternalError, MissingRuntimeError, UnsupportedError
 from .exchange import Encodings, Imported, encodings_of, expand_fake_quant, import_plan
 from .groups import KernelOp, QuantizerGroup, quantizer_groups
 from .mapping import Mapping
@@ -63,6 +63,7 @@ __all__ = [
     "ComparedLayer",
     "Diagnosis",
     "Encodings",
+    "EngineError",
     "Error",
     "Finding",
     "Imported",

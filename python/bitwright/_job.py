@@ -4,8 +4,8 @@ The caller's thread stays in Python. So Ctrl-C is heard at once, and the caller'
 run where they were made, with their context variables and thread-local state.
 """
 
+import importlib.util
 import logging
-import os
 import queue
 import threading
 from collections.abc import Callable
@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 from . import _arguments, _core
 from ._messages import in_python_terms, logger
 from ._progress import Bar, someone_watches
-from ._runtime import RUNTIME_VARIABLE, installed_runtime
-from .errors import InputError, MissingRuntimeError
+from ._runtime import runtime_library
+from .errors import EngineError, InputError, MissingRuntimeError
 from .options import RunOptions
 
 T = TypeVar("T")
@@ -32,17 +32,6 @@ class _Abandoned(Exception):
     """Unwinds the work once the caller has left."""
 
 
-def _runtime_library(named: object) -> Path:
-    if named is not None:
-        return _arguments.path("runtime", named)
-    found = os.environ.get(RUNTIME_VARIABLE) or installed_runtime()
-    if not found:
-        raise MissingRuntimeError(
-            "ONNX Runtime is not installed; run 'pip install onnxruntime', or name its library with `runtime`"
-        )
-    return Path(found)
-
-
 class Job:
     """One call of the public interface."""
 
@@ -51,11 +40,31 @@ class Job:
         self.monitor = _core.Monitor()
         # Callbacks that native code only borrows.
         self.kept: list[object] = []
+        self._engine: _core.Engine | None = None
         self._bar = Bar()
         self._show_progress = self._progress_listener(self._options.get("progress"))
         self._last_progress = self.monitor.progress()
         self._requests: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def use_engine(self, engine: object, address: object) -> None:
+        """On the caller's thread, with which Ray ties the life of a cluster that it starts."""
+        address = _arguments.optional_text("address", address)
+        if _arguments.optional_text("engine", engine) in (None, "local"):
+            if address is not None:
+                raise InputError('`address` names a Ray cluster; give engine="ray" too')
+            return
+        if engine != "ray":
+            raise InputError(f"there is no engine '{engine}'; use 'local' or 'ray'")
+        if importlib.util.find_spec("ray") is None:
+            raise EngineError("Ray is not installed; run \"pip install 'bitwright[ray]'\"")
+        from ._ray import RayCarrier
+
+        self._engine = _core.Engine(RayCarrier(address, self._named_runtime(), self.monitor))
+
+    def _named_runtime(self) -> Path | None:
+        named = self._options.get("runtime")
+        return None if named is None else _arguments.path("runtime", named)
 
     def context(self) -> _core.Context:
         """Loads the runtime, if no earlier job has."""
@@ -63,7 +72,7 @@ class Job:
         custom_ops: Any = self._options.get("custom_ops")
         custom_ops = [] if custom_ops is None else custom_ops
         arguments = (
-            _runtime_library(self._options.get("runtime")),
+            runtime_library(self._named_runtime()),
             _arguments.optional_text("provider", self._options.get("provider")) or "cpu",
             [
                 _arguments.path("custom_ops", library)
@@ -72,9 +81,12 @@ class Job:
             0 if threads is None else _arguments.integer("threads", threads, 1, _MOST_THREADS),
         )
         try:
-            return _core.Context(self.monitor, *arguments)
+            context = _core.Context(self.monitor, *arguments)
         except InputError as error:
             raise MissingRuntimeError(*error.args) from None
+        if self._engine:
+            _core.set_engine(context, self._engine)
+        return context
 
     def on_caller(self, function: Callable[..., T], *arguments: object) -> T:
         """From the work's thread, has the caller's thread run `function`."""

@@ -21,6 +21,7 @@ _OTHER_WORDS = {
     "--sensitivity-command": "`sensitivity_metric`",
     "'bitwright tune --clean-start'": "`clean_start=True`",
 }
+_STEP = re.compile(r"--(with|without) ([a-z-]+)")
 _COMMAND = re.compile(r"'bitwright (\w+)'")
 
 
@@ -28,6 +29,7 @@ def in_python_terms(message: str) -> str:
     for words, own in _OTHER_WORDS.items():
         message = message.replace(words, own)
     message = _FLAG.sub(lambda flag: f"`{flag[1].replace('-', '_')}`", message)
+    message = _STEP.sub(lambda flag: f'`steps={{"{flag[2]}": {flag[1] == "with"}}}`', message)
     return _COMMAND.sub(r"bitwright.\1()", message)
 
 

@@ -1,7 +1,10 @@
 """Finding ONNX Runtime's library."""
 
 import importlib.util
+import os
 from pathlib import Path
+
+from .errors import MissingRuntimeError
 
 RUNTIME_VARIABLE = "BITWRIGHT_RUNTIME"
 
@@ -14,3 +17,12 @@ def installed_runtime() -> Path | None:
         return None
     folders = spec.submodule_search_locations if spec else None
     return Path(next(iter(folders)), "capi") if folders else None
+
+
+def runtime_library(named: Path | None) -> Path:
+    found = named or os.environ.get(RUNTIME_VARIABLE) or installed_runtime()
+    if not found:
+        raise MissingRuntimeError(
+            "ONNX Runtime is not installed; run 'pip install onnxruntime', or name its library with `runtime`"
+        )
+    return Path(found)

@@ -140,16 +140,26 @@ def check(model: ModelLike, *, target: TargetLike | None = None, **options: Unpa
 
 
 def calibrate(
-    model: ModelLike, data: Data, *, calibrator: str | None = None, **options: Unpack[SampleOptions]
+    model: ModelLike,
+    data: Data,
+    *,
+    calibrator: str | None = None,
+    engine: str | None = None,
+    address: str | None = None,
+    **options: Unpack[SampleOptions],
 ) -> Statistics:
     """Observes a model in one streaming pass over `data`.
 
     The result serves every calibrator but "moving-average", which must be named here.
+
+    engine: "ray" runs shards of the samples on Ray, for the same statistics.
+    address: of the Ray cluster to join; by default the one that this process is in, or else a new local one.
     """
     _arguments.check_keywords(calibrate, options, SampleOptions)
     job = Job(options)
     calibrator = _arguments.optional_text("calibrator", calibrator)
     samples = SampleSource("data", data, options)
+    job.use_engine(engine, address)
 
     def work() -> _core.Statistics:
         context = job.context()

@@ -21,5 +21,9 @@ class MissingRuntimeError(Error, RuntimeError):
     """ONNX Runtime's library is missing, cannot be loaded or is too old."""
 
 
+class EngineError(Error, RuntimeError):
+    """Ray is not installed, its cluster cannot be reached, or a task was lost too often."""
+
+
 class InternalError(Error, RuntimeError):
     """A fault of Bitwright's."""

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _arguments, _core
@@ -69,6 +69,8 @@ def tune(
     memory_budget: int | None = None,
     fix_shape: Shapes | None = None,
     report: PathLike | bool = False,
+    engine: str | None = None,
+    address: str | None = None,
     **options: Unpack[JobOptions],
 ) -> TuneResult:
     """Finds the fastest model that meets the goals. One that is missed is no error: look at `.goal_met`.
@@ -89,6 +91,7 @@ def tune(
     time_limit, max_trials: end the search early, with the best model so far. A metric that is running is waited for.
     checkpoint: a file that keeps the measurements, and that a later call resumes from unless `clean_start`.
     points: about how many models to measure for the frontier; by default 2, or 6 for a report.
+    engine, address: as for `calibrate`. Ray also runs the sensitivity trials; speed is measured here only.
 
     The other keywords are those of `quantize`.
     """
@@ -134,6 +137,7 @@ def tune(
     searched = SampleSource("data", data, options)
     checked = None if eval_data is None or eval_data is data else SampleSource("eval_data", eval_data, options)
     running: Any = {key: value for key, value in options.items() if key in RunOptions.__optional_keys__}
+    job.use_engine(engine, address)
 
     def work() -> TuneResult:
         context = job.context()
@@ -179,7 +183,7 @@ def _set_metric(tuning: _core.Tuning, role: str, function: object, job: Job, fai
 
     job.kept.append(on_caller)
     name = getattr(function, "__qualname__", type(function).__qualname__)
-    if name.endswith("<lambda>"):
+    if name.endswith("<lambda>") and isinstance(function, FunctionType):
         code = function.__code__
         plain = [each for each in code.co_consts if not isinstance(each, CodeType | frozenset)]
         name += f" {zlib.crc32(code.co_code + ascii((plain, code.co_names)).encode()):08x}"

@@ -59,6 +59,7 @@ std::tuple<Model, Report, Report, PortablePlan> parts_of(Result result) {
 }
 
 void bind_context(const nb::module_& module);
+void bind_engine(nb::module_& module);
 void bind_model(const nb::module_& module);
 void bind_rewrites(const nb::module_& module);
 void bind_stored_objects(nb::module_& module);

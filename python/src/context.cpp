@@ -37,6 +37,7 @@ void bind_context(const nb::module_& module) {
   nb::class_<PolledMonitor>(module, "Monitor")
       .def(nb::init<>())
       .def("stop", [](PolledMonitor& monitor) { monitor.stop.request_stop(); })
+      .def("is_stopped", [](const PolledMonitor& monitor) { return monitor.stop.stop_requested(); })
       .def("progress", &PolledMonitor::latest_progress)
       .def("take_messages", &PolledMonitor::take_messages);
 

@@ -12,6 +12,13 @@ nb::str to_python(std::string_view text) {
   return nb::steal<nb::str>(decoded);
 }
 
+Bytes bytes_of(nb::handle array) {
+  // An ndarray takes the GIL itself when it is dropped, so any thread may hold the last copy.
+  using Memory = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  const auto memory = std::make_shared<Memory>(nb::cast<Memory>(array));
+  return {memory, {reinterpret_cast<const char*>(memory->data()), memory->size()}};
+}
+
 nb::tuple pack(const Tensor& tensor) {
   if (tensor.type() == ElemType::string) {
     nb::list strings;
@@ -31,11 +38,7 @@ Tensor unpack(nb::handle packed) {
     for (const nb::handle item : content) strings.emplace_back(view_of(nb::cast<nb::bytes>(item)));
     return {std::move(shape), std::move(strings)};
   }
-  // An ndarray takes the GIL itself when it is dropped, so any thread may hold the last copy.
-  using Memory = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-  const auto memory = std::make_shared<Memory>(nb::cast<Memory>(content));
-  return {find_elem_type(type).value_or(ElemType::undefined), std::move(shape),
-          Bytes{memory, {reinterpret_cast<const char*>(memory->data()), memory->size()}}};
+  return {find_elem_type(type).value_or(ElemType::undefined), std::move(shape), bytes_of(content)};
 }
 
 Arrays unpack_all(nb::handle named) {

@@ -36,6 +36,9 @@ nb::bytes bytes_from(const Make& make) {
   return nb::bytes(content.data(), content.size());
 }
 
+/// Shares the memory of an array of bytes.
+Bytes bytes_of(nb::handle array);
+
 /// To and from the package's `Packed`. Packing copies; unpacking shares the array's memory.
 nb::tuple pack(const Tensor& tensor);
 Tensor unpack(nb::handle packed);

@@ -30,6 +30,7 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(translate);
   module.def("version", [] { return to_python(bitwright::version()); });
   bind_context(module);
+  bind_engine(module);
   bind_stored_objects(module);
   bind_model(module);
   bind_rewrites(module);

@@ -31,4 +31,5 @@
 #include "bitwright/rewrite/simplify.h"
 #include "bitwright/stages.h"
 #include "bitwright/tune.h"
+#include "bitwright/worker.h"
 // IWYU pragma: end_exports

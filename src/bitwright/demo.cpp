@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "bitwright/core/embedded.h"
+#include "bitwright/core/error.h"
 #include "bitwright/onnx/load.h"
 #include "bitwright/quantize.h"
 
@@ -12,7 +13,8 @@ QuantizeResult demo(const Context& context) {
   const EmbeddedFiles files = demo_files();
   const TemporaryFolder folder;
   const Path samples = folder.path() / "samples.npz";
-  std::ofstream(samples, std::ios::binary) << files.at("samples.npz");
+  if (!(std::ofstream(samples, std::ios::binary) << files.at("samples.npz")).flush())
+    fail("cannot write '{}'; free some space there, or set TMPDIR", samples.string());
   const Model model = parse_model(files.at("model.onnx"), context.monitor());
   const auto data = open_dataset(samples, model, {}, context.monitor());
   return quantize(model, {.data = data.get()}, {}, context);

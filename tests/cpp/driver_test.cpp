@@ -21,6 +21,14 @@ Pass swapping(const std::string& from, const std::string& to) {
           })};
 }
 
+TEST(Driver, RefusesToRewriteUnderAPlanThatWasFittedToTheWeights) {
+  Model model;
+  Plan plan;
+  plan.add({.kind = Quantizer::Kind::weight, .codes = Tensor::scalar(std::int8_t{1})});
+  EXPECT_THAT([&] { rewrite(model, plan, enabled_passes({}), {}, Runtime()); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("rewrite before refining")));
+}
+
 TEST(Schedule, KeepsEveryConstraint) {
   const std::vector<ScheduledPass> all = schedule({});
   const auto position = [&](const std::string& name) {

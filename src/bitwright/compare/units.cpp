@@ -37,7 +37,8 @@ class Finder {
     const std::vector<NodeId> order = model_.nodes();
     for (const NodeId id : order) {
       const Node& node = model_[id];
-      if (node.subgraphs().empty() && std::ranges::all_of(node.inputs, [&](ValueId input) { return is_fixed(input); }))
+      if (node.subgraphs().empty() && !has(node, Trait::random) &&
+ std::ranges::all_of(node.inputs, [&](ValueId input) { return is_fixed(input); }))
         units_.fixed.insert(node.outputs.begin(), node.outputs.end());
     }
     for (const NodeId id : order) {

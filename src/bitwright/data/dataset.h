@@ -71,6 +71,17 @@ struct Samples {
   [[nodiscard]] std::pair<Samples, Samples> split(double share) const;
 };
 
+struct Task {
+  std::function<void()> run;
+  /// What it counts for in the progress.
+  std::size_t size = 1;
+};
+
+/// Runs what `next` gives until that is empty, on `threads` threads, while the calling thread asks a little ahead.
+/// `total` is 0 if it is not known.
+void run_tasks(const std::function<std::optional<Task>()>& next, std::size_t total, int threads, std::string_view stage,
+               Monitor& monitor);
+
 /// Calls `work(position, batch)` for each batch, on `threads` threads, while the calling thread reads a little ahead.
 /// With one thread the calls are in order. An `Error` from `work` gets the batch's source put before it.
 void for_each_batch(const BatchStream& batches, int threads, std::string_view stage, Monitor& monitor,

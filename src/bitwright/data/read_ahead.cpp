@@ -14,23 +14,19 @@
 namespace bitwright {
 namespace {
 
-using Work = std::function<void(std::size_t, const Batch&)>;
-
-/// Workers that take batches from a queue, which holds at most one for each of them.
+/// Workers that take tasks from a queue, which holds at most one for each of them.
 class Workers {
  public:
-  Workers(std::size_t count, const Work& work) : capacity_(count) {
-    for (std::size_t i = 0; i < count; ++i)
-      threads_.emplace_back([this, &work](const std::stop_token& stop) { serve(stop, work); });
-  }
+  explicit Workers(std::size_t count) : capacity_(count) {}
 
-  void push(std::size_t position, Batch batch) {
+  void push(Task task) {
+    if (threads_.size() < capacity_) threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
     const std::scoped_lock lock(mutex_);
-    queue_.emplace_back(position, std::move(batch));
-    changed_.notify_all();
+    queue_.push_back(std::move(task));
+    has_work_.notify_one();
   }
 
-  /// These return how many batches are finished, and throw what a worker threw.
+  /// These return how much is finished, and throw what a worker threw.
   std::size_t wait_for_room() {
     return wait([&] { return queue_.size() < capacity_; });
   }
@@ -47,30 +43,31 @@ class Workers {
     return finished_;
   }
 
-  void serve(const std::stop_token& stop, const Work& work) {
+  void serve(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
-    while (changed_.wait(lock, stop, [&] { return !queue_.empty() && !failure_; }) && !stop.stop_requested()) {
-      const auto [position, batch] = std::move(queue_.front());
+    while (has_work_.wait(lock, stop, [&] { return !queue_.empty() && !failure_; }) && !stop.stop_requested()) {
+      const Task task = std::move(queue_.front());
       queue_.pop_front();
       changed_.notify_all();
       lock.unlock();
       std::exception_ptr failure;
       try {
-        within(batch.source, [&] { work(position, batch); });
+        task.run();
       } catch (...) {
         failure = std::current_exception();
       }
       lock.lock();
       if (!failure_) failure_ = failure;
-      ++finished_;
+      finished_ += task.size;
       changed_.notify_all();
     }
   }
 
   std::size_t capacity_;
   std::mutex mutex_;
-  std::condition_variable_any changed_;
-  std::deque<std::pair<std::size_t, Batch>> queue_;
+  std::condition_variable_any has_work_;
+  std::condition_variable changed_;
+  std::deque<Task> queue_;
   std::size_t finished_ = 0;
   std::exception_ptr failure_;
   /// Last, so that they are joined before the rest goes.
@@ -110,30 +107,46 @@ std::pair<Samples, Samples> Samples::split(double share) const {
   return parts;
 }
 
-void for_each_batch(const BatchStream& batches, int threads, std::string_view stage, Monitor& monitor,
-                    const Work& work) {
-  Workers workers(std::max(threads, 1), work);
+void run_tasks(const std::function<std::optional<Task>()>& next, std::size_t total, int threads, std::string_view stage,
+               Monitor& monitor) {
+  Workers workers(std::max(threads, 1));
   std::size_t finished = 0;
-  std::size_t total = 0;
-  for (;; ++total) {
+  std::size_t started = 0;
+  while (true) {
     finished = workers.wait_for_room();
-    monitor.progress(stage, finished, batches.size);
-    std::optional<Batch> batch = batches.next();
-    if (!batch) break;
-    workers.push(total, *std::move(batch));
-  }
-  while (finished < total) {
-    finished = workers.wait_for_more_than(finished);
     monitor.progress(stage, finished, total);
+    std::optional<Task> task = next();
+    if (!task) break;
+    started += task->size;
+    workers.push(*std::move(task));
   }
+  while (finished < started) {
+    finished = workers.wait_for_more_than(finished);
+    monitor.progress(stage, finished, started);
+  }
+}
+
+void for_each_batch(const BatchStream& batches, int threads, std::string_view stage, Monitor& monitor,
+                    const std::function<void(std::size_t, const Batch&)>& work) {
+  std::size_t count = 0;
+  const auto next = [&]() -> std::optional<Task> {
+    std::optional<Batch> read = batches.next();
+    if (!read) return std::nullopt;
+    return Task{[&work, position = count++, batch = *std::move(read)] {
+      within(batch.source, [&] { work(position, batch); });
+    }};
+  };
+  run_tasks(next, batches.size, threads, stage, monitor);
 }
 
 void for_each_task(std::size_t count, int threads, std::string_view stage, Monitor& monitor,
                    const std::function<void(std::size_t)>& work) {
   std::size_t started = 0;
-  const BatchStream turns{
-      [&] { return started++ < count ? std::optional(Batch{.source = std::string(stage)}) : std::nullopt; }, count};
-  for_each_batch(turns, threads, stage, monitor, [&](std::size_t turn, const Batch&) { work(turn); });
+  const auto next = [&]() -> std::optional<Task> {
+    if (started == count) return std::nullopt;
+    return Task{[&, index = started++] { within(std::string(stage), [&] { work(index); }); }};
+  };
+  run_tasks(next, count, threads, stage, monitor);
 }
 
 }  // namespace bitwright

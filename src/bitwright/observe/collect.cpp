@@ -1,69 +1,60 @@
 #include "bitwright/observe/collect.h"
 
-#include <mutex>
-
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
 #include "bitwright/observe/observers.h"
+#include "bitwright/observe/shards.h"
 
 namespace bitwright {
 namespace {
 
-struct Observer {
-  std::mutex mutex;
-  std::vector<TensorStatistics> folds;
-  /// The batch's position, and where it came from.
-  std::pair<std::size_t, std::string> first_non_finite{SIZE_MAX, ""};
-};
+TappedModel with_taps(Model model, std::span<const ObservedValue> values, std::size_t folds,
+                      const CollectOptions& options) {
+  insert_taps(model, values);
+  TappedModel tapped{Loadable::of(model), {}, folds, options};
+  for (const ObservedValue& value : values) tapped.channel_axes.push_back(value.channel_axis);
+  return tapped;
+}
 
-/// Taps are heard on the thread that runs the batch.
-thread_local std::size_t running_fold = 0;
-thread_local std::pair<std::size_t, const std::string*> running_batch;
+std::vector<Sighting> collect_here(const TappedModel& tapped, const BatchStream& batches,
+                                   const std::function<std::size_t(std::size_t)>& fold_of, const Context& context) {
+  Collector collector(tapped, context);
+  for_each_batch(
+      batches, tapped.options.moving_average ? 1 : context.workers(), "calibrating", context.monitor(),
+      [&](std::size_t position, const Batch& batch) { collector.observe(batch, position, fold_of(position)); });
+  return collector.take();
+}
 
 }  // namespace
 
 std::vector<Statistics> collect_folds(const Model& model, const BatchStream& batches, std::size_t count,
                                       const std::function<std::size_t(std::size_t)>& fold_of,
                                       const CollectOptions& options, const Context& context) {
-  const std::vector<ObservedValue> values = values_to_calibrate(model);
-  std::vector<Observer> observers(values.size());
-  TensorStatistics blank;
-  if (options.histograms) blank.histogram.emplace();
-  for (Observer& observer : observers) observer.folds.assign(count, blank);
-  Model tapped = model;
-  insert_taps(tapped, values);
-  const Session session = context.open(tapped, {.listener = [&](std::size_t tap, const Tensor& tensor) {
-                                         const std::scoped_lock lock(observers.at(tap).mutex);
-                                         TensorStatistics& own = observers[tap].folds[running_fold];
-                                         const std::uint64_t before = own.non_finite;
-                                         own.add(tensor, values[tap].channel_axis, options.moving_average);
-                                         auto& first = observers[tap].first_non_finite;
-                                         if (own.non_finite > before && running_batch.first < first.first)
-                                           first = {running_batch.first, *running_batch.second};
-                                       }});
-
   std::vector folds(count,
                     Statistics{.fingerprint = model.source.fingerprint, .has_moving_average = options.moving_average});
-  std::mutex mutex;
-  for_each_batch(batches, options.moving_average ? 1 : context.workers(), "calibrating", context.monitor(),
-                 [&](std::size_t position, const Batch& batch) {
-                   running_fold = fold_of(position);
-                   running_batch = {position, &batch.source};
-                   run_on_samples(session, batch.inputs);
-                   const std::scoped_lock lock(mutex);
-                   ++folds[running_fold].batches;
-                   folds[running_fold].samples += batch.samples;
-                 });
+  std::size_t position = 0;
+  const auto count_next = [&] {
+    std::optional<Batch> batch = batches.next();
+    if (!batch) return batch;
+    Statistics& fold = folds.at(fold_of(position++));
+    ++fold.batches;
+    fold.samples += batch->samples;
+    return batch;
+  };
+  const std::vector<ObservedValue> values = values_to_calibrate(model);
+  const auto collect = context.engine ? collect_shards : collect_here;
+  std::vector<Sighting> sightings =
+      collect(with_taps(model, values, count, options), {count_next, batches.size}, fold_of, context);
 
   bool warned = false;
   for (std::size_t i = 0; i < values.size(); ++i) {
     std::uint64_t non_finite = 0;
     for (std::size_t fold = 0; fold < count; ++fold)
-      non_finite += (folds[fold].tensors[values[i].key] = std::move(observers[i].folds[fold])).non_finite;
+      non_finite += (folds[fold].tensors[values[i].key] = std::move(sightings[i].folds[fold])).non_finite;
     if (non_finite == 0 || std::exchange(warned, true)) continue;
     context.monitor().warn(fmt::format(
         "'{}' is the first tensor with infinities or NaNs ({}), first on {}; they are left out of all ranges",
-        values[i].key, counted(non_finite, "value"), observers[i].first_non_finite.second));
+        values[i].key, counted(non_finite, "value"), sightings[i].first_non_finite.second));
   }
   return folds;
 }

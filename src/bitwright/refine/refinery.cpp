@@ -80,7 +80,9 @@ class Refinery::Run {
         count([](const Kernel&, const Quantizer& own) { return own.encoding.has_four_bits(); }) > 0;
     // Before the judge opens its own copy of the model.
     refinery_.observe(layers, has_four_bits);
-    for (const auto& [use, quantizer] : best_.weights) refinery_.fitted_[use.node];
+    if (refinery_.options_.keeps_codes) {
+      for (const auto& [use, quantizer] : best_.weights) refinery_.fitted_[use.node];
+    }
     judge(best_);
     if (!job_.judge || best_.quality.sqnr_db) {
       try_fitting(Step::clipping);

@@ -61,6 +61,10 @@ void settle_graph(Rewriter& rewriter, std::span<const Pass> passes) {
 RewriteLog rewrite(Model& model, Plan& plan, std::span<const Pass> passes, const Target& target, const Runtime& runtime,
                    const RewriteSettings& settings) {
   if (passes.empty()) return {};
+  const auto has_codes = [](const Quantizer& quantizer) { return quantizer.codes.has_value(); };
+  if ((!plan.corrections.empty() || std::ranges::any_of(plan.quantizers, has_codes)) &&
+      !std::ranges::all_of(passes, &Pass::records_only))
+    fail("the plan was fitted to these very weights and biases, which rewrites would change; rewrite before refining");
   Records records(std::move(plan));
   Rewriter rewriter(model, records, target, runtime, settings);
   settle_graph(rewriter, passes);

@@ -16,6 +16,11 @@ int Context::workers() const {
 }
 
 Session Context::open(const Model& model, SessionOptions options) const {
+  const bool as_saved = options.as_saved;
+  return open(Loadable::of(model, as_saved), std::move(options));
+}
+
+Session Context::open(const Loadable& model, SessionOptions options) const {
   options.stop = stop;
   try {
     return {runtime, model, options};
@@ -23,7 +28,7 @@ Session Context::open(const Model& model, SessionOptions options) const {
     fail(
         "{}: ONNX Runtime {} cannot load it ({}); name a newer runtime with --runtime, give its custom operators with "
         "--custom-ops, or export it again",
-        model.source.name, runtime.version(), error.what());
+        model.name, runtime.version(), error.what());
   }
 }
 

@@ -8,6 +8,8 @@
 
 namespace bitwright {
 
+class Engine;
+
 struct Context {
   Runtime runtime;
   /// How many batches run at once; 0 for one per core, up to 8, since each needs its own activations.
@@ -15,12 +17,15 @@ struct Context {
   std::reference_wrapper<Monitor> listener = silent();
   /// Any thread may request a stop. The job then throws `Cancelled`, even from within a run of the model.
   std::stop_token stop;
+  /// If there is one, its workers run the shards of a calibration and the sensitivity trials of a search.
+  Engine* engine = nullptr;
 
   Monitor& monitor() const { return listener; }
   int workers() const;
 
   /// A session for the user's model, or a changed copy of it. A refusal throws `Error` naming the model's file.
   Session open(const Model& model, SessionOptions options = {}) const;
+  Session open(const Loadable& model, SessionOptions options = {}) const;
 };
 
 /// Runs one batch of the user's samples. A failure throws `Error` with a remedy.

@@ -74,7 +74,18 @@ Owned<OrtSessionOptions> session_options(const Runtime& runtime, const SessionOp
   return options;
 }
 
+std::vector<std::string> output_names_of(const Model& model) {
+  std::vector<std::string> names;
+  for (const Port& port : model.outputs()) names.push_back(port.name);
+  return names;
+}
+
 }  // namespace
+
+Loadable Loadable::of(const Model& model, bool as_saved) {
+  SplitModel split = as_saved && fits_one_file(model) ? SplitModel{serialize(model)} : serialize_without_weights(model);
+  return {Bytes::adopt(std::move(split.proto)), std::move(split.weights), output_names_of(model), model.source.name};
+}
 
 Tensor RuntimeLibrary::view(const OrtValue* value) const {
   if (get<int>(api.HasValue, value) == 0 || get<int>(api.IsTensor, value) == 0) return {};
@@ -96,13 +107,12 @@ Tensor RuntimeLibrary::view(const OrtValue* value) const {
 }
 
 struct Session::State {
-  State(const Runtime& runtime, const Model& model, const std::stop_token& token)
+  State(const Runtime& runtime, std::vector<std::string> outputs, const std::stop_token& token)
       : library(runtime.library()),
         run_options(library.create(library.api.ReleaseRunOptions, library.api.CreateRunOptions)),
         stop(token),
-        on_stop(token, [this] { library.check(library.api.RunOptionsSetTerminate(run_options.get())); }) {
-    for (const Port& port : model.outputs()) output_names.push_back(port.name);
-  }
+        on_stop(token, [this] { library.check(library.api.RunOptionsSetTerminate(run_options.get())); }),
+        output_names(std::move(outputs)) {}
 
   std::vector<Owned<OrtValue>> run(const Feeds& feeds) const {
     std::vector<Owned<OrtValue>> owned_inputs;
@@ -140,27 +150,28 @@ struct Session::State {
 };
 
 Session::Session(const Runtime& runtime, const Model& model, const SessionOptions& options)
-    : state_(std::make_shared<State>(runtime, model, options.stop)) {
+    : Session(runtime, Loadable::of(model, options.as_saved), options) {}
+
+Session::Session(const Runtime& runtime, const Loadable& model, const SessionOptions& options)
+    : state_(std::make_shared<State>(runtime, model.outputs, options.stop)) {
   const RuntimeLibrary& library = runtime.library();
   const OrtApi& api = library.api;
   const auto ort_options = session_options(runtime, options);
   if (options.listener || options.editor) state_->taps = register_taps(library, ort_options.get(), options);
 
-  SplitModel split =
-      options.as_saved && fits_one_file(model) ? SplitModel{serialize(model)} : serialize_without_weights(model);
-  state_->weights = std::move(split.weights);
+  state_->weights = model.weights;
   for (const auto& [name, tensor] : state_->weights) {
     const char* key = name.c_str();
     const OrtValue* value = state_->weight_values.emplace_back(to_value(library, tensor)).get();
     library.check(api.AddExternalInitializers(ort_options.get(), &key, &value, 1));
   }
   state_->session = library.create(api.ReleaseSession, api.CreateSessionFromArray, library.environment,
-                                   static_cast<const void*>(split.proto.data()), split.proto.size(), ort_options.get());
+                                   static_cast<const void*>(model.proto.view.data()), model.proto.view.size(), ort_options.get());
 }
 
 Session Session::of_source_file(const Runtime& runtime, const Model& model, const std::stop_token& stop) {
   const RuntimeLibrary& library = runtime.library();
-  const auto state = std::make_shared<State>(runtime, model, stop);
+  const auto state = std::make_shared<State>(runtime, output_names_of(model), stop);
   state->session = library.create(library.api.ReleaseSession, library.api.CreateSession, library.environment,
                                   model.source.files.at(0).c_str(), session_options(runtime, {}).get());
   return Session(state);

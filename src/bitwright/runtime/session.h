@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "bitwright/graph/model.h"
+#include "bitwright/onnx/load.h"
 #include "bitwright/runtime/runtime.h"
 
 namespace bitwright {
@@ -46,10 +47,23 @@ struct SessionOptions {
   bool keeps_memory = true;
 };
 
+/// All that a session needs of a model.
+struct Loadable {
+  Bytes proto;
+  /// Those that `proto` marks as external.
+  std::vector<NamedTensor> weights;
+  std::vector<std::string> outputs;
+  /// For messages.
+  std::string name;
+
+  static Loadable of(const Model& model, bool as_saved = false);
+};
+
 /// Runs on one thread per call; calls may overlap. Failures throw `Error` with the runtime's message.
 class Session {
  public:
   Session(const Runtime& runtime, const Model& model, const SessionOptions& options = {});
+  Session(const Runtime& runtime, const Loadable& model, const SessionOptions& options = {});
   /// The file that `model` was loaded from, as the runtime itself reads it.
   static Session of_source_file(const Runtime& runtime, const Model& model, const std::stop_token& stop);
 

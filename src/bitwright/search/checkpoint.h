@@ -31,6 +31,8 @@ class Checkpoint {
   /// Empty unless there is a file to resume from.
   Path saved_file() const { return entries_.empty() ? Path() : file_; }
 
+  bool has(const std::string& key) const { return entries_.contains(scope_ + key); }
+
   /// What was stored under the key; or else what `measure` gives, which is stored.
   template <class Measure>
   auto remember(const std::string& key, const Measure& measure, bool is_of_metric = false) {

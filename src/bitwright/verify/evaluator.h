@@ -36,11 +36,10 @@ class Evaluator {
   Speed time(const Session& candidate, const Samples& samples) const;
   /// Of the user's model.
   const Session& session() const { return session_; }
-
- private:
   /// The float model's outputs, which are kept while they fit a budget.
   std::vector<Tensor> reference(const Dataset* dataset, std::size_t index, const Batch& batch);
 
+ private:
   std::vector<Port> outputs_;
   Context context_;
   Session session_;

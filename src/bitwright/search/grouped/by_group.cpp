@@ -4,12 +4,20 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/search/grouped/candidates.h"
+#include "bitwright/search/pipeline.h"
 #include "bitwright/verify/audit.h"
 
 namespace bitwright {
 namespace {
 
 Precision precision_for(const Widths& widths) { return precision_of(widths).value_or(Precision::float32); }
+
+constexpr std::size_t sensitivity_batches = 8;
+
+double sensitivity_of(const Quality& quality) {
+  const double score = quality.sqnr_db.value_or(quality.agreement.value_or(0));
+  return score > -300 ? std::min(score, 300.0) : -300;
+}
 
 class GroupedSearch {
  public:
@@ -40,7 +48,8 @@ class GroupedSearch {
                                [&](std::size_t group, const Widths& widths) { return sensitivity(group, widths); },
                                [&](const GroupWidths& widths) {
                                  return trials_.brief().goals.empty() ? point(widths).score() : point(widths).slack();
-                               }};
+                               },
+                               [&](const auto& changes) { measure_on_engine(changes); }};
     search_groups(problem, settings_.search, report_.search);
     restate_scores();
     if (settings_.converts && report_.search.met) reduce_converts(*settings_.converts);
@@ -146,31 +155,84 @@ class GroupedSearch {
   }
 
   /// One calibration and one refining serve all the groups that have a candidate.
-  double sensitivity(std::size_t group, const Widths& widths) {
-    constexpr std::size_t most_batches = 8;
-    const Context& context = workbench_.context();
+  const Candidate& uniform(const Widths& widths) {
     const Precision precision = precision_for(widths);
+    if (!uniform_.contains(precision)) {
+      const Mix mix = space_.mix_of(assignment_of(GroupWidths(groups_.size(), widths_of(precision))),
+                                    [](std::size_t) { return ""; });
+      uniform_.emplace(precision, trials_.build(mix)).first->second.lowered = {};
+    }
+    return uniform_.at(precision);
+  }
+
+  Model alone(std::size_t group, const Candidate& all) const {
+    return lower(all.model, only(groups_[group].extent, all.model, all.plan)).model;
+  }
+
+  Context simulating() const {
+    Context context = workbench_.context();
+    context.runtime = context.runtime.simulating();
+    return context;
+  }
+
+  std::string sensitivity_key(std::size_t group, const Widths& widths) const {
+    return fmt::format("sensitivity of {} at {}{}", digest(to_string(groups_[group].group)), to_string(widths),
+                       settings_.sensitivity ? " by metric" : "");
+  }
+
+  double sensitivity(std::size_t group, const Widths& widths) {
+    Monitor& monitor = workbench_.context().monitor();
     const auto measure = [&] {
-      if (!uniform_.contains(precision)) {
-        const Mix mix = space_.mix_of(assignment_of(GroupWidths(groups_.size(), widths_of(precision))),
-                                      [](std::size_t) { return ""; });
-        uniform_.emplace(precision, trials_.build(mix)).first->second.lowered = {};
-      }
-      const Candidate& uniform = uniform_.at(precision);
-      const Model alone = lower(uniform.model, only(groups_[group].extent, uniform.model, uniform.plan)).model;
-      if (settings_.sensitivity) return score_with(settings_.sensitivity, alone, context.monitor());
-      Context simulating = context;
-      simulating.runtime = context.runtime.simulating();
-      const Quality quality =
-          workbench_.evaluator().measure(load_result(alone, workbench_.original(), simulating, {}),
-                                         trials_.brief().samples.spread(most_batches), "sensitivity");
-      const double score = quality.sqnr_db.value_or(quality.agreement.value_or(0));
-      return score > -300 ? std::min(score, 300.0) : -300;
+      const Model model = alone(group, uniform(widths));
+      if (settings_.sensitivity) return score_with(settings_.sensitivity, model, monitor);
+      return sensitivity_of(workbench_.evaluator().measure(load_result(model, workbench_.original(), simulating(), {}),
+                                                           trials_.brief().samples.spread(sensitivity_batches),
+                                                           "sensitivity"));
     };
-    const std::string key = fmt::format("sensitivity of {} at {}{}", digest(to_string(groups_[group].group)),
-                                        to_string(widths), settings_.sensitivity ? " by metric" : "");
-    context.monitor().progress("groups", group, groups_.size());
-    return trials_.checkpoint().remember(key, measure, static_cast<bool>(settings_.sensitivity));
+    monitor.progress("groups", group, groups_.size());
+    return trials_.checkpoint().remember(sensitivity_key(group, widths), measure,
+                                         static_cast<bool>(settings_.sensitivity));
+  }
+
+  /// Fills the checkpoint, where `sensitivity` then finds them. The user's own metric runs only here.
+  void measure_on_engine(const std::vector<std::pair<std::size_t, Widths>>& changes) {
+    if (!workbench_.context().engine || settings_.sensitivity) return;
+    std::map<const Candidate*, std::vector<std::pair<std::size_t, Widths>>> by_candidate;
+    for (const auto& [group, widths] : changes) {
+      if (!trials_.checkpoint().has(sensitivity_key(group, widths)))
+        by_candidate[&uniform(widths)].emplace_back(group, widths);
+    }
+    std::mutex mutex;
+    for (const auto& [all, wanted] : by_candidate) {
+      const std::unique_ptr<Pipeline> pipeline = pipeline_of(all->model);
+      for_each_task(wanted.size(), pipeline->width(), "sensitivity", workbench_.context().monitor(), [&](std::size_t i) {
+        const auto& [group, widths] = wanted[i];
+        const auto scores = pipeline->trial({{0, Loadable::of(alone(group, *all))}}, 0, pipeline->size());
+        const std::scoped_lock lock(mutex);
+        trials_.checkpoint().remember(sensitivity_key(group, widths), [&] {
+          return sensitivity_of(quality_of(scores, workbench_.original().outputs()));
+        });
+      });
+    }
+  }
+
+  /// With `model` as its one stage, so that trials need not send its weights; and the user's model's outputs to match.
+  std::unique_ptr<Pipeline> pipeline_of(const Model& model) const {
+    const Model& original = workbench_.original();
+    Pipeline::Stage stage{Loadable::of(model)};
+    for (const Port& port : original.inputs()) stage.inputs[port.name] = port.value;
+    for (const Port& port : original.outputs()) stage.outputs.push_back(port.value);
+    auto pipeline = std::make_unique<Pipeline>(std::vector{stage}, stage.outputs, simulating());
+    const Samples samples = trials_.brief().samples.spread(sensitivity_batches);
+    for (const std::size_t index : samples.indices) {
+      const Batch batch = samples.dataset->read(index);
+      const std::vector<Tensor> outputs = workbench_.evaluator().reference(samples.dataset, index, batch);
+      Pipeline::Values values;
+      for (const auto& [name, id] : stage.inputs) values[id] = batch.inputs.at(name);
+      for (std::size_t i = 0; i < outputs.size(); ++i) values[stage.outputs[i]] = outputs[i];
+      pipeline->keep(std::move(values));
+    }
+    return pipeline;
   }
 
   /// The phases went by how far each point is from the goals.

@@ -33,13 +33,18 @@ Uniform measure_option(const GroupProblem& problem, const Widths& option) {
 }
 
 void rank_groups(const GroupProblem& problem, const Uniform& baseline, std::vector<GroupEntry>& entries) {
+  std::vector<std::pair<std::size_t, Widths>> changes;
   for (std::size_t group = 0; group < problem.candidates.size(); ++group) {
     for (const Widths& candidate : problem.candidates[group]) {
-      GroupWidths widths = baseline.widths;
-      if (std::exchange(widths[group], candidate) == candidate) continue;
-      entries.push_back(
-          {group, candidate, problem.sensitivity(group, candidate), problem.bit_ops(widths) / baseline.bit_ops});
+      if (candidate != baseline.widths[group]) changes.emplace_back(group, candidate);
     }
+  }
+  if (problem.prepare) problem.prepare(changes);
+  for (const auto& [group, candidate] : changes) {
+    GroupWidths widths = baseline.widths;
+    widths[group] = candidate;
+    entries.push_back(
+        {group, candidate, problem.sensitivity(group, candidate), problem.bit_ops(widths) / baseline.bit_ops});
   }
   std::ranges::stable_sort(entries, std::greater(), [](const GroupEntry& entry) {
     const int bits = entry.candidate.activation.bits + entry.candidate.weight.value_or(Width{0}).bits;

@@ -34,6 +34,8 @@ struct GroupProblem {
   /// With this group alone quantized.
   std::function<double(std::size_t group, const Widths&)> sensitivity;
   std::function<double(const GroupWidths&)> score;
+  /// Optional. Hears which sensitivities are about to be asked for, so that it can measure them side by side.
+  std::function<void(const std::vector<std::pair<std::size_t, Widths>>&)> prepare;
 };
 
 struct GroupEntry {

@@ -61,25 +61,35 @@ void apply(const Disturbance& rounding, Model& model, NodeId id) {
                                                                 convert(rounding.weights(), model[input].type.elem)));
 }
 
+std::vector<ValueId> values_at(const std::vector<Port>& ports) {
+  std::vector<ValueId> values;
+  std::ranges::transform(ports, back_inserter(values), &Port::value);
+  return values;
+}
+
+Pipeline::Stage stage_of(const Model& model, const std::vector<ValueId>& inputs, std::vector<ValueId> outputs) {
+  Pipeline::Stage stage{.model = Loadable::of(model), .outputs = std::move(outputs)};
+  for (std::size_t i = 0; i < inputs.size(); ++i) stage.inputs[model.inputs()[i].name] = inputs[i];
+  return stage;
+}
+
 }  // namespace
 
 Replay::Replay(const Model& model, Samples samples, Context context)
-    : model_(model), samples_(std::move(samples)), context_(std::move(context)) {
-  cut();
-  for_each_task(stages_.size(), context_.workers(), "loading", context_.monitor(), [&](std::size_t i) {
-    if (!stages_[i].outputs.empty()) stages_[i].session = context_.open(stages_[i].model, {.keeps_memory = false});
-  });
+    : model_(model),
+      samples_(std::move(samples)),
+      context_(std::move(context)),
+      pipeline_(cut(), values_at(model.outputs()), context_) {
+  pipeline_.load();
 }
 
-void Replay::cut() {
+std::vector<Pipeline::Stage> Replay::cut() {
   const std::vector<NodeId> nodes = model_.nodes();
   if (model_.graphs().size() > 1) {
-    Stage& whole = stages_.emplace_back(model_);
-    std::ranges::transform(model_.inputs(), back_inserter(whole.inputs), &Port::value);
-    std::ranges::transform(model_.outputs(), back_inserter(whole.outputs), &Port::value);
     for (const NodeId id : nodes) places_[id] = {0, id};
-    return;
+    return {stage_of(models_.emplace_back(model_), values_at(model_.inputs()), values_at(model_.outputs()))};
   }
+  std::vector<Pipeline::Stage> stages;
   // How many reads of each computed value are still to come.
   std::map<ValueId, std::size_t> unread;
   const auto can_pass = [&](const auto& entry) { return is_numeric(model_[entry.first].type.elem); };
@@ -97,13 +107,14 @@ void Replay::cut() {
     if (!is_last && (i + 1 - start < length || !has(model_[nodes[i + 1]], Trait::product) ||
                      !std::ranges::all_of(unread, can_pass)))
       continue;
-    add_stage(std::span(nodes).subspan(start, i + 1 - start));
+    add_stage(std::span(nodes).subspan(start, i + 1 - start), stages);
     start = i + 1;
   }
+  return stages;
 }
 
-void Replay::add_stage(std::span<const NodeId> nodes) {
-  for (std::size_t i = 0; i < nodes.size(); ++i) places_[nodes[i]] = {stages_.size(), static_cast<NodeId>(i)};
+void Replay::add_stage(std::span<const NodeId> nodes, std::vector<Pipeline::Stage>& stages) {
+  for (std::size_t i = 0; i < nodes.size(); ++i) places_[nodes[i]] = {stages.size(), static_cast<NodeId>(i)};
   std::vector<ValueId> outputs;
   for (const NodeId id : nodes) {
     for (const ValueId output : model_[id].outputs) {
@@ -113,74 +124,46 @@ void Replay::add_stage(std::span<const NodeId> nodes) {
         outputs.push_back(output);
     }
   }
+  if (outputs.empty()) {
+    for (const NodeId id : nodes) places_.erase(id);
+    return;
+  }
   Region region = cut_region(model_, nodes, outputs);
-  stages_.push_back({std::move(region.model), std::move(region.inputs), outputs});
-}
-
-void Replay::run_stage(const Stage& stage, const Session& session, const Values& original, Values& changed) {
-  Feeds feeds;
-  for (std::size_t i = 0; i < stage.inputs.size(); ++i) {
-    const ValueId id = stage.inputs[i];
-    feeds[stage.model.inputs()[i].name] = (changed.contains(id) ? changed : original).at(id);
-  }
-  std::vector<Tensor> results = run_on_samples(session, feeds);
-  for (std::size_t i = 0; i < results.size(); ++i) changed[stage.outputs[i]] = std::move(results[i]);
-}
-
-std::vector<Tensor> Replay::outputs_of(const Values& original, const Values& changed) const {
-  std::vector<Tensor> outputs;
-  for (const Port& port : model_.outputs()) {
-    const Values& values = changed.contains(port.value) ? changed : original;
-    outputs.push_back(values.contains(port.value) ? values.at(port.value) : Tensor());
-  }
-  return outputs;
+  stages.push_back(stage_of(models_.emplace_back(std::move(region.model)), region.inputs, outputs));
 }
 
 std::size_t Replay::prepare(std::size_t count) {
-  while (batches_.size() < std::min(count, samples_.indices.size()) && kept_bytes_ < most_kept_bytes) {
-    const std::size_t first = batches_.size();
+  while (pipeline_.size() < std::min(count, samples_.indices.size()) && kept_bytes_ < most_kept_bytes) {
+    const std::size_t first = pipeline_.size();
     const std::size_t last = std::min({count, samples_.indices.size(), first + context_.workers()});
     Samples more{samples_.dataset};
     for (std::size_t i = first; i < last; ++i) more.indices.push_back(samples_.indices[i]);
-    batches_.resize(last);
+    std::vector<Pipeline::Values> batches(more.indices.size());
     for_each_batch(more.stream(), context_.workers(), "probing", context_.monitor(),
                    [&](std::size_t i, const Batch& batch) {
-                     Values& values = batches_[first + i];
-                     for (const Port& port : model_.inputs()) values[port.value] = batch.inputs.at(port.name);
-                     for (const Stage& stage : stages_) {
-                       if (stage.session) run_stage(stage, *stage.session, values, values);
-                     }
+                     for (const Port& port : model_.inputs()) batches[i][port.value] = batch.inputs.at(port.name);
+                     pipeline_.complete(batches[i]);
                    });
-    for (const Values& values : std::span(batches_).subspan(first)) {
+    for (Pipeline::Values& values : batches) {
       for (const auto& [id, tensor] : values) kept_bytes_ += tensor.bytes().size();
+      pipeline_.keep(std::move(values));
     }
   }
-  return std::min(count, batches_.size());
+  return std::min(count, pipeline_.size());
 }
 
 std::vector<BatchScore> Replay::run(std::span<const Disturbance> roundings, std::size_t first, std::size_t last) const {
   std::map<std::size_t, Model> edited;
   for (const Disturbance& rounding : roundings) {
+    if (!places_.contains(rounding.node)) continue;
     const auto [stage, id] = places_.at(rounding.node);
-    if (!stages_[stage].session) continue;
-    const auto [model, is_new] = edited.try_emplace(stage, stages_[stage].model);
+    const auto [model, is_new] = edited.try_emplace(stage, models_[stage]);
     if (is_new && !upgrade_obstacle(model->second)) upgrade_opset(model->second);
     apply(rounding, model->second, id);
   }
-  std::map<std::size_t, Session> sessions;
-  for (const auto& [stage, model] : edited) sessions.emplace(stage, context_.open(model, {.keeps_memory = false}));
-  std::vector<BatchScore> scores;
-  for (const Values& original : std::span(batches_).subspan(first, last - first)) {
-    Values changed;
-    for (std::size_t i = 0; i < stages_.size(); ++i) {
-      const Stage& stage = stages_[i];
-      const auto has_changed = [&](ValueId id) { return changed.contains(id); };
-      if (stage.session && (sessions.contains(i) || std::ranges::any_of(stage.inputs, has_changed)))
-        run_stage(stage, sessions.contains(i) ? sessions.at(i) : *stage.session, original, changed);
-    }
-    scores.push_back(score_batch(outputs_of(original, {}), outputs_of(original, changed), {}));
-  }
-  return scores;
+  std::map<std::size_t, Loadable> replaced;
+  for (const auto& [stage, model] : edited) replaced[stage] = Loadable::of(model);
+  return pipeline_.trial(replaced, first, last);
 }
 
 }  // namespace bitwright

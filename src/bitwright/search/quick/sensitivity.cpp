@@ -70,7 +70,7 @@ class Halving {
   }
 
   void measure() {
-    for_each_task(active_.size(), context_.workers(), "probing", context_.monitor(), [&](std::size_t i) {
+    for_each_task(active_.size(), replay_.width(), "probing", context_.monitor(), [&](std::size_t i) {
       Bundle& bundle = active_[i];
       if (bundle.scores.size() == batches_) return;
       Disturbances roundings;
