@@ -1,7 +1,8 @@
-"""What `tune` returns. Fields are those of the command line's JSON."""
+"""What `tune` returns. But for `timed_on`, fields are those of the command line's JSON."""
 
 from __future__ import annotations
 
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -101,7 +102,10 @@ def _with_config(fields: dict[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class TuneResult(QuantizeResult):
-    """The best model of a search. Its verdict is on the samples of the final check."""
+    """The best model of a search. Its verdict is on the samples of the final check.
+
+    timed_on: the name of the one machine that measured speeds, which is the caller's; None if none were measured.
+    """
 
     goal_met: bool
     goals: list[Reading]
@@ -112,6 +116,7 @@ class TuneResult(QuantizeResult):
     resumed: int
     frontier: list[FrontierPoint]
     by_group: GroupSearch | None
+    timed_on: str | None
 
     def __repr__(self) -> str:
         return f"<TuneResult\n{self}>"
@@ -130,4 +135,4 @@ def tune_result(
         for point, plan in zip(fields["frontier"], plans, strict=True)
     ]
     fields["by_group"] = fields["by_group"] and GroupSearch._of(fields["by_group"])
-    return TuneResult(**fields)
+    return TuneResult(**fields, timed_on=None if fields["verdict"].speedup is None else socket.gethostname())
