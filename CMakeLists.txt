@@ -101,6 +101,7 @@ target_compile_options(bitwright_cli PRIVATE -O0) # Argument parsing: quick to c
 if(BITWRIGHT_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(bench)
   add_subdirectory(examples/cpp)
 endif()
 

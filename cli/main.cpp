@@ -30,6 +30,8 @@ void exit_cleanly_on_interrupt() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   // A file size limit then shows as a failed write, which is cleaned up.
   std::ignore = std::signal(SIGXFSZ, SIG_IGN);
+  // Python, which may have started this program, leaves it ignored.
+  std::ignore = std::signal(SIGPIPE, SIG_DFL);
   std::thread([signals] {
     int heard = 0;
     sigwait(&signals, &heard);

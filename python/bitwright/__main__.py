@@ -1,22 +1,6 @@
-"""The `bitwright` command: the native program, pointed at this environment's ONNX Runtime."""
+"""`python -m bitwright` is the `bitwright` command."""
 
-import os
-import signal
-import sys
-from pathlib import Path
-
-from ._runtime import RUNTIME_VARIABLE, installed_runtime
-
-
-def main() -> None:
-    """Replaces this process with the native program."""
-    folder = installed_runtime()
-    if folder and not os.environ.get(RUNTIME_VARIABLE):
-        os.environ[RUNTIME_VARIABLE] = str(folder)
-    # Python ignores this signal, and the program would inherit that.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execv(Path(__file__).parent / "bin" / "bitwright", ["bitwright", *sys.argv[1:]])
-
+from bitwright_command import main
 
 if __name__ == "__main__":
     main()

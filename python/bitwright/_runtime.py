@@ -4,9 +4,9 @@ import importlib.util
 import os
 from pathlib import Path
 
-from .errors import MissingRuntimeError
+from bitwright_command import RUNTIME_VARIABLE
 
-RUNTIME_VARIABLE = "BITWRIGHT_RUNTIME"
+from .errors import MissingRuntimeError
 
 
 def installed_runtime() -> Path | None:

@@ -74,10 +74,8 @@ void bind_engine(nb::module_& module) {
   module.def(
       "set_engine", [](Context& context, PythonEngine& engine) { context.engine = &engine; }, nb::keep_alive<1, 2>());
   nb::class_<Worker>(module, "Worker")
-      .def("__init__",
-           [](Worker* self, nb::handle setup, const Path& runtime) {
-             new (self) Worker{start_service(to_parcel(setup), runtime)};
-           })
+      .def("__init__", [](Worker* self, nb::handle setup,
+                          const Path& runtime) { new (self) Worker{start_service(to_parcel(setup), runtime)}; })
       .def("answer", answer);
 }
 

@@ -74,9 +74,36 @@ TEST_P(Kernels, KeyCountsMatchScalarCode) {
     }
 
     std::vector<std::uint64_t> actual(expected.size());
-    count_keys(values, first[0], first[1], actual);
+    std::vector<std::uint16_t> low(expected.size(), 65535);
+    count_keys(values, first[0], first[1], low, actual);
+    for (std::size_t i = 0; i < low.size(); ++i) actual[i] = 65536 * actual[i] + low[i] - 65535;
 
     EXPECT_EQ(actual, expected) << count << " values";
+  }
+}
+
+TEST_P(Kernels, CodesMatchScalarCode) {
+  Draws draws(8);
+  for (const Shape& shape : std::vector<Shape>{{1, 1, 1}, {3, 37, 1}, {2, 5, 43}, {1, 1, 300}}) {
+    const AxisSplit split(shape, 1);
+    std::vector<float> scales(split.channels);
+    for (float& scale : scales) scale = static_cast<float>(draws.below(9) + 1) / 256;
+    std::vector<float> values = draws.normal(element_count(shape));
+    values.back() = -infinity;
+    values.front() = 2.5F * scales[0];
+    for (const ByteCodes& codes : {ByteCodes{0, -127, 127}, ByteCodes{131, 0, 255}}) {
+      std::vector<std::uint8_t> expected(values.size());
+      split.for_each([&](std::size_t i, std::size_t channel) {
+        const double code = static_cast<double>(std::nearbyint(values[i] / scales[channel])) + codes.zero;
+        expected[i] = static_cast<std::uint8_t>(static_cast<int>(std::clamp<double>(code, codes.min, codes.max)));
+      });
+      std::vector<std::uint8_t> actual(values.size());
+      EXPECT_TRUE(round_to_bytes(values, split, scales.data(), codes, actual.data()));
+      EXPECT_EQ(actual, expected) << to_string(shape);
+    }
+    values.back() = std::numeric_limits<float>::quiet_NaN();
+    std::vector<std::uint8_t> ignored(values.size());
+    EXPECT_FALSE(round_to_bytes(values, split, scales.data(), {0, 0, 1}, ignored.data()));
   }
 }
 

@@ -1,6 +1,7 @@
 #include "bitwright/observe/observers.h"
 
 #include "bitwright/core/convert.h"
+#include "bitwright/observe/tapping.h"
 #include "support.h"
 
 namespace bitwright {
@@ -43,6 +44,18 @@ TEST(Observers, AreInsertedOnceAndKeepOutputNames) {
   EXPECT_EQ(std::ranges::count(once, "Tap"), 5);
   EXPECT_EQ(operators_of(model), once);
   EXPECT_EQ(model.outputs()[0].name, "out");
+}
+
+TEST(Observers, BesideConvolutionsFireAsSoonAsTheyCan) {
+  const Model model = model_of(R"((float[1,16,6,6] x, float[16,16,1,1] k) => (float[1,6,6,16] y, float[1,16,6,6] z) {
+      a = Conv(x, k)  b = Conv(a, k)  c = Add(a, b)  d = Conv(c, k)  e = Transpose<perm=[0,3,2,1]>(d)
+      y = Transpose<perm=[0,2,1,3]>(e)  z = Conv(d, k) })");
+  std::vector<std::size_t> order;
+  const TappedModel tapped = Tapping(model).apply(model, 1, {});
+  Session(Runtime(), tapped.model, {.listener = [&](std::size_t tap, const Tensor&) { order.push_back(tap); }})
+      .run(feeds_of(model));
+  ASSERT_EQ(order.size(), tapped.taps.size());
+  EXPECT_THAT(std::vector(order.begin(), order.begin() + 5), ElementsAre(0, 1, 2, 3, 4));
 }
 
 TEST(Observers, AreSilentInAnUntakenBranch) {

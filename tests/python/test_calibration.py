@@ -1,6 +1,7 @@
 """Calibrators, and statistics as files."""
 
 import itertools
+import json
 import re
 import shutil
 from pathlib import Path
@@ -10,6 +11,7 @@ import onnx
 import pytest
 from support import (
     ROOT,
+    build,
     draw,
     input_quantizer,
     lay_out,
@@ -54,6 +56,24 @@ def test_range_is_what_numpy_finds(config, expected):
     scale, zero_point = input_quantizer("x")
     assert scale == pytest.approx((high - low) / 255, rel=0.003)
     assert zero_point == pytest.approx(-low / scale, abs=0.8)
+
+
+def test_values_that_are_only_moved_have_the_statistics_that_numpy_finds():
+    graph = """(float[1,2,3,4] a, float[1,2,3,4] b) => (float[6,4] y) {
+        joined = Concat<axis=1>(a, b, a)  turned = Transpose<perm=[0,1,3,2]>(joined)  flat = Reshape(turned, shape)
+        y = MatMul(flat, w) }"""
+    samples = [{"a": each["a"] * 1e3, "b": each["b"]} for each in draw(build(graph), 3)]
+    lay_out(build(graph, shape=np.array([6, 12]), w=(12, 4)), samples)
+    stored = json.loads(calibrate("samples", "stats"))["tensors"]
+    values = np.concatenate([each[name].ravel() for each in samples for name in "aba"])
+    for name in ("joined", "turned", "flat"):
+        assert (stored[name]["count"], stored[name]["range"]) == (values.size, [values.min(), values.max()])
+        for side, magnitudes in {"positive": values[values > 0], "negative": -values[values < 0]}.items():
+            keys = magnitudes.view("u4") >> 15
+            assert stored[name]["histogram"][side] == {
+                "first_key": keys.min(),
+                "counts": np.bincount(keys - keys.min()).tolist(),
+            }
 
 
 @pytest.mark.parametrize("calibrator", ["mse", "entropy", "percentile"])

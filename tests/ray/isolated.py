@@ -19,11 +19,11 @@ os.environ.pop("RAY_ADDRESS", None)
 import numpy as np
 import pytest
 import ray
+from bitwright._ray import RayCarrier
 from searching import matmul_chain
 from support import build, draw, perceptron, residual_net, save_samples
 
 import bitwright
-from bitwright._ray import RayCarrier
 
 UNTIMED = {"target": "ort-cpu-arm", "min_sqnr": 20}
 

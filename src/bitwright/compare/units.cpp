@@ -38,7 +38,7 @@ class Finder {
     for (const NodeId id : order) {
       const Node& node = model_[id];
       if (node.subgraphs().empty() && !has(node, Trait::random) &&
- std::ranges::all_of(node.inputs, [&](ValueId input) { return is_fixed(input); }))
+          std::ranges::all_of(node.inputs, [&](ValueId input) { return is_fixed(input); }))
         units_.fixed.insert(node.outputs.begin(), node.outputs.end());
     }
     for (const NodeId id : order) {

@@ -136,8 +136,51 @@ void multiply_add(float* sums, std::size_t count, float factor, const float* val
   for (; i < count; ++i) sums[i] += factor * values[i];
 }
 
+bool round_channels(const float* values, const AxisSplit& split, const float* scales, const ByteCodes& codes,
+                    std::uint8_t* into) {
+  const hn::ScalableTag<float> tag;
+  const hn::RebindToSigned<decltype(tag)> whole;
+  const hn::RebindToUnsigned<decltype(tag)> bits;
+  const hn::Rebind<std::uint8_t, decltype(tag)> bytes;
+  const auto least = hn::Set(tag, static_cast<float>(codes.min - codes.zero));
+  const auto most = hn::Set(tag, static_cast<float>(codes.max - codes.zero));
+  const auto zero = hn::Set(whole, codes.zero);
+  // Along a last axis each lane has its own scale.
+  const bool is_last = split.inner == 1;
+  const std::size_t length = is_last ? split.channels : split.inner;
+  const std::size_t runs = is_last ? split.outer : split.outer * split.channels;
+  const std::size_t channels = split.channels;
+  const std::size_t lanes = hn::Lanes(tag);
+  auto is_nan = hn::MaskFalse(tag);
+  for (std::size_t run = 0; run < runs; ++run, values += length, into += length) {
+    const auto shared = hn::Set(tag, scales[run % channels]);
+    for (std::size_t i = 0; i < length; i += lanes) {
+      const auto scale = is_last ? hn::LoadNOr(shared, tag, scales + i, length - i) : shared;
+      const auto steps = hn::Div(hn::LoadN(tag, values + i, length - i), scale);
+      is_nan = hn::Or(is_nan, hn::IsNaN(steps));
+      const auto code = hn::Add(hn::NearestInt(hn::Min(hn::Max(steps, least), most)), zero);
+      hn::StoreN(hn::TruncateTo(bytes, hn::BitCast(bits, code)), bytes, into + i, length - i);
+    }
+  }
+  return hn::AllFalse(tag, is_nan);
+}
+
+void count_slots(const std::uint32_t* slots, std::size_t count, std::uint16_t* low, std::uint64_t* high) {
+  const auto count_one = [&](std::uint32_t slot) {
+    if (HWY_UNLIKELY(++low[slot] == 0)) ++high[slot];
+  };
+  std::size_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+    const std::array four{slots[i], slots[i + 1], slots[i + 2], slots[i + 3]};
+    HWY_UNROLL(4)
+    for (const std::uint32_t slot : four) count_one(slot);
+  }
+  for (; i < count; ++i) count_one(slots[i]);
+}
+
 void count_keys_in_window(const float* values, std::size_t count, std::uint32_t first_positive_key,
-                          std::uint32_t first_negative_key, std::uint32_t keys_per_sign, std::uint64_t* bins) {
+                          std::uint32_t first_negative_key, std::uint32_t keys_per_sign, std::uint16_t* low,
+                          std::uint64_t* high) {
   const hn::ScalableTag<float> float_tag;
   const hn::RebindToUnsigned<decltype(float_tag)> tag;
   const std::size_t lanes = hn::Lanes(tag);
@@ -147,18 +190,19 @@ void count_keys_in_window(const float* values, std::size_t count, std::uint32_t 
   for (std::size_t start = 0; start < count; start += block_size) {
     const std::size_t end = std::min(count, start + block_size);
     std::size_t kept = 0;
-    for (std::size_t i = start; i < end; i += lanes) {
-      const auto value =
-          i + lanes <= end ? hn::LoadU(float_tag, values + i) : hn::LoadN(float_tag, values + i, end - i);
+    const auto keep = [&](auto value, auto is_real) HWY_ATTR {
       const auto negative = hn::RebindMask(tag, hn::IsNegative(value));
       const auto key = hn::ShiftRight<23 - key_mantissa_bits>(hn::BitCast(tag, hn::Abs(value)));
       const auto first = hn::IfThenElse(negative, hn::Set(tag, first_negative_key), hn::Set(tag, first_positive_key));
       const auto offset = hn::Sub(key, first);
-      const auto inside = hn::And(hn::Lt(offset, width), hn::FirstN(tag, end - i));
-      hn::StoreU(hn::Compress(hn::Add(offset, hn::IfThenElseZero(negative, width)), inside), tag, &slots[kept]);
+      const auto inside = hn::And(hn::Lt(offset, width), is_real);
+      hn::StoreU(hn::Compress(hn::MaskedAddOr(offset, negative, offset, width), inside), tag, &slots[kept]);
       kept += hn::CountTrue(tag, inside);
-    }
-    for (std::size_t i = 0; i < kept; ++i) ++bins[slots[i]];
+    };
+    std::size_t i = start;
+    for (; i + lanes <= end; i += lanes) keep(hn::LoadU(float_tag, values + i), hn::FirstN(tag, lanes));
+    if (i < end) keep(hn::LoadN(float_tag, values + i, end - i), hn::FirstN(tag, end - i));
+    count_slots(slots.data(), kept, low, high);
   }
 }
 
@@ -172,15 +216,8 @@ namespace bitwright {
 HWY_EXPORT(summarize_channels);
 HWY_EXPORT(sum_squares);
 HWY_EXPORT(multiply_add);
+HWY_EXPORT(round_channels);
 HWY_EXPORT(count_keys_in_window);
-
-void Summary::merge(const Summary& other) {
-  // Adding zero turns -0 into 0, so that the order of merging cannot show.
-  min = std::min(min, other.min + 0.0F);
-  max = std::max(max, other.max + 0.0F);
-  sum += other.sum;
-  non_finite += other.non_finite;
-}
 
 Summary summarize(std::span<const float> values) {
   AxisSplit whole;
@@ -204,11 +241,16 @@ void add_scaled(std::span<float> sums, float factor, const float* values) {
   HWY_DYNAMIC_DISPATCH(multiply_add)(sums.data(), sums.size(), factor, values);
 }
 
+bool round_to_bytes(std::span<const float> values, const AxisSplit& split, const float* scales, const ByteCodes& codes,
+                    std::uint8_t* into) {
+  return values.empty() || HWY_DYNAMIC_DISPATCH(round_channels)(values.data(), split, scales, codes, into);
+}
+
 void count_keys(std::span<const float> values, std::uint32_t first_positive_key, std::uint32_t first_negative_key,
-                std::span<std::uint64_t> bins) {
-  const auto keys_per_sign = static_cast<std::uint32_t>(bins.size() / 2);
+                std::span<std::uint16_t> low, std::span<std::uint64_t> high) {
+  const auto keys_per_sign = static_cast<std::uint32_t>(low.size() / 2);
   const auto kernel = HWY_DYNAMIC_POINTER(count_keys_in_window);
-  kernel(values.data(), values.size(), first_positive_key, first_negative_key, keys_per_sign, bins.data());
+  kernel(values.data(), values.size(), first_positive_key, first_negative_key, keys_per_sign, low.data(), high.data());
 }
 
 }  // namespace bitwright

@@ -2,25 +2,17 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
-#include "bitwright/observe/observers.h"
 #include "bitwright/observe/shards.h"
+#include "bitwright/observe/tapping.h"
 
 namespace bitwright {
 namespace {
-
-TappedModel with_taps(Model model, std::span<const ObservedValue> values, std::size_t folds,
-                      const CollectOptions& options) {
-  insert_taps(model, values);
-  TappedModel tapped{Loadable::of(model), {}, folds, options};
-  for (const ObservedValue& value : values) tapped.channel_axes.push_back(value.channel_axis);
-  return tapped;
-}
 
 std::vector<Sighting> collect_here(const TappedModel& tapped, const BatchStream& batches,
                                    const std::function<std::size_t(std::size_t)>& fold_of, const Context& context) {
   Collector collector(tapped, context);
   for_each_batch(
-      batches, tapped.options.moving_average ? 1 : context.workers(), "calibrating", context.monitor(),
+      batches, tapped.moving_average ? 1 : context.workers(), "calibrating", context.monitor(),
       [&](std::size_t position, const Batch& batch) { collector.observe(batch, position, fold_of(position)); });
   return collector.take();
 }
@@ -41,10 +33,11 @@ std::vector<Statistics> collect_folds(const Model& model, const BatchStream& bat
     fold.samples += batch->samples;
     return batch;
   };
-  const std::vector<ObservedValue> values = values_to_calibrate(model);
+  const Tapping tapping(model);
+  const std::vector<ObservedValue>& values = tapping.values();
   const auto collect = context.engine ? collect_shards : collect_here;
   std::vector<Sighting> sightings =
-      collect(with_taps(model, values, count, options), {count_next, batches.size}, fold_of, context);
+      tapping.spread(collect(tapping.apply(model, count, options), {count_next, batches.size}, fold_of, context));
 
   bool warned = false;
   for (std::size_t i = 0; i < values.size(); ++i) {

@@ -22,9 +22,13 @@ void Sighting::merge(const Sighting& other) {
 }
 
 std::vector<Sighting> blank_sightings(const TappedModel& tapped) {
-  TensorStatistics blank;
-  if (tapped.options.histograms) blank.histogram.emplace();
-  return std::vector(tapped.channel_axes.size(), Sighting{std::vector(tapped.folds, blank)});
+  std::vector<Sighting> sightings;
+  for (const TappedModel::Tap& tap : tapped.taps) {
+    for (TensorStatistics& fold : sightings.emplace_back(std::vector<TensorStatistics>(tapped.folds)).folds) {
+      if (tap.has_histogram) fold.histogram.emplace();
+    }
+  }
+  return sightings;
 }
 
 Collector::Collector(TappedModel tapped, const Context& context)
@@ -39,7 +43,7 @@ void Collector::hear(std::size_t tap, const Tensor& tensor) {
   Sighting& sighting = sightings_[tap];
   TensorStatistics& own = sighting.folds.at(running.fold);
   const std::uint64_t before = own.non_finite;
-  own.add(tensor, tapped_.channel_axes[tap], tapped_.options.moving_average);
+  own.add(tensor, tapped_.taps[tap].channel_axis, tapped_.moving_average);
   if (own.non_finite > before && running.position < sighting.first_non_finite.first)
     sighting.first_non_finite = {running.position, running.batch->source};
 }

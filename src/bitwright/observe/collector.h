@@ -8,16 +8,22 @@
 #include <utility>
 #include <vector>
 
-#include "bitwright/observe/collect.h"
+#include "bitwright/data/dataset.h"
+#include "bitwright/observe/statistics.h"
+#include "bitwright/runtime/context.h"
 
 namespace bitwright {
 
 struct TappedModel {
+  struct Tap {
+    std::optional<int> channel_axis;
+    bool has_histogram = false;
+  };
+
   Loadable model;
-  /// Of each tap.
-  std::vector<std::optional<int>> channel_axes;
+  std::vector<Tap> taps;
   std::size_t folds = 1;
-  CollectOptions options;
+  bool moving_average = false;
 };
 
 /// What one tap has seen.

@@ -45,12 +45,14 @@ class Histogram {
   bool operator==(const Histogram&) const = default;
 
  private:
-  std::span<std::uint64_t> counts_of(bool negative);
+  std::uint64_t count_at(std::size_t slot) const { return high_[slot] << 16U | low_[slot]; }
   void make_room(bool negative, std::uint32_t key);
 
   /// Never 0, which is the key of zero itself.
   std::array<std::uint32_t, 2> first_key_{keys_per_octave, keys_per_octave};
-  std::vector<std::uint64_t> counts_ = std::vector<std::uint64_t>(std::size_t{2} * keys_per_sign);
+  /// The lowest 16 bits of each count, and the rest; the positive side comes first.
+  std::vector<std::uint16_t> low_ = std::vector<std::uint16_t>(std::size_t{2} * keys_per_sign);
+  std::vector<std::uint64_t> high_ = std::vector<std::uint64_t>(low_.size());
 };
 
 }  // namespace bitwright

@@ -92,24 +92,40 @@ std::pair<double, double> least_error_range(const Bins& bins, const Range& seen,
   return {edge(first), edge(last + 1)};
 }
 
+double times_log(double count) { return count > 0 ? count * std::log(count) : 0; }
+
+/// Of the bins before some bin, so that any cell's share takes one subtraction.
+struct RunningSums {
+  double count = 0;
+  double occupied = 0;
+  double times_log = 0;
+};
+
+std::vector<RunningSums> running_sums(const std::vector<double>& counts) {
+  std::vector<RunningSums> sums(1);
+  for (const double count : counts) {
+    const RunningSums last = sums.back();
+    sums.push_back({last.count + count, last.occupied + (count > 0 ? 1 : 0), last.times_log + times_log(count)});
+  }
+  return sums;
+}
+
 /// The divergence between the magnitudes clipped at bin `end`, and those below it merged into `levels` cells.
-double divergence(const std::vector<double>& counts, int end, int levels) {
-  const double kept = std::reduce(counts.begin(), counts.begin() + end);
-  const double clipped = std::reduce(counts.begin() + end, counts.end());
+double divergence(const std::vector<RunningSums>& before, int end, int levels) {
+  const double total = before.back().count;
+  const double kept = before[end].count;
+  if (kept <= 0) return std::numeric_limits<double>::infinity();
   // An outlier that is clipped into an empty cell must cost much, but not infinitely much.
   constexpr double least_count = 1e-4;
-  double sum = 0;
+  double sum = before[end - 1].times_log + times_log(total - before[end - 1].count) - times_log(total);
   for (int cell = 0; cell < levels; ++cell) {
-    const auto begin = counts.begin() + cell * end / levels;
-    const auto stop = counts.begin() + (cell + 1) * end / levels;
-    const auto occupied = static_cast<double>(std::count_if(begin, stop, [](double count) { return count > 0; }));
-    const double merged = std::max(std::reduce(begin, stop) / std::max(occupied, 1.0), least_count) / kept;
-    for (auto bin = begin; bin != stop; ++bin) {
-      const double share = (*bin + (bin + 1 == counts.begin() + end ? clipped : 0)) / (kept + clipped);
-      if (share > 0) sum += share * std::log(share / merged);
-    }
+    const RunningSums& low = before[cell * end / levels];
+    const RunningSums& high = before[(cell + 1) * end / levels];
+    const double merged = std::max((high.count - low.count) / std::max(high.occupied - low.occupied, 1.0), least_count);
+    const double count = (cell + 1 == levels ? total : high.count) - low.count;
+    if (count > 0) sum -= count * std::log(merged / kept);
   }
-  return sum;
+  return sum / total;
 }
 
 /// The clipping of magnitudes that loses least information. Zeros are exact at any scale, so they take no part.
@@ -120,13 +136,13 @@ std::pair<double, double> least_divergence_range(Bins bins, const Range& seen, i
     if (bin.low < 0) bin = {-bin.high, -bin.low, bin.count};
   }
   const double largest = std::max(-seen.min, seen.max);
-  const std::vector<double> counts = equal_bins(bins, 0, largest);
+  const std::vector<RunningSums> sums = running_sums(equal_bins(bins, 0, largest));
   const int cells = std::min(seen.min < 0 && seen.max > 0 ? levels / 2 : levels, equal_bin_count);
   int best_end = equal_bin_count;
   double least = std::numeric_limits<double>::infinity();
   // With one bin to a cell nothing is merged, and any clipping would look free.
   for (int end = equal_bin_count; end >= 2 * cells; end -= stride) {
-    if (const double loss = divergence(counts, end, cells); loss < least) {
+    if (const double loss = divergence(sums, end, cells); loss < least) {
       least = loss;
       best_end = end;
     }

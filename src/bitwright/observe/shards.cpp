@@ -13,19 +13,19 @@ constexpr std::size_t most_bytes_in_flight = std::size_t{2} << 30;
 
 Crew crew_for(const TappedModel& tapped, const Context& context) {
   Packer packer;
-  nlohmann::json header{{"model", packer.add(tapped.model)},
-                        {"axes", nlohmann::json::array()},
-                        {"folds", tapped.folds},
-                        {"histograms", tapped.options.histograms}};
-  for (const std::optional<int>& axis : tapped.channel_axes)
-    header["axes"].push_back(axis ? nlohmann::json(*axis) : nlohmann::json());
+  nlohmann::json header{
+      {"model", packer.add(tapped.model)}, {"taps", nlohmann::json::array()}, {"folds", tapped.folds}};
+  for (const auto& [axis, has_histogram] : tapped.taps)
+    header["taps"].push_back({{"axis", axis ? nlohmann::json(*axis) : nlohmann::json()}, {"histogram", has_histogram}});
   return {context, shard_service, std::move(packer), std::move(header)};
 }
 
 TappedModel tapped_model_in(const Unpacker& setup) {
-  TappedModel tapped{setup.model(setup["model"]), {}, setup["folds"], {.histograms = setup["histograms"]}};
-  for (const nlohmann::json& axis : setup["axes"])
-    tapped.channel_axes.push_back(axis.is_null() ? std::nullopt : std::optional(axis.get<int>()));
+  TappedModel tapped{.model = setup.model(setup["model"]), .folds = setup["folds"]};
+  for (const nlohmann::json& tap : setup["taps"]) {
+    const nlohmann::json& axis = tap.at("axis");
+    tapped.taps.push_back({axis.is_null() ? std::nullopt : std::optional(axis.get<int>()), tap.at("histogram")});
+  }
   return tapped;
 }
 
@@ -59,7 +59,7 @@ std::vector<Sighting> sightings_in(const Unpacker& answer) {
 
 std::vector<Sighting> collect_shards(const TappedModel& tapped, const BatchStream& batches,
                                      const std::function<std::size_t(std::size_t)>& fold_of, const Context& context) {
-  if (tapped.options.moving_average)
+  if (tapped.moving_average)
     fail("moving averages depend on the order of samples, so an engine cannot share them out; run without the engine");
   const Crew crew = crew_for(tapped, context);
   const auto width = static_cast<std::size_t>(crew.width());

@@ -14,15 +14,22 @@ __int128_t wrapping_sum(__int128_t a, __int128_t b) {
   return static_cast<__int128_t>(static_cast<__uint128_t>(a) + static_cast<__uint128_t>(b));
 }
 
+__int128_t in_sum_units(double sum) {
+  constexpr double largest_addend = 0x1p100;
+  const double units = sum / Extent::sum_unit;
+  // The processor converts these by itself, many times as fast.
+  if (std::abs(units) < 0x1p62) return static_cast<std::int64_t>(units);
+  return static_cast<__int128_t>(std::clamp(units, -largest_addend, largest_addend));
+}
+
 }  // namespace
 
 void Extent::add(const Summary& summary, std::uint64_t elements, bool with_moving_average) {
   if (elements == summary.non_finite) return;
-  constexpr double largest_addend = 0x1p100;
   const Range batch{summary.min, summary.max};
-  merge({.range = batch,
-         .count = elements - summary.non_finite,
-         .sum = static_cast<__int128_t>(std::clamp(summary.sum / sum_unit, -largest_addend, largest_addend))});
+  range = range ? Range{std::min(range->min, batch.min), std::max(range->max, batch.max)} : batch;
+  count += elements - summary.non_finite;
+  sum = wrapping_sum(sum, in_sum_units(summary.sum));
   if (!with_moving_average) return;
   const Range before = moving_average.value_or(batch);
   moving_average = {std::lerp(before.min, batch.min, moving_average_rate),
@@ -48,8 +55,8 @@ void TensorStatistics::add(const Tensor& tensor, std::optional<int> channel_axis
     const std::vector<Summary> summaries = summarize(values, AxisSplit(tensor.shape(), *channel_axis));
     if (!seen()) channels.resize(summaries.size());
     if (channels.size() != summaries.size()) channels.clear();
-    for (std::size_t i = 0; i < channels.size(); ++i)
-      channels[i].add(summaries[i], values.size() / channels.size(), with_moving_average);
+    const std::size_t elements = values.size() / summaries.size();
+    for (std::size_t i = 0; i < channels.size(); ++i) channels[i].add(summaries[i], elements, with_moving_average);
     for (const Summary& channel : summaries) summary.merge(channel);
   } else {
     channels.clear();

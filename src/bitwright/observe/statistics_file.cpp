@@ -1,3 +1,6 @@
+#include <fmt/compile.h>
+#include <fmt/ranges.h>
+
 #include <cmath>
 #include <limits>
 
@@ -13,27 +16,43 @@ using Json = nlohmann::json;
 
 constexpr StoredFormat statistics_format{"statistics", 1, "'bitwright calibrate'"};
 
-Json write(const std::optional<Range>& range) { return range ? Json{range->min, range->max} : Json(); }
-
-Json write(const Extent& extent) {
-  Json json{{"range", write(extent.range)},
-            {"count", extent.count},
-            {"sum", {static_cast<std::int64_t>(extent.sum >> 64), static_cast<std::uint64_t>(extent.sum)}}};
-  if (extent.moving_average) json["moving_average"] = write(extent.moving_average);
-  return json;
+// The numbers are printed straight into the text: a tree of a million JSON values would take longer than many a
+// calibration.
+void write(const std::optional<Range>& range, fmt::appender out) {
+  if (range) {
+    fmt::format_to(out, FMT_COMPILE("[{},{}]"), static_cast<double>(range->min), static_cast<double>(range->max));
+  } else {
+    fmt::format_to(out, "null");
+  }
 }
 
-Json write(const TensorStatistics& tensor) {
-  Json json = write(tensor.whole);
-  json["non_finite"] = tensor.non_finite;
-  json["channels"] = Json::array();
-  for (const Extent& channel : tensor.channels) json["channels"].push_back(write(channel));
-  if (!tensor.histogram) return json;
-  for (const bool negative : {false, true}) {
-    const Histogram::Side side = tensor.histogram->side(negative);
-    json["histogram"][negative ? "negative" : "positive"] = {{"first_key", side.first_key}, {"counts", side.counts}};
+/// Leaves the object open.
+void write(const Extent& extent, fmt::appender out) {
+  fmt::format_to(out, FMT_COMPILE(R"({{"count":{},"sum":[{},{}],"range":)"), extent.count,
+                 static_cast<std::int64_t>(extent.sum >> 64), static_cast<std::uint64_t>(extent.sum));
+  write(extent.range, out);
+  if (extent.moving_average) write(extent.moving_average, fmt::format_to(out, R"(,"moving_average":)"));
+}
+
+void write(const Histogram::Side& side, fmt::appender out) {
+  fmt::format_to(out, FMT_COMPILE(R"({{"first_key":{},"counts":[{}]}})"), side.first_key, fmt::join(side.counts, ","));
+}
+
+void write(const TensorStatistics& tensor, fmt::appender out) {
+  write(tensor.whole, out);
+  fmt::format_to(out, R"(,"non_finite":{},"channels":[)", tensor.non_finite);
+  for (const Extent& channel : tensor.channels) {
+    if (&channel != tensor.channels.data()) *out = ',';
+    write(channel, out);
+    *out = '}';
   }
-  return json;
+  *out = ']';
+  if (tensor.histogram) {
+    write(tensor.histogram->side(false), fmt::format_to(out, R"(,"histogram":{{"positive":)"));
+    write(tensor.histogram->side(true), fmt::format_to(out, R"(,"negative":)"));
+    *out = '}';
+  }
+  *out = '}';
 }
 
 std::uint64_t read_count(const Json& json) {
@@ -87,14 +106,21 @@ Statistics read_statistics(const Json& json) {
 }  // namespace
 
 std::string serialize(const Statistics& statistics) {
-  Json json = statistics_format.header();
-  json.update({{"fingerprint", statistics.fingerprint},
-               {"batches", statistics.batches},
-               {"samples", statistics.samples},
-               {"moving_average", statistics.has_moving_average},
-               {"tensors", Json::object()}});
-  for (const auto& [name, tensor] : statistics.tensors) json["tensors"][name] = write(tensor);
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  auto header = statistics_format.header();
+  header.update({{"fingerprint", statistics.fingerprint},
+                 {"batches", statistics.batches},
+                 {"samples", statistics.samples},
+                 {"moving_average", statistics.has_moving_average}});
+  std::string fields = header.dump();
+  fields.pop_back();
+  fmt::memory_buffer text;
+  const fmt::appender out = fmt::format_to(fmt::appender(text), R"({},"tensors":{{)", fields);
+  for (const char* comma = ""; const auto& [name, tensor] : statistics.tensors) {
+    const std::string key = Json(name).dump(-1, ' ', false, Json::error_handler_t::replace);
+    write(tensor, fmt::format_to(out, "{}{}:", std::exchange(comma, ","), key));
+  }
+  fmt::format_to(out, "}}}}\n");
+  return fmt::to_string(text);
 }
 
 Statistics parse_statistics(std::string_view text) { return statistics_format.parse<Json>(text, read_statistics); }

@@ -79,6 +79,11 @@ template <class Code>
 std::vector<Code> nearest_codes(const Tensor& floats, const Encoding& encoding) {
   const auto values = floats.values<float>();
   std::vector<Code> codes(values.size());
+  if (sizeof(Code) == 1 && encoding.block == 0 && encoding.zero_points.empty() &&
+      round_to_bytes(values, split_of(floats, encoding.axis), encoding.scales.data(),
+                     {encoding.zero_point, encoding.codes.min, encoding.codes.max},
+                     reinterpret_cast<std::uint8_t*>(codes.data())))
+    return codes;
   for_each_scaled(floats, encoding, [&](std::size_t index, std::size_t channel) {
     // Adding this rounds a small number to a whole one, far quicker than a call to nearbyint.
     constexpr float shift = 0x1.8p23F;

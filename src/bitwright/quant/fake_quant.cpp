@@ -55,6 +55,8 @@ void expand_fake_quant(Model& model) {
   for (const NodeId id : model.nodes()) {
     const Node& node = model[id];
     if (node.domain != fake_domain) continue;
+    if (node.inputs.size() != 3 || std::ranges::count(node.inputs, ValueId::none) > 0 || node.output() == ValueId::none)
+      fail("the {} '{}' lacks its three inputs or its output; write the model again", node.op, model.label(id));
     const std::string domain = node.op == contrib_op ? contrib_domain : "";
     std::vector<ValueId> inputs = node.inputs;
     inputs.at(0) = Cursor::before(model, id).add("QuantizeLinear", inputs, model[node.output()].name + "_q",

@@ -165,8 +165,9 @@ Session::Session(const Runtime& runtime, const Loadable& model, const SessionOpt
     const OrtValue* value = state_->weight_values.emplace_back(to_value(library, tensor)).get();
     library.check(api.AddExternalInitializers(ort_options.get(), &key, &value, 1));
   }
-  state_->session = library.create(api.ReleaseSession, api.CreateSessionFromArray, library.environment,
-                                   static_cast<const void*>(model.proto.view.data()), model.proto.view.size(), ort_options.get());
+  state_->session =
+      library.create(api.ReleaseSession, api.CreateSessionFromArray, library.environment,
+                     static_cast<const void*>(model.proto.view.data()), model.proto.view.size(), ort_options.get());
 }
 
 Session Session::of_source_file(const Runtime& runtime, const Model& model, const std::stop_token& stop) {

@@ -205,14 +205,15 @@ class GroupedSearch {
     std::mutex mutex;
     for (const auto& [all, wanted] : by_candidate) {
       const std::unique_ptr<Pipeline> pipeline = pipeline_of(all->model);
-      for_each_task(wanted.size(), pipeline->width(), "sensitivity", workbench_.context().monitor(), [&](std::size_t i) {
-        const auto& [group, widths] = wanted[i];
-        const auto scores = pipeline->trial({{0, Loadable::of(alone(group, *all))}}, 0, pipeline->size());
-        const std::scoped_lock lock(mutex);
-        trials_.checkpoint().remember(sensitivity_key(group, widths), [&] {
-          return sensitivity_of(quality_of(scores, workbench_.original().outputs()));
-        });
-      });
+      for_each_task(wanted.size(), pipeline->width(), "sensitivity", workbench_.context().monitor(),
+                    [&](std::size_t i) {
+                      const auto& [group, widths] = wanted[i];
+                      const auto scores = pipeline->trial({{0, Loadable::of(alone(group, *all))}}, 0, pipeline->size());
+                      const std::scoped_lock lock(mutex);
+                      trials_.checkpoint().remember(sensitivity_key(group, widths), [&] {
+                        return sensitivity_of(quality_of(scores, workbench_.original().outputs()));
+                      });
+                    });
     }
   }
 
