@@ -11,7 +11,7 @@ export NNCF_CI := 1
 
 PREFIX := $(HOME)/.local
 
-.PHONY: build python install wheel demo test test-cpp test-python test-install sanitize fuzz lint format bench clean
+.PHONY: build python install wheel demo test test-cpp test-python test-install sanitize fuzz lint format bench bench-kernels check-neon clean
 
 build: build/build.ninja
 	$(CMAKE) --build --preset release --target bitwright_cli
@@ -63,8 +63,20 @@ lint: build/build.ninja $(TOOLCHAIN)/lint.done $(TOOLCHAIN)/test.done
 format: $(TOOLCHAIN)/lint.done
 	$(PY) tools/lint.py --format
 
-bench: python $(TOOLCHAIN)/test.done
-	$(PY) bench/workloads.py $(ARGS)
+# Beside the peers, on their usual workloads or as in: make bench ARGS='my/folder hub:timm/resnet50.a1_in1k'
+bench: build $(TOOLCHAIN)/peers.done
+	$(TOOLCHAIN)/peers/bin/python bench/peers.py $(ARGS)
+
+bench-kernels: build/build.ninja
+	$(CMAKE) --build --preset release --target bitwright_kernels
+	build/bin/bitwright_kernels $(ARGS)
+
+# Compiles the kernels for 64-bit Arm, and sees that NEON code came of it.
+check-neon: $(TOOLCHAIN)/prefix.done
+	$(PY) tools/toolchain.py arm "$(TOOLCHAIN)/arm"
+	$(TOOLCHAIN)/arm/bin/aarch64-conda-linux-gnu-g++ -std=c++20 -O2 -Wall -Wextra -Werror -Isrc \
+	  -isystem $(TOOLCHAIN)/prefix/include -S src/bitwright/core/kernels.cpp -o $(TOOLCHAIN)/arm/kernels.s
+	grep -q N_NEON $(TOOLCHAIN)/arm/kernels.s
 
 clean:
 	rm -rf build build-* dist python/bitwright/*.so python/bitwright/bin python/bitwright/lib python/bitwright/share
@@ -74,6 +86,12 @@ build/build.ninja: $(TOOLCHAIN)/prefix.done
 
 $(TOOLCHAIN)/prefix.done: tools/toolchain.py $(TOOLCHAIN)/build.done
 	$(PY) tools/toolchain.py prefix "$(TOOLCHAIN)/prefix"
+	touch $@
+
+# In an environment of their own, as they bring PyTorch.
+$(TOOLCHAIN)/peers.done: bench/requirements.txt | $(VENV)/bin/python
+	$(PYTHON) -m venv --without-pip "$(TOOLCHAIN)/peers"
+	$(PY) -m pip --python "$(TOOLCHAIN)/peers/bin/python" install --quiet -r $<
 	touch $@
 
 $(TOOLCHAIN)/%.done: tools/requirements-%.txt | $(VENV)/bin/python

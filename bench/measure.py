@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import html
 import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,10 +46,20 @@ def cost_of(*command: object) -> Cost:
     return Cost(seconds, usage.ru_maxrss / 1024, printed)
 
 
-def print_table(title: str, rows: Iterable[list[str]]) -> None:
-    """In Markdown, each row as soon as it is measured."""
-    print(f"\n{title}\n")
+def markdown_lines(rows: Iterable[list[str]]) -> Iterator[str]:
     for index, row in enumerate(rows):
-        print(f"| {' | '.join(row)} |", flush=True)
+        cells = (html.escape(cell, quote=False).replace("|", "&#124;") for cell in row)
+        yield f"| {' | '.join(cells)} |"
         if index == 0:
-            print("|---" * len(row) + "|")
+            yield "|---" * len(row) + "|"
+
+
+def markdown(rows: Iterable[list[str]]) -> str:
+    return "\n".join(markdown_lines(rows))
+
+
+def print_table(title: str, rows: Iterable[list[str]]) -> None:
+    """Each row as soon as it is measured."""
+    print(f"\n{title}\n")
+    for line in markdown_lines(rows):
+        print(line, flush=True)

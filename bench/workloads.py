@@ -94,7 +94,7 @@ class Bench:
         return samples
 
     def inference(self, model: Path, samples: Path) -> float:
-        return float(output_of(sys.executable, ROOT / "bench/inference.py", model, samples))
+        return float(output_of(sys.executable, ROOT / "bench/inference.py", model, samples).split()[0])
 
     def default(self, names: list[str]) -> Iterator[Row]:
         yield ["Workload", "Layers", "SQNR, dB", "Speed", "Times smaller", "Job, s"]
@@ -104,18 +104,6 @@ class Bench:
             (score,) = self.judge(workload, model)
             figures = [f"{score['sqnr_db']:.1f}", f"{score['speedup']:.2f}", f"{score['size_ratio']:.2f}"]
             yield [name, census(report), *figures, f"{cost.seconds:.1f}"]
-
-    def calibration(self, names: list[str]) -> Iterator[Row]:
-        yield ["Workload", "Samples", "Plain inference, s", "calibrate, s", "Ratio", "Peak MB"]
-        for name in names or ["resnet18"]:
-            workload = self.workload(name)
-            for copies in (1, 10):
-                model, samples = workload / "model.onnx", self.repeated(workload, copies)
-                plain = self.inference(model, samples)
-                job = [BITWRIGHT, "calibrate", model, "--data", samples, "--threads", "1"]
-                cost = cost_of(*job, "-o", self.scratch / "stats")
-                figures = [f"{plain:.1f}", f"{cost.seconds:.1f}", f"{cost.seconds / plain:.2f}", f"{cost.peak_mb:.0f}"]
-                yield [name, str(len(list(samples.iterdir()))), *figures]
 
     def python(self, names: list[str]) -> Iterator[Row]:
         yield ["Workload", "Command, s", "Call", "Script", "On a generator", "Same file", "Peak MB", "At 10 times"]
@@ -225,7 +213,7 @@ class Bench:
 
 
 def main() -> None:
-    titles = ("default", "calibration", "python", "ort", "optimize", "targets", "imports", "numeric")
+    titles = ("default", "python", "ort", "optimize", "targets", "imports", "numeric")
     tables = {name: getattr(Bench, name) for name in titles}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scripts", type=Path, default=ROOT.parent / "shared" / "workloads", help="that folder")

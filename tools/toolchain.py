@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import os
 import platform
 import sys
 import sysconfig
@@ -64,8 +65,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "what",
-        choices=["prefix", "clang", "python", "python-headers"],
-        help="the compiler and C++ libraries; Clang, for fuzzing; the Python that the folder names; or this one's "
+        choices=["prefix", "clang", "arm", "python", "python-headers"],
+        help="the compiler and C++ libraries; Clang, for fuzzing; a compiler for Arm; the Python that the folder names; or this one's "
         "headers, for their path",
     )
     parser.add_argument("folder", type=Path, help="where to put them")
@@ -76,6 +77,8 @@ def main() -> None:
         asyncio.run(create(arguments.folder.resolve(), PACKAGES))
     elif arguments.what == "clang":
         asyncio.run(create(arguments.folder.resolve(), ["clangxx 21.*", "compiler-rt 21.*", "llvm-tools 21.*"]))
+    elif arguments.what == "arm":
+        asyncio.run(create(arguments.folder.resolve(), ["gxx_impl_linux-aarch64 15.*"]))
     elif arguments.what == "python":
         create_python(arguments.folder.resolve())
     else:
@@ -84,3 +87,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    # rattler's threads can crash an interpreter that is shutting down.
+    sys.stdout.flush()
+    os._exit(0)
