@@ -26,7 +26,9 @@ JOBS = {
 
 def write_residual_net(folder: Path, layers: int) -> None:
     rng = np.random.default_rng(0)
-    blocks = "".join(f"c{i} = Conv<pads=[1,1,1,1]>(x{i}, w{i}) r{i} = Relu(c{i}) x{i + 1} = Sub(x{i}, r{i}) " for i in range(layers))
+    blocks = "".join(
+        f"c{i} = Conv<pads=[1,1,1,1]>(x{i}, w{i}) r{i} = Relu(c{i}) x{i + 1} = Sub(x{i}, r{i}) " for i in range(layers)
+    )
     ports = f"(float[1,32,14,14] x0) => (float[1,32,14,14] x{layers})"
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> net {ports} {{ {blocks} }}')
     for index in range(layers):
@@ -56,7 +58,11 @@ class Costs(Bench):
 
     def growth(self, names: list[str]) -> Iterator[Row]:
         yield ["Ten times the", "Job", "Usual, s", "Ten times, s", "Ratio"]
-        workload, small, deep = self.workload(names[0] if names else "fastestdet"), self.scratch / "a", self.scratch / "b"
+        workload, small, deep = (
+            self.workload(names[0] if names else "fastestdet"),
+            self.scratch / "a",
+            self.scratch / "b",
+        )
         write_residual_net(small, 50)
         write_residual_net(deep, 500)
         pairs = {
@@ -80,7 +86,9 @@ class Costs(Bench):
 def main() -> None:
     tables = {name: getattr(Costs, name) for name in ("calibration", "growth", "start")}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scripts", type=Path, default=ROOT.parent / "shared" / "workloads", help="prepare.py's folder")
+    parser.add_argument(
+        "--scripts", type=Path, default=ROOT.parent / "shared" / "workloads", help="prepare.py's folder"
+    )
     parser.add_argument("--table", choices=tables, action="append", help="only this table")
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="only these; each a name, or a prepared folder")
     arguments = parser.parse_args()

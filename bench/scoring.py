@@ -50,7 +50,10 @@ def speedup(original: Runner, result: Runner, samples: list[dict[str, Any]]) -> 
 def accuracy(expected: list[Any], actual: list[Any], samples: list[dict[str, Any]]) -> dict[str, float]:
     energies = np.array(
         [
-            [(np.sum(np.square(x, dtype="f8")), np.sum(np.square(x - y, dtype="f8"))) for x, y in zip(*pair, strict=True)]
+            [
+                (np.sum(np.square(x, dtype="f8")), np.sum(np.square(x - y, dtype="f8")))
+                for x, y in zip(*pair, strict=True)
+            ]
             for pair in zip(expected, actual, strict=True)
         ]
     )

@@ -20,8 +20,9 @@ import numpy as np
 import pytest
 import ray
 from bitwright._ray import RayCarrier
+from manual import run_python_of
 from searching import matmul_chain
-from support import build, draw, perceptron, residual_net, save_samples
+from support import ROOT, build, draw, perceptron, residual_net, save_samples
 
 import bitwright
 
@@ -128,6 +129,13 @@ def test_errors_and_warnings_name_the_sample(caplog):
         bitwright.calibrate(model, [*samples, {"x": np.ones(3, "f4")}], engine="ray")
     with pytest.raises(bitwright.InputError, match="moving averages depend on the order"):
         bitwright.calibrate(model, samples, calibrator="moving-average", engine="ray")
+
+
+def test_the_manuals_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    variables = run_python_of(ROOT / "docs" / "ray.md")
+    assert variables["stats"] == bitwright.calibrate("model.onnx", "samples/")
+    assert variables["result"].goal_met
 
 
 def test_a_failing_generator_ends_the_job():

@@ -1,12 +1,13 @@
 #include "bitwright/observe/shards.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace bitwright {
 namespace {
 
 /// A lost shard costs little, and an answer, whose size is fixed, still stands for much work.
-constexpr std::size_t most_shard_batches = 64;
+constexpr std::size_t most_shard_batches = 256;
 constexpr std::size_t most_shard_bytes = std::size_t{64} << 20;
 /// Of all the shards that the job holds at one time.
 constexpr std::size_t most_bytes_in_flight = std::size_t{2} << 30;
@@ -29,30 +30,60 @@ TappedModel tapped_model_in(const Unpacker& setup) {
   return tapped;
 }
 
-/// Each fold travels as a statistics file whose tensors are named by their taps.
-Parcel pack_sightings(std::vector<Sighting> sightings, std::size_t folds) {
-  Packer packer;
-  nlohmann::json header{{"folds", nlohmann::json::array()}, {"non_finite", nlohmann::json::array()}};
-  for (std::size_t fold = 0; fold < folds; ++fold) {
-    Statistics statistics;
-    for (std::size_t tap = 0; tap < sightings.size(); ++tap)
-      statistics.tensors[std::to_string(tap)] = std::move(sightings[tap].folds[fold]);
-    header["folds"].push_back(packer.add(Bytes::adopt(serialize(statistics))));
+/// As they lie in memory, which both ends lay out alike. As text, reading them would keep the job busier than its
+/// workers.
+template <class T>
+nlohmann::json pack_plain(const std::vector<T>& items, Packer& packer) {
+  static_assert(std::is_trivially_copyable_v<T>);
+  return packer.add(Bytes::adopt({reinterpret_cast<const char*>(items.data()), items.size() * sizeof(T)}));
+}
+
+template <class T>
+std::vector<T> plain_in(const Bytes& bytes) {
+  std::vector<T> items(bytes.view.size() / sizeof(T));
+  if (!items.empty()) std::memcpy(items.data(), bytes.view.data(), items.size() * sizeof(T));
+  return items;
+}
+
+nlohmann::json pack_statistics(const TensorStatistics& statistics, Packer& packer) {
+  nlohmann::json packed{{"whole", pack_plain(std::vector{statistics.whole}, packer)},
+                        {"non_finite", statistics.non_finite},
+                        {"channels", pack_plain(statistics.channels, packer)}};
+  if (!statistics.histogram) return packed;
+  for (const bool negative : {false, true}) {
+    const Histogram::Side side = statistics.histogram->side(negative);
+    packed["sides"].push_back({{"first", side.first_key}, {"counts", pack_plain(side.counts, packer)}});
   }
-  for (const Sighting& sighting : sightings) header["non_finite"].push_back(sighting.first_non_finite);
+  return packed;
+}
+
+TensorStatistics statistics_in(const nlohmann::json& packed, const Unpacker& answer) {
+  TensorStatistics statistics{plain_in<Extent>(answer.bytes(packed.at("whole"))).at(0), packed.at("non_finite"),
+                              plain_in<Extent>(answer.bytes(packed.at("channels")))};
+  if (!packed.contains("sides")) return statistics;
+  Histogram& histogram = statistics.histogram.emplace();
+  for (const bool negative : {false, true}) {
+    const nlohmann::json& side = packed.at("sides").at(negative ? 1 : 0);
+    histogram.add_side(negative, {side.at("first"), plain_in<std::uint64_t>(answer.bytes(side.at("counts")))});
+  }
+  return statistics;
+}
+
+Parcel pack_sightings(const std::vector<Sighting>& sightings) {
+  Packer packer;
+  nlohmann::json header = nlohmann::json::array();
+  for (const Sighting& sighting : sightings) {
+    nlohmann::json& packed = header.emplace_back(nlohmann::json{{"first_non_finite", sighting.first_non_finite}});
+    for (const TensorStatistics& fold : sighting.folds) packed["folds"].push_back(pack_statistics(fold, packer));
+  }
   return packer.seal(header);
 }
 
-std::vector<Sighting> sightings_in(const Unpacker& answer) {
-  std::vector<Sighting> sightings;
-  for (const nlohmann::json& first : answer["non_finite"])
-    sightings.push_back({.first_non_finite = {first.at(0), first.at(1)}});
-  for (const nlohmann::json& fold : answer["folds"]) {
-    Statistics statistics = parse_statistics(answer.bytes(fold).view);
-    for (std::size_t tap = 0; tap < sightings.size(); ++tap)
-      sightings[tap].folds.push_back(std::move(statistics.tensors.at(std::to_string(tap))));
-  }
-  return sightings;
+Sighting sighting_in(const nlohmann::json& packed, const Unpacker& answer) {
+  const nlohmann::json& first = packed.at("first_non_finite");
+  Sighting sighting{.first_non_finite = {first.at(0), first.at(1)}};
+  for (const nlohmann::json& fold : packed.at("folds")) sighting.folds.push_back(statistics_in(fold, answer));
+  return sighting;
 }
 
 }  // namespace
@@ -65,7 +96,7 @@ std::vector<Sighting> collect_shards(const TappedModel& tapped, const BatchStrea
   const auto width = static_cast<std::size_t>(crew.width());
   const std::size_t most_bytes = std::min(most_shard_bytes, most_bytes_in_flight / (2 * width));
   std::vector<Sighting> merged = blank_sightings(tapped);
-  std::mutex mutex;
+  std::vector<std::mutex> mutexes(merged.size());
   std::size_t position = 0;
   bool has_ended = false;
   const auto next_shard = [&]() -> std::optional<Task> {
@@ -88,9 +119,12 @@ std::vector<Sighting> collect_shards(const TappedModel& tapped, const BatchStrea
     }
     if (shard.empty()) return std::nullopt;
     const auto run = [&, task = packer.seal(shard)] {
-      const std::vector<Sighting> sightings = sightings_in(crew.run(task));
-      const std::scoped_lock lock(mutex);
-      for (std::size_t tap = 0; tap < merged.size(); ++tap) merged[tap].merge(sightings.at(tap));
+      const Unpacker answer = crew.run(task);
+      for (std::size_t tap = 0; tap < merged.size(); ++tap) {
+        const Sighting sighting = sighting_in(answer.header().at(tap), answer);
+        const std::scoped_lock lock(mutexes[tap]);
+        merged[tap].merge(sighting);
+      }
     };
     return Task{run, shard.size()};
   };
@@ -100,7 +134,7 @@ std::vector<Sighting> collect_shards(const TappedModel& tapped, const BatchStrea
 
 Service serve_shards(const Unpacker& setup, const Context& context) {
   const auto collector = std::make_shared<Collector>(tapped_model_in(setup), context);
-  return [collector, folds = setup["folds"].get<std::size_t>()](std::span<const Parcel>, const Parcel& task) {
+  return [collector](std::span<const Parcel>, const Parcel& task) {
     const Unpacker shard(task);
     collector->start_again();
     for (const nlohmann::json& entry : shard.header()) {
@@ -108,7 +142,7 @@ Service serve_shards(const Unpacker& setup, const Context& context) {
       for (const auto& [name, tensor] : entry.at("inputs").items()) batch.inputs[name] = shard.tensor(tensor);
       within(batch.source, [&] { collector->observe(batch, entry.at("position"), entry.at("fold")); });
     }
-    return pack_sightings(collector->take(), folds);
+    return pack_sightings(collector->take());
   };
 }
 
