@@ -6,14 +6,13 @@ import argparse
 import os
 import statistics
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import onnx
-from measure import BITWRIGHT, ROOT, cost_of, output_of, print_table
-from workloads import Bench, Row
+from measure import BITWRIGHT, ROOT, cost_of, output_of
+from workloads import Bench, Row, print_tables
 
 ROUNDS = 3
 QUICK = ["--precision", "w8a8", "--calibrator", "percentile", "--effort", "low", "--no-verify"]
@@ -78,23 +77,14 @@ class Costs(Bench):
         yield ["`--help` of", "ms"]
         # As the script that pip writes does it.
         installed = [sys.executable, "-c", "import re, bitwright_command; bitwright_command.main()"]
-        for title, command in {"the native program": [BITWRIGHT], "the command that pip installs": installed}.items():
+        commands = {"the native program": [str(BITWRIGHT)], "the command that pip installs": installed}
+        for title, command in commands.items():
             seconds = statistics.median(cost_of(*command, "--help").seconds for _ in range(21))
             yield [title, f"{1000 * seconds:.0f}"]
 
 
 def main() -> None:
-    tables = {name: getattr(Costs, name) for name in ("calibration", "growth", "start")}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--scripts", type=Path, default=ROOT.parent / "shared" / "workloads", help="prepare.py's folder"
-    )
-    parser.add_argument("--table", choices=tables, action="append", help="only this table")
-    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="only these; each a name, or a prepared folder")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        for table in arguments.table or tables:
-            print_table(table, tables[table](Costs(arguments.scripts, Path(scratch)), arguments.names))
+    print_tables(Costs, "calibration growth start", argparse.ArgumentParser(description=__doc__))
 
 
 if __name__ == "__main__":

@@ -5,14 +5,13 @@ from __future__ import annotations
 import argparse
 import json
 import statistics
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measure import ROOT, Cost, print_table
-from workloads import CNNS, Bench, Row
+from measure import Cost
+from workloads import CNNS, Bench, Row, print_tables
 
 ENCODERS = "minilm distilbert_sst2 vit_base"
 DECODER = "smollm2"
@@ -106,17 +105,9 @@ class Refining(Bench):
 
 
 def main() -> None:
-    tables = {name: getattr(Refining, name) for name in ("leads", "language", "efforts", "steps")}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scripts", type=Path, default=ROOT.parent / "shared" / "workloads", help="the judge's folder")
-    parser.add_argument("--table", choices=tables, action="append", help="only this table")
     parser.add_argument("--target", default="ort-cpu", help="of Bitwright's jobs")
-    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="only these; each a name, or a prepared folder")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Refining(arguments.scripts, Path(scratch), arguments.target)
-        for table in arguments.table or tables:
-            print_table(table, tables[table](bench, arguments.names))
+    print_tables(Refining, "leads language efforts steps", parser)
 
 
 if __name__ == "__main__":

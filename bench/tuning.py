@@ -5,15 +5,14 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from measure import BITWRIGHT, ROOT, Cost, cost_of, output_of, print_table
-from workloads import Bench, Row, census
+from measure import BITWRIGHT, Cost, cost_of, output_of
+from workloads import Bench, Row, census, print_tables
 
 GOALS_DB = {"resnet18": 32, "superres": 40, "ultraface": 48, "distilbert_sst2": 30, "fastestdet": 30}
 
@@ -79,17 +78,9 @@ class Tuning(Bench):
 
 
 def main() -> None:
-    tables = {name: getattr(Tuning, name) for name in ("goals", "aimet", "layers")}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scripts", type=Path, default=ROOT.parent / "shared" / "workloads", help="the judge's folder")
-    parser.add_argument("--table", choices=tables, action="append", help="only this table")
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Give each workload its goal, as in resnet18=30.")
     parser.add_argument("--aimet-python", type=Path, default=sys.executable, help="a Python that has aimet-onnx")
-    parser.add_argument("names", nargs="*", metavar="WORKLOAD=DB", help="other goals; a workload may be a folder")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Tuning(arguments.scripts, Path(scratch), arguments.aimet_python)
-        for table in arguments.table or tables:
-            print_table(table, tables[table](bench, arguments.names))
+    print_tables(Tuning, "goals aimet layers", parser)
 
 
 if __name__ == "__main__":

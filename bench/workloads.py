@@ -11,7 +11,7 @@ import statistics
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,8 @@ class Bench:
         self.scratch = scratch
 
     def script(self, name: str, *arguments: object) -> list[str]:
+        if not (self.scripts / name).is_file():
+            raise SystemExit(f"{self.scripts} holds no {name}; name the workloads' folder with --scripts")
         command = [sys.executable, "-B", self.scripts / name, *arguments]
         return output_of(*command).splitlines()
 
@@ -212,19 +214,23 @@ class Bench:
         return f"{score['sqnr_db']:.0f}"
 
 
-def main() -> None:
-    titles = ("default", "python", "ort", "optimize", "targets", "imports", "numeric")
-    tables = {name: getattr(Bench, name) for name in titles}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scripts", type=Path, default=ROOT.parent / "shared" / "workloads", help="that folder")
-    parser.add_argument("--table", choices=tables, action="append", help="only this table")
-    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="only these workloads")
-    arguments = parser.parse_args()
-    if not (arguments.scripts / "judge.py").is_file():
-        parser.error(f"{arguments.scripts} holds no judge.py; name the workloads' folder with --scripts")
+def print_tables(bench: Callable[..., Bench], titles: str, parser: argparse.ArgumentParser) -> None:
+    """Each title is a method of the bench. The parser's own options go to its constructor."""
+    parser.add_argument("--scripts", type=Path, default=ROOT.parent / "shared" / "workloads", help="the judge's folder")
+    parser.add_argument("--table", choices=titles.split(), action="append", help="only this table")
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="only these; each a name, or a prepared folder")
+    options = vars(parser.parse_args())
+    chosen, names = options.pop("table"), options.pop("names")
     with tempfile.TemporaryDirectory() as scratch:
-        for table in arguments.table or tables:
-            print_table(table, tables[table](Bench(arguments.scripts, Path(scratch)), arguments.names))
+        made = bench(scratch=Path(scratch), **options)
+        for title in chosen or titles.split():
+            print_table(title, getattr(made, title)(names))
+
+
+def main() -> None:
+    print_tables(
+        Bench, "default python ort optimize targets imports numeric", argparse.ArgumentParser(description=__doc__)
+    )
 
 
 if __name__ == "__main__":

@@ -66,8 +66,8 @@ def main() -> None:
     parser.add_argument(
         "what",
         choices=["prefix", "clang", "arm", "python", "python-headers"],
-        help="the compiler and C++ libraries; Clang, for fuzzing; a compiler for Arm; the Python that the folder names; or this one's "
-        "headers, for their path",
+        help="the compiler and C++ libraries; Clang, for fuzzing; a compiler for Arm; the Python that the folder "
+        "names; or this one's headers, for their path",
     )
     parser.add_argument("folder", type=Path, help="where to put them")
     arguments = parser.parse_args()

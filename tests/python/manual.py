@@ -22,7 +22,8 @@ def lay_out_examples():
     model = build(
         """(float[n,3,h,w] pixels) => (float[n,10] logits, float[n,4] boxes) {
             ["/stem/Conv"] a = Conv(pixels, w1)  ["/stem/Relu"] hidden = Relu(a)
-            ["/encoder/Conv"] b = Conv(hidden, w2)  squares = Pow(b, two)  p = GlobalAveragePool(squares)  f = Flatten(p)
+            ["/encoder/Conv"] b = Conv(hidden, w2)  squares = Pow(b, two)
+            p = GlobalAveragePool(squares)  f = Flatten(p)
             ["/head/Gemm"] logits = Gemm(f, w3)  ["/regressor/Gemm"] boxes = Gemm(f, w4) }""",
         w1=(16, 3, 3, 3),
         w2=(32, 16, 1, 1),

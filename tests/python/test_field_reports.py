@@ -258,7 +258,8 @@ def test_the_first_infinity_is_named_with_its_sample():
 def test_shapes_that_depend_on_the_data_block_nothing():
     graph = """(float[1,8,6,6] x) => (float[1,5,6,6] y, int64[k,3] kept) {
         y = Conv(x, w)  flat = Reshape(y, shape)  corners, scores = Split<axis=1>(flat, parts)
-        boxes = Transpose<perm=[0,2,1]>(corners)  found = NonMaxSuppression(boxes, scores, most)  kept = Add(found, offsets) }"""
+        boxes = Transpose<perm=[0,2,1]>(corners)  found = NonMaxSuppression(boxes, scores, most)
+        kept = Add(found, offsets) }"""
     constants = {
         "shape": np.array([1, 5, 36]),
         "parts": np.array([4, 1]),
@@ -298,7 +299,8 @@ def test_a_weight_that_both_branches_read_is_stored_once():
 @pytest.mark.parametrize(("inputs", "outputs_each", "groups"), [(3, 8, 1), (4, 4, 1), (4, 3, 2)])
 @pytest.mark.parametrize("target", ["ort-cpu", "qnn", "tensorrt"])
 def test_transposed_convolutions_have_their_channels_on_the_second_axis(inputs, outputs_each, groups, target):
-    graph = f"(float[2,{inputs},5,5] x) => (float[2,{outputs_each * groups},6,6] y) {{ y = ConvTranspose<group={groups}>(x, w, b) }}"
+    graph = f"""(float[2,{inputs},5,5] x) => (float[2,{outputs_each * groups},6,6] y) {{
+        y = ConvTranspose<group={groups}>(x, w, b) }}"""
     gains = np.geomspace(0.3, 1, outputs_each).reshape(-1, 1, 1)
     weights = np.random.default_rng(0).normal(size=(inputs, outputs_each, 2, 2)) * gains
     is_sound(build(graph, w=weights, b=(outputs_each * groups,)), "--target", target)
@@ -405,5 +407,6 @@ def test_a_dilated_pool_between_integer_layers(target):
 @pytest.mark.parametrize("precision", ["w8a8", "w8-dynamic", "w8", None])
 @pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3)])
 def test_a_recurrent_layer_that_gives_only_its_last_state(op, gates, precision):
-    graph = f"""(float[5,2,32] x) => (float[1,2,16] y) {{ "", last = {op}<hidden_size=64>(x, w, r)  y = MatMul(last, v) }}"""
+    graph = f"""(float[5,2,32] x) => (float[1,2,16] y) {{
+        "", last = {op}<hidden_size=64>(x, w, r)  y = MatMul(last, v) }}"""
     is_sound(build(graph, w=(1, gates * 64, 32), r=(1, gates * 64, 64), v=(64, 16)), precision=precision, least_db=20)

@@ -1,4 +1,4 @@
-"""Any graph, under any rules, for any target: the result is valid, keeps its interface, and computes what was planned."""
+"""For any graph, rules and target, the result is valid, keeps its interface, and computes what was planned."""
 
 import os
 
