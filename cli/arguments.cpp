@@ -221,8 +221,11 @@ void add_searching(CLI::App& command, Arguments& arguments) {
       .add("--candidates", arguments.candidates, "P,...",
            "For layers that no rule selects: precisions, or widths such as A16W8")
       ->delimiter(',');
-  search.add("--time-limit", arguments.time_limit, "SECONDS",
-             "For the whole job, which then writes the best model so far");
+  search
+      .add("--time-limit", arguments.time_limit, "SECONDS",
+           "For the whole job, which then writes the best model so far; 90s, 2m and 1h work too")
+      ->transform(CLI::AsNumberWithUnit(std::map<std::string, double>{{"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}})
+                      .description(""));
   search.add("--max-trials", arguments.max_trials, "N", "Build no more models than this")->check(between(1, 1 << 30));
   search.add("--checkpoint", arguments.checkpoint, "FILE",
              "Keep the measurements here (default: OUT.checkpoint, until the search ends)");
@@ -373,6 +376,8 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
+    if (dynamic_cast<const CLI::ExtrasError*>(&error))
+      std::cerr << "Samples go after --data, and the result after -o.\n";
     return app.exit(error) == 0 ? 0 : 2;
   }
   if (app.get_subcommands().empty()) {

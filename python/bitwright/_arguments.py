@@ -98,4 +98,6 @@ def check_keywords(function: Callable[..., object], given: Iterable[str], shared
     for keyword in given:
         if keyword not in shared.__optional_keys__:
             known = {*shared.__optional_keys__, *inspect.signature(function).parameters} - {"options"}
-            raise InputTypeError(f"{function.__name__}() has no option '{keyword}'; {suggestion(keyword, known)}")
+            names_a_file = keyword in ("o", "out", "output", "output_path", "model_output")
+            remedy = "call .save(path) on what it returns" if names_a_file else suggestion(keyword, known)
+            raise InputTypeError(f"{function.__name__}() has no option '{keyword}'; {remedy}")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._arguments import refuse_type, text
+from ._arguments import is_path, refuse_type, text
 from ._arrays import Packed, is_array, pack, to_numpy
 from .errors import InputError, InputTypeError
 
@@ -22,6 +22,10 @@ def _are_classes(value: object) -> bool:
 def _by_name(place: str, item: Any, inputs: Sequence[str]) -> dict[str, Any]:
     if isinstance(item, Mapping):
         return {text(f"a key of {place}", key): value for key, value in item.items()}
+    if is_path(item):
+        raise InputTypeError(
+            f"{place} is a path; give the folder of such files as the data, or load each into an array"
+        )
     parts = [item] if is_array(item) else item
     if not isinstance(parts, tuple | list) or not parts:
         refuse_type(place, item, "a dict of arrays by input name, a tuple of arrays, or one array")

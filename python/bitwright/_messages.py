@@ -15,6 +15,7 @@ _KEYWORDS = (
 )
 _FLAG = re.compile(rf"(?<![\w'/-])--({_KEYWORDS.replace(' ', '|')})(?![\w-])")
 _OTHER_WORDS = {
+    "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225": "`mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)`",
     "--no-verify": "`verify=False`",
     "--metric-command": "`metric`",
     "--final-command": "`final_metric`",

@@ -65,6 +65,18 @@ def test_what_the_model_cannot_tell_is_asked_for():
     np.testing.assert_allclose(fed("--layout nhwc --pixel-range 1"), np.ravel(photo(size=(3, 3))) / 255, atol=1e-6)
 
 
+def test_a_batch_of_spectrograms_is_no_image():
+    pixel_probe("n,80,30")
+    photo().save("photos/a.png")
+    refuses(f"{JOB} --layout nchw --mean 0.5", "which is no image")
+
+
+def test_half_of_the_scaling_gets_a_note():
+    pixel_probe("1,3,6,8")
+    photo().save("photos/a.png")
+    assert "no --std, so it is 1" in run(*JOB.split(), "--mean", 0.5).stderr
+
+
 @pytest.mark.parametrize("name", ["a.png", "a.jpg"])
 def test_truncated_image_is_named(name):
     pixel_probe("1,6,8,3", "uint8")

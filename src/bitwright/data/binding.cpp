@@ -26,8 +26,10 @@ std::optional<std::int64_t> fixed_rows(const Port& input) {
 }
 
 [[noreturn]] void refuse_shape(const Shape& shape, const Port& input) {
-  fail("the input '{}' takes {}, and its array has the shape {}; reshape or transpose the samples", input.name,
-       to_string(input.type), to_string(shape));
+  fail(
+      "the input '{}' takes {}, and its array has the shape {}; prepare the samples as the model's own pipeline does, "
+      "with these axes in this order",
+      input.name, to_string(input.type), to_string(shape));
 }
 
 /// Nothing for an input that follows from another.

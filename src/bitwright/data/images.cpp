@@ -18,11 +18,12 @@ class Preparation {
  public:
   Preparation(const Port& input, ImageOptions options) : input_(input), options_(std::move(options)) {
     const std::vector<Dim> dims = input.type.dims.value_or(std::vector<Dim>(4));
-    if (dims.size() != 3 && dims.size() != 4) {
+    const auto is_channels = [](const Dim& dim) { return dim.size == 1 || dim.size == 3; };
+    // A batch of spectrograms or of sequences has three axes too.
+    if (dims.size() != 4 && (dims.size() != 3 || !(is_channels(dims[0]) || is_channels(dims[2])))) {
       fail("the input '{}' takes {}, which is no image; give .npz samples", input.name, to_string(input.type));
     }
     const std::span<const Dim> image = std::span(dims).last(3);
-    const auto is_channels = [](const Dim& dim) { return dim.size == 1 || dim.size == 3; };
     if (!options_.layout && is_channels(image[0]) == is_channels(image[2])) {
       fail("the input '{}' is {}, which does not show where its channels are; give --layout nchw or --layout nhwc",
            input.name, to_string(input.type));
@@ -61,21 +62,28 @@ class Preparation {
     }
     const int left = (picture.width - width) / 2;
     const int top = (picture.height - height) / 2;
-    std::vector<float> values;
-    for (int y = 0; y < height; ++y) {
-      for (int x = 0; x < width; ++x) {
-        for (int channel = 0; channel < channels_; ++channel) {
-          const int source = options_.channel_order == ChannelOrder::bgr ? channels_ - 1 - channel : channel;
-          const float pixel = static_cast<float>(picture.at(left + x, top + y, source)) / levels_per_unit_;
-          values.push_back((pixel - options_.mean[channel]) / options_.std[channel]);
-        }
+    const std::size_t area = static_cast<std::size_t>(width) * height;
+    std::vector<float> values(area * channels_);
+    for (int channel = 0; channel < channels_; ++channel) {
+      const int source = options_.channel_order == ChannelOrder::bgr ? channels_ - 1 - channel : channel;
+      const std::vector<float> scaled = scaled_levels(channel);
+      std::size_t index = planar_ ? channel * area : channel;
+      for (int y = 0; y < height; ++y) {
+        for (int x = 0; x < width; ++x, index += planar_ ? 1 : channels_)
+          values[index] = scaled[picture.at(left + x, top + y, source)];
       }
     }
-    const Tensor interleaved({height, width, channels_}, std::move(values));
-    return (planar_ ? transposed(interleaved, {2, 0, 1}) : interleaved).reshaped(shape_of(width, height));
+    return {shape_of(width, height), std::move(values)};
   }
 
  private:
+  std::vector<float> scaled_levels(int channel) const {
+    std::vector<float> scaled(256);
+    for (std::size_t level = 0; level < scaled.size(); ++level)
+      scaled[level] = (static_cast<float>(level) / levels_per_unit_ - options_.mean[channel]) / options_.std[channel];
+    return scaled;
+  }
+
   void settle_scaling() {
     const bool given = !options_.mean.empty() || !options_.std.empty() || options_.pixel_range;
     if (is_float(input_.type.elem) && !given) {
@@ -164,6 +172,8 @@ std::vector<Record> image_records(const std::vector<Path>& files, const Path& ro
   const auto preparation = std::make_shared<const Preparation>(input, options);
   if (preparation->stretches())
     monitor.note("images of another size are stretched to the model's; --resize and --crop change that");
+  if (options.mean.empty() != options.std.empty())
+    monitor.note(options.std.empty() ? "there is no --std, so it is 1" : "there is no --mean, so it is 0");
   const std::vector<std::int64_t> labels = options.labels.empty() ? Ints{} : load_labels(options.labels, files, root);
 
   std::vector<Record> records;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <memory>
 #include <numeric>
 
@@ -80,17 +81,29 @@ std::vector<Window> windows(int from, int to) {
 }
 
 /// Resizes the rows and writes them as columns, so that doing it twice resizes both ways.
+template <int Channels>
 Picture resized_and_turned(const Picture& picture, int length) {
-  Picture turned = blank(picture.height, length, picture.channels);
-  auto next = turned.pixels.begin();
+  Picture turned = blank(picture.height, length, Channels);
+  const std::size_t row_length = static_cast<std::size_t>(picture.width) * Channels;
+  std::uint8_t* next = turned.pixels.data();
   for (const Window& window : windows(picture.width, length)) {
     for (int y = 0; y < picture.height; ++y) {
-      for (int channel = 0; channel < picture.channels; ++channel) {
-        float sum = 0.5F;
-        for (std::size_t i = 0; i < window.weights.size(); ++i) {
-          sum += window.weights[i] * static_cast<float>(picture.at(window.first + i, y, channel));
+      const std::uint8_t* pixel = &picture.pixels[y * row_length + static_cast<std::size_t>(window.first) * Channels];
+      // Named, so that the sums stay in registers and overlap.
+      float first = 0.5F;
+      float second = 0.5F;
+      float third = 0.5F;
+      for (const float weight : window.weights) {
+        first += weight * static_cast<float>(*pixel++);
+        if constexpr (Channels == 3) {
+          second += weight * static_cast<float>(*pixel++);
+          third += weight * static_cast<float>(*pixel++);
         }
-        *next++ = static_cast<std::uint8_t>(sum);
+      }
+      *next++ = static_cast<std::uint8_t>(first);
+      if constexpr (Channels == 3) {
+        *next++ = static_cast<std::uint8_t>(second);
+        *next++ = static_cast<std::uint8_t>(third);
       }
     }
   }
@@ -108,7 +121,7 @@ Picture load_picture(const Path& path, int channels) {
     if (channels == 1) {
       picture.pixels[i] = (299 * colour[0] + 587 * colour[1] + 114 * colour[2] + 500) / 1000;
     } else {
-      std::copy_n(colour, channels, &picture.pixels[i * channels]);
+      std::memcpy(&picture.pixels[i * 3], colour, 3);
     }
   }
   return picture;
@@ -116,7 +129,8 @@ Picture load_picture(const Path& path, int channels) {
 
 Picture resized(const Picture& picture, int width, int height) {
   if (width == picture.width && height == picture.height) return picture;
-  return resized_and_turned(resized_and_turned(picture, width), height);
+  const auto turn = picture.channels == 1 ? resized_and_turned<1> : resized_and_turned<3>;
+  return turn(turn(picture, width), height);
 }
 
 }  // namespace bitwright

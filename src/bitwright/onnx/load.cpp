@@ -59,6 +59,8 @@ Model load_model(const Path& path, Monitor& monitor) {
   const std::size_t file_size = file.view.size();
   const std::string name = fmt::format("'{}'", path.string());
   return within(name, [&] {
+    if (const Path owner = Path(path).replace_extension(); path.extension() == ".data" && owner.extension() == ".onnx")
+      fail("this holds a model's weights; name the model itself, '{}'", owner.string());
     onnx::ModelProto proto = parse_model_proto(std::exchange(file, {}).view);
     TensorReader tensors(path);
     Model model = finish(proto, tensors, monitor);

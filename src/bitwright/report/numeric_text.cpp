@@ -63,10 +63,17 @@ std::string baseline_text(const Diagnosis& diagnosis) {
   }
   if (rows.size() > most_rows) {
     rows.resize(most_rows);
-    rows.back() = {"(--json has the rest)"};
+    rows.back() = {"(--json and --report have the rest)"};
   }
-  return table(fmt::format("On {}, quantizing again with this config gives {}; each line above adds its gain to that",
-                           counted(diagnosis.remedy_samples, "sample"), gain_text(*diagnosis.baseline)),
+  const Remedy& baseline = *diagnosis.baseline;
+  bool helps = baseline.gain_db > 0;
+  for (const Finding& finding : diagnosis.findings) {
+    for (const Remedy& remedy : finding.remedies) helps |= baseline.gain_db + remedy.gain_db > 0;
+  }
+  return table(fmt::format("On {}, quantizing again with this config changes the SQNR by {}; each line above adds its "
+                           "gain to that{}",
+                           counted(diagnosis.remedy_samples, "sample"), gain_text(baseline),
+                           helps ? "" : ". With so few samples to fit on, none beats the model that you have"),
                rows);
 }
 

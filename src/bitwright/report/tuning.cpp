@@ -12,13 +12,13 @@ namespace {
 using namespace json_parts;
 
 std::string frontier_text(const TuneResult& result) {
-  std::vector<Row> rows{{"", "score", to_string(result.aim), "layers", ""}};
+  const bool is_in_db = !result.goals.empty() && result.goals[0].goal.kind == Goal::Kind::min_sqnr;
+  std::vector<Row> rows{{"", is_in_db ? "SQNR, dB" : "score", to_string(result.aim), "layers", ""}};
   for (const FrontierPoint& point : result.frontier) {
-    rows.push_back({std::to_string(rows.size()), fmt::format("{:.5g}", point.score), fmt::format("{:.3f}", point.cost),
-                    census_text(point.trial.layers),
-                    point.is_chosen    ? "chosen"
-                    : point.meets_goal ? "meets the goal"
-                                       : ""});
+    rows.push_back({std::to_string(rows.size()),
+                    is_in_db && point.score >= exact_db ? "exact" : fmt::format("{:.5g}", point.score),
+                    fmt::format("{:.3f}", point.cost), census_text(point.trial.layers),
+                    point.meets_goal && !point.is_chosen ? "meets the goal" : point.trial.outcome});
   }
   return table("Frontier, on the samples of the search; costs are shares of float's", rows);
 }

@@ -109,9 +109,11 @@ std::string to_string(const Reading& reading) {
                                                  : 4);
   };
   const auto& interval = reading.interval;
-  return fmt::format("the {}{} is {}{}{}, for a goal of {}", measures.at(static_cast<std::size_t>(goal.kind)),
-                     goal.output.empty() ? "" : fmt::format(" of '{}'", goal.output), figure(reading.value),
-                     goal.kind == min_sqnr ? " dB" : "",
+  const std::string output = goal.output.empty() ? "" : fmt::format(" of '{}'", goal.output);
+  if (goal.kind == min_sqnr && reading.value >= exact_db)
+    return fmt::format("the SQNR{} is exact, for a goal of {}", output, goal.value);
+  return fmt::format("the {}{} is {}{}{}, for a goal of {}", measures.at(static_cast<std::size_t>(goal.kind)), output,
+                     figure(reading.value), goal.kind == min_sqnr ? " dB" : "",
                      interval ? fmt::format(" ({} to {})", figure(interval->first), figure(interval->second)) : "",
                      goal.value);
 }

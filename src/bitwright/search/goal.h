@@ -20,6 +20,9 @@ std::string to_string(Aim aim);
 /// Throws `Error` listing the choices.
 Aim parse_aim(std::string_view name);
 
+/// Stands for an infinite SQNR where figures are stored or compared.
+constexpr double exact_db = 300;
+
 struct Goal {
   /// A drop is of the user's metric if there is one, and else of top-1 accuracy. A score is that metric's.
   enum class Kind : std::uint8_t { min_sqnr, min_cosine, min_agreement, max_drop, min_score };

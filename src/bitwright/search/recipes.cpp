@@ -1,5 +1,7 @@
 #include "bitwright/search/recipes.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "bitwright/search/quick/quick.h"
@@ -76,6 +78,12 @@ Choice choose_mix(Workbench& workbench, const Mapping& mapping) {
   const Point& best = *trials.best();
   if (!best.figures.failure.empty()) throw std::logic_error(best.figures.failure);
   trials.add_reports(choice.trials, best);
+  for (Trial& trial : choice.trials) {
+    // The user gave no goal, so ours is named.
+    if (const auto goal = trial.outcome.find("the goal"); goal != std::string::npos)
+      trial.outcome.replace(goal, std::string::npos,
+                            has_floats ? fmt::format("the floor of {} dB", least_sqnr_db) : "the floor");
+  }
   choice.mapping = best.mix.mapping;
   choice.candidate = trials.take(best);
   workbench.measure_quality(choice.candidate);

@@ -39,12 +39,12 @@ Quality storable(Quality quality) {
     value = std::isnan(value) ? -limit : std::clamp(value, -limit, limit);
   };
   for (OutputQuality& output : quality.outputs) {
-    bound(output.sqnr_db, 300);
+    bound(output.sqnr_db, exact_db);
     bound(output.cosine, 1);
     // Names need not be valid UTF-8.
     output.name.clear();
   }
-  if (quality.sqnr_db) bound(*quality.sqnr_db, 300);
+  if (quality.sqnr_db) bound(*quality.sqnr_db, exact_db);
   if (quality.cosine) bound(*quality.cosine, 1);
   return quality;
 }

@@ -15,7 +15,7 @@ std::vector<std::string> Verdict::warnings() const {
   std::vector<std::string> found;
   if (!quality || (!quality->sqnr_db && !quality->agreement)) {
     found.emplace_back(quality ? "accuracy was not measured, as no output is a numeric tensor"
-                               : "accuracy was not measured; that takes samples, and no --no-verify");
+                               : "accuracy was not measured; give samples, and leave out --no-verify");
   } else if (quality->sqnr_db && !(*quality->sqnr_db >= least_sqnr_db)) {
     found.push_back(fmt::format("the result is inaccurate: its SQNR is {:.1f} dB, under {} dB; {}", *quality->sqnr_db,
                                 least_sqnr_db, remedy));

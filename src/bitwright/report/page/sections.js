@@ -64,9 +64,12 @@ function diagnosisSection(diagnosis) {
       note(`Alone, it leaves the output ${decibels(finding.output_sqnr_db)}: ${finding.evidence}.`),
       finding.remedies.map((remedy) =>
         element("div", { class: "remedy" }, element("span", {}, gain(remedy)), element("code", {}, remedy.config)))));
+  const gains = [0, ...diagnosis.findings.flatMap((finding) => finding.remedies.map((remedy) => remedy.gain_db ?? Infinity))];
+  const helps = (diagnosis.baseline?.gain_db ?? Infinity) + Math.max(...gains) > 0;
   return section("diagnosis", "What hurts most", cards, diagnosis.baseline && [
-    note(`On ${diagnosis.remedy_samples} samples, quantizing again with this config gives ${gain(diagnosis.baseline)}; ` +
-      "each line above adds its gain to that."),
+    note(`On ${diagnosis.remedy_samples} samples, quantizing again with this config changes the SQNR by ${gain(diagnosis.baseline)}; ` +
+      "each line above adds its gain to that." +
+      (helps ? "" : " With so few samples to fit on, none beats the model that you have.")),
     element("pre", {}, diagnosis.config),
   ]);
 }

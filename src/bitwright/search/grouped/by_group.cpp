@@ -16,7 +16,7 @@ constexpr std::size_t sensitivity_batches = 8;
 
 double sensitivity_of(const Quality& quality) {
   const double score = quality.sqnr_db.value_or(quality.agreement.value_or(0));
-  return score > -300 ? std::min(score, 300.0) : -300;
+  return score > -exact_db ? std::min(score, exact_db) : -exact_db;
 }
 
 class GroupedSearch {

@@ -298,7 +298,7 @@ class QuickSearch {
     for (const Port& port : space_.model().outputs()) {
       const Goal* sqnr = goal_for(brief_.goals, Goal::Kind::min_sqnr, port.name);
       const Goal* cosine = goal_for(brief_.goals, Goal::Kind::min_cosine, port.name);
-      weights.push_back(std::max(sqnr ? as_power(std::clamp(sqnr->value, -300.0, 300.0)) : 0,
+      weights.push_back(std::max(sqnr ? as_power(std::clamp(sqnr->value, -exact_db, exact_db)) : 0,
                                  cosine ? 0.5 / std::max(1 - cosine->value, 1e-30) : 0));
     }
     const double most = std::max(std::ranges::max(weights), 1e-100);
