@@ -1,7 +1,6 @@
 #include "bitwright/observe/shards.h"
 
 #include <algorithm>
-#include <cstring>
 
 namespace bitwright {
 namespace {
@@ -41,7 +40,7 @@ nlohmann::json pack_plain(const std::vector<T>& items, Packer& packer) {
 template <class T>
 std::vector<T> plain_in(const Bytes& bytes) {
   std::vector<T> items(bytes.view.size() / sizeof(T));
-  if (!items.empty()) std::memcpy(items.data(), bytes.view.data(), items.size() * sizeof(T));
+  bytes.view.copy(reinterpret_cast<char*>(items.data()), items.size() * sizeof(T));
   return items;
 }
 

@@ -54,7 +54,7 @@ std::string ops_text(const std::vector<const NodeReport*>& nodes) {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
-std::string meaning_of(Precision precision, const Verdict& verdict) {
+const char* meaning_of(Precision precision, const Verdict& verdict) {
   if (computes_in_integers(precision)) return verdict.simulated ? "are to run as integers" : "run as integers";
   if (precision == Precision::float32) return "unchanged";
   return precision == Precision::w4 ? "stay in 4 bits as they run" : "stored smaller, run in float";

@@ -80,9 +80,10 @@ Choice choose_mix(Workbench& workbench, const Mapping& mapping) {
   trials.add_reports(choice.trials, best);
   for (Trial& trial : choice.trials) {
     // The user gave no goal, so ours is named.
-    if (const auto goal = trial.outcome.find("the goal"); goal != std::string::npos)
-      trial.outcome.replace(goal, std::string::npos,
-                            has_floats ? fmt::format("the floor of {} dB", least_sqnr_db) : "the floor");
+    const std::size_t position = trial.outcome.find("the goal");
+    if (position == std::string::npos) continue;
+    trial.outcome.resize(position);
+    trial.outcome += has_floats ? fmt::format("the floor of {} dB", least_sqnr_db) : "the floor";
   }
   choice.mapping = best.mix.mapping;
   choice.candidate = trials.take(best);
