@@ -99,17 +99,15 @@ def table(results: list[Result]) -> Iterator[list[str]]:
 
 
 def losses(results: list[Result]) -> Iterator[list[str]]:
-    """Where the best peer beats the default job's model, or the quick job's cost."""
-    yield ["Workload", "Figure", "Ours", "Theirs", "Peer"]
+    """Each figure in which the best peer beats one of our jobs."""
+    yield ["Workload", "Job", "Figure", "Ours", "Theirs", "Peer"]
     for ours in (result for result in results if result["tool"] in (DEFAULT, QUICK)):
+        peers = [result for result in results if result["workload"] == ours["workload"] and result["tool"] in RECIPES]
         for key, (heading, form, is_gain, noise) in FIGURES.items():
-            peers = [r for r in results if r["workload"] == ours["workload"] and r["tool"] in RECIPES and key in r]
-            if key not in ours or not peers or is_gain != (ours["tool"] == DEFAULT):
-                continue
-            sign = 1 if is_gain else -1
-            best = (max if is_gain else min)(peers, key=itemgetter(key))
-            if sign * (best[key] - ours[key]) > noise * abs(ours[key]):
-                yield [ours["workload"], heading, format(ours[key], form), format(best[key], form), best["tool"]]
+            best = (max if is_gain else min)((p for p in peers if key in p), key=itemgetter(key), default=None)
+            if best and key in ours and (1 if is_gain else -1) * (best[key] - ours[key]) > noise * abs(ours[key]):
+                figures = format(ours[key], form), format(best[key], form)
+                yield [ours["workload"], ours["tool"], heading, *figures, best["tool"]]
 
 
 def machine() -> str:

@@ -161,7 +161,7 @@ TuneOptions tune_options(const Arguments& arguments) {
                       .clean_start = arguments.clean_start,
                       .keep_plans = !arguments.save_frontier.empty()};
   options.goals = goals_of(arguments);
-  if (const auto aim = parsed("--minimize", arguments.minimize, parse_aim)) options.minimize = *aim;
+  options.minimize = parsed("--minimize", arguments.minimize, parse_aim);
   if (const auto search = parsed("--search", arguments.search, parse_search)) options.search = *search;
   options.max_bytes = parsed("--max-size", arguments.max_size, parse_byte_size);
   options.points =

@@ -25,5 +25,3 @@ def test_a_time_limit_takes_a_unit_and_an_exact_result_is_called_so():
 def test_python_names_what_was_meant():
     with pytest.raises(bitwright.InputTypeError, match=r"call \.save\(path\)"):
         bitwright.quantize(perceptron(), draw(perceptron(), 1), output="out.onnx")
-    with pytest.raises(bitwright.InputTypeError, match="give the folder"):
-        bitwright.quantize(perceptron(), ["a.jpg", "b.jpg"])

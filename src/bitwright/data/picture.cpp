@@ -4,6 +4,7 @@
 #include <turbojpeg.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <memory>
@@ -89,22 +90,15 @@ Picture resized_and_turned(const Picture& picture, int length) {
   for (const Window& window : windows(picture.width, length)) {
     for (int y = 0; y < picture.height; ++y) {
       const std::uint8_t* pixel = &picture.pixels[y * row_length + static_cast<std::size_t>(window.first) * Channels];
-      // Named, so that the sums stay in registers and overlap.
-      float first = 0.5F;
-      float second = 0.5F;
-      float third = 0.5F;
+      std::array<float, Channels> sums{};
+      sums.fill(0.5F);
       for (const float weight : window.weights) {
-        first += weight * static_cast<float>(*pixel++);
-        if constexpr (Channels == 3) {
-          second += weight * static_cast<float>(*pixel++);
-          third += weight * static_cast<float>(*pixel++);
-        }
+        // So that the sums stay in registers, and overlap.
+#pragma GCC unroll 3
+        for (float& sum : sums) sum += weight * static_cast<float>(*pixel++);
       }
-      *next++ = static_cast<std::uint8_t>(first);
-      if constexpr (Channels == 3) {
-        *next++ = static_cast<std::uint8_t>(second);
-        *next++ = static_cast<std::uint8_t>(third);
-      }
+#pragma GCC unroll 3
+      for (const float sum : sums) *next++ = static_cast<std::uint8_t>(sum);
     }
   }
   return turned;

@@ -213,7 +213,7 @@ class Importer {
     } catch (const std::runtime_error& error) {
       // A recent operator is only carried, and later releases of ONNX may have added to it.
       const bool is_recent = !onnx::OpSchemaRegistry::Schema(node.op_type(), int{newest_upgrade_opset}, "");
-      if (is_recent && data_slots({node.op_type(), {ValueId{}}}).empty()) return;
+      if (is_recent && data_slots({node.op_type(), {static_cast<ValueId>(0)}}).empty()) return;
       fail("not a valid {} of opset {} ({}); export the model again", node.op_type(), model_.opset(), error.what());
     }
   }
@@ -278,9 +278,8 @@ Model import_model(onnx::ModelProto& proto, TensorReader& tensors, Monitor& moni
   for (const auto& entry : proto.opset_import())
     model.opsets.emplace(standard_as_empty(entry.domain()), entry.version());
   const auto is_standard = [](const onnx::NodeProto& node) { return standard_as_empty(node.domain()).empty(); };
-  if (std::ranges::any_of(graph.parts.node(), is_standard)) {
-    if (!model.opsets.contains("")) fail("it names no opset, so it may be cut short; download or export it again");
-  }
+  if (std::ranges::any_of(graph.parts.node(), is_standard) && !model.opsets.contains(""))
+    fail("it names no opset, so it may be cut short; download or export it again");
   proto.clear_graph();
   proto.clear_opset_import();
   model.carried = proto.SerializeAsString();

@@ -17,12 +17,12 @@ struct nlohmann::adl_serializer<std::optional<double>> {
 namespace bitwright {
 
 /// As a checkpoint has them.
-static void to_json(nlohmann::json& stored, Precision precision) { stored = to_string(precision); }
-static void to_json(nlohmann::json& stored, Step step) { stored = to_string(step); }
-static void from_json(const nlohmann::json& stored, Precision& precision) {
+inline void to_json(nlohmann::json& stored, Precision precision) { stored = to_string(precision); }
+inline void to_json(nlohmann::json& stored, Step step) { stored = to_string(step); }
+inline void from_json(const nlohmann::json& stored, Precision& precision) {
   precision = parse_precision(stored.get<std::string>());
 }
-static void from_json(const nlohmann::json& stored, Step& step) { step = parse_step(stored.get<std::string>()); }
+inline void from_json(const nlohmann::json& stored, Step& step) { step = parse_step(stored.get<std::string>()); }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputQuality, name, sqnr_db, cosine, error_db)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Quality, outputs, sqnr_db, cosine, agreement, accuracy, float_accuracy,
                                    agreement_error, drop_error, samples, batch_count, rows)
