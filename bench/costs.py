@@ -44,7 +44,7 @@ class Costs(Bench):
         return cost_of(BITWRIGHT, job[0], model, "--data", samples, "-o", self.scratch / "out", *job[1:]).seconds
 
     def calibration(self, names: list[str]) -> Iterator[Row]:
-        yield ["Workload", "`calibrate`, s", "Over a plain job", "Over its runs alone", "Over those on one thread"]
+        yield ["Workload", "`calibrate`, s", "Over a plain job", "Over its runs alone", "Over one thread's"]
         for name in names or ["resnet18", "fastestdet", "distilbert_sst2"]:
             files = self.workload(name) / "model.onnx", self.workload(name) / "calib"
             plain = [sys.executable, ROOT / "bench/inference.py", *files, "--threads", len(os.sched_getaffinity(0))]
@@ -76,7 +76,7 @@ class Costs(Bench):
     def start(self, _: list[str]) -> Iterator[Row]:
         yield ["`--help` of", "ms"]
         # As the script that pip writes does it.
-        installed = [sys.executable, "-c", "import re, bitwright_command; bitwright_command.main()"]
+        installed = [sys.executable, "-c", "import bitwright_command; bitwright_command.main()"]
         commands = {"the native program": [str(BITWRIGHT)], "the command that pip installs": installed}
         for title, command in commands.items():
             seconds = statistics.median(cost_of(*command, "--help").seconds for _ in range(21))
