@@ -36,12 +36,12 @@ def test_it_writes_tables_and_a_plot_and_names_a_peer_that_failed():
     assert Path("results/peers.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_peer_that_is_ahead_is_listed(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "bench")
-    monkeypatch.setattr("os.environ", {})
+def test_a_peer_that_is_ahead_is_listed():
     ours = {"workload": "w", "tool": "bitwright", "sqnr_db": 30, "seconds": 9, "speedup": 2}
-    rows = importlib.import_module("peers").losses([ours, ours | {"tool": "nncf", "seconds": 3, "speedup": 1}])
-    assert list(rows)[1:] == [["w", "bitwright", "Job, s", "9.0", "3.0", "nncf"]]
+    results = [ours, ours | {"tool": "nncf", "seconds": 3, "speedup": 1}]
+    code = f"import json, peers; print(json.dumps(list(peers.losses({results}))))"
+    rows = json.loads(subprocess.check_output([sys.executable, "-B", "-c", code], cwd=ROOT / "bench"))
+    assert rows[1:] == [["w", "bitwright", "Job, s", "9.0", "3.0", "nncf"]]
 
 
 def test_a_folder_that_is_no_workload_is_refused():
