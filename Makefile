@@ -43,7 +43,7 @@ test-python: python $(TOOLCHAIN)/test.done
 
 # The installs and the examples, in clean environments. These download packages and models.
 test-install: python $(TOOLCHAIN)/test.done
-	$(PY) -m pytest -n 0 tests/install $(if $(FILTER),-k '$(FILTER)')
+	$(PY) -m pytest -n 2 --dist loadgroup tests/install $(if $(FILTER),-k '$(FILTER)')
 
 sanitize: $(TOOLCHAIN)/prefix.done
 	$(CMAKE) --preset sanitize

@@ -72,3 +72,11 @@ def from_wheel(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each environment is made by one worker. The one from git also gets PyTorch, which takes as long as the rest."""
+    for item in items:
+        from_git = "from_git" in item.fixturenames or "from_git" in item.name
+        item.add_marker(pytest.mark.xdist_group("git" if from_git else "rest"))

@@ -14,15 +14,25 @@ struct nlohmann::adl_serializer<std::optional<double>> {
   }
 };
 
+template <>
+struct nlohmann::adl_serializer<bitwright::Precision> {
+  static void to_json(json& stored, bitwright::Precision precision) { stored = bitwright::to_string(precision); }
+  static void from_json(const json& stored, bitwright::Precision& precision) {
+    precision = bitwright::parse_precision(stored.get<std::string>());
+  }
+};
+
+template <>
+struct nlohmann::adl_serializer<bitwright::Step> {
+  static void to_json(json& stored, bitwright::Step step) { stored = bitwright::to_string(step); }
+  static void from_json(const json& stored, bitwright::Step& step) {
+    step = bitwright::parse_step(stored.get<std::string>());
+  }
+};
+
 namespace bitwright {
 
 /// As a checkpoint has them.
-inline void to_json(nlohmann::json& stored, Precision precision) { stored = to_string(precision); }
-inline void to_json(nlohmann::json& stored, Step step) { stored = to_string(step); }
-inline void from_json(const nlohmann::json& stored, Precision& precision) {
-  precision = parse_precision(stored.get<std::string>());
-}
-inline void from_json(const nlohmann::json& stored, Step& step) { step = parse_step(stored.get<std::string>()); }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputQuality, name, sqnr_db, cosine, error_db)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Quality, outputs, sqnr_db, cosine, agreement, accuracy, float_accuracy,
                                    agreement_error, drop_error, samples, batch_count, rows)
