@@ -22,7 +22,7 @@ CNNS = "resnet18 resnet8 kws_dscnn vww_mobilenet fastestdet ultraface yunet supe
 OTHERS = "mnist magika silero_vad gtcrn basic_pitch minilm distilbert_sst2 vit_base"
 TARGETS = "ort-cpu ort-cpu-vnni ort-cpu-arm tensorrt qnn embedded-scaled embedded-pow2"
 IMPORTED_RECIPES = "ort-default ort-tuned ort-dynamic nncf aimet"
-INSTALLED_COMMAND = (sys.executable, "-m", "bitwright")
+MODULE_COMMAND = (sys.executable, "-m", "bitwright")
 
 ORT_CASES = [
     *((name, "static") for name in CNNS.split()),
@@ -115,10 +115,10 @@ class Bench:
             rounds = []
             for _ in range(7):
                 native = self.quantize(workload, "--precision", "w8a8")[1].seconds
-                installed = self.quantize(workload, "--precision", "w8a8", command=INSTALLED_COMMAND)[1].seconds
+                as_module = self.quantize(workload, "--precision", "w8a8", command=MODULE_COMMAND)[1].seconds
                 script, generator = cost_of(*job, from_path), cost_of(*job, generated, 1)
                 call, generator_call = (float(cost.printed.split()[-1]) for cost in (script, generator))
-                rounds.append((native, call / native, script.seconds / installed, generator_call / native))
+                rounds.append((native, call / native, script.seconds / as_module, generator_call / native))
             figures = (f"{statistics.median(column):.2f}" for column in zip(*rounds, strict=True))
             same = len({file.read_bytes() for file in (self.scratch / "ours.onnx", from_path, generated)}) == 1
             peaks = (f"{cost_of(*job, generated, copies).peak_mb:.0f}" for copies in (1, 10))
