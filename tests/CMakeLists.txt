@@ -25,3 +25,5 @@ target_include_directories(custom_operator SYSTEM PRIVATE "${ONNXRUNTIME_HEADERS
 target_link_options(custom_operator PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
 add_library(file_faults MODULE native/file_faults.cpp)
 target_link_libraries(file_faults PRIVATE ${CMAKE_DL_LIBS})
+add_library(hide_vnni MODULE native/hide_vnni.cpp)
+target_link_libraries(hide_vnni PRIVATE ${CMAKE_DL_LIBS})

@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -34,7 +35,9 @@ def chromium(page, *options):
         *options,
         Path("opened.html").resolve().as_uri(),
     ]
-    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    # Its sandbox does not bear the library that hides VNNI.
+    environment = os.environ | {"LD_PRELOAD": ""}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=True, timeout=120).stdout
 
 
 def evaluate(page, script):

@@ -1,5 +1,6 @@
 """Builds small jobs in the current folder, and judges results with ONNX Runtime, the ONNX checker and NumPy alone."""
 
+import copy
 import json
 import re
 import subprocess
@@ -16,6 +17,9 @@ SHARED = ROOT.parent / "shared"
 BITWRIGHT = ROOT / "build" / "bin" / "bitwright"
 NATIVE = ROOT / "build" / "tests"
 RUNTIME_RELEASE = int(onnxruntime.__version__.split(".")[1])
+RUNTIME_ERRORS = (RuntimeError, *onnxruntime.capi.onnxruntime_pybind11_state.__dict__.values())
+RUNTIME_ERRORS = tuple(each for each in RUNTIME_ERRORS if isinstance(each, type) and issubclass(each, Exception))
+onnxruntime.set_default_logger_severity(3)
 
 
 def needs_runtime(release):
@@ -131,10 +135,37 @@ def refuses(arguments, *patterns):
     assert files_here() == before
 
 
+def with_exact_sums(model):
+    """Without VNNI, even a MatMulInteger that stands alone saturates. A MatMul of int32 computes what it should."""
+    model = onnx.load(model) if isinstance(model, str | Path) else copy.deepcopy(model)
+
+    def widened(node):
+        for side in (0, 1):
+            codes, zero = node.input[side], node.input[side + 2] if len(node.input) > side + 2 else ""
+            name = f"{node.output[0]}/{side}"
+            yield onnx.helper.make_node("Cast", [codes], [f"{name}/codes" if zero else name], to=onnx.TensorProto.INT32)
+            if zero:
+                yield onnx.helper.make_node("Cast", [zero], [f"{name}/zero"], to=onnx.TensorProto.INT32)
+                yield onnx.helper.make_node("Sub", [f"{name}/codes", f"{name}/zero"], [name])
+        yield onnx.helper.make_node("MatMul", [f"{node.output[0]}/0", f"{node.output[0]}/1"], node.output)
+
+    def widen(graph):
+        for node in graph.node:
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    widen(attribute.g)
+        nodes = [new for node in graph.node for new in (widened(node) if node.op_type == "MatMulInteger" else [node])]
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+
+    widen(model.graph)
+    return model
+
+
 def session(model, optimize=True, optimized_file=None, library=None, settings=None):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.log_severity_level = 3
+    options.log_severity_level = 4
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     for key, value in (settings or {}).items():
@@ -147,15 +178,23 @@ def session(model, optimize=True, optimized_file=None, library=None, settings=No
 
 
 def outputs(model, samples, optimize=True, settings=None):
-    """Each output over all samples, flat."""
-    running = session(model, optimize, settings=settings)
+    """Each output over all samples, flat. Without optimization, they are what the graph says, on any CPU."""
+    running = session(model if optimize else with_exact_sums(model), optimize, settings=settings)
     runs = [running.run(None, {port.name: sample[port.name] for port in running.get_inputs()}) for sample in samples]
     return [np.concatenate([part.ravel() for part in output]).astype("f8") for output in zip(*runs, strict=True)]
 
 
-def sqnr(samples, model="out.onnx", reference="model.onnx", optimize=True):
+def session_settings(target):
+    """Those of a session that computes what the target does. The default target needs none."""
+    if target == "ort-cpu":
+        return {}
+    # Without VNNI, full 8-bit weights saturate. The fusions of the CPU are not those of an accelerator.
+    return {"session.x64quantprecision": "1", "session.disable_quant_qdq": str(int(not target.startswith("ort-cpu")))}
+
+
+def sqnr(samples, model="out.onnx", reference="model.onnx", optimize=True, settings=None):
     """Of the worst output, in dB."""
-    pairs = zip(outputs(reference, samples), outputs(model, samples, optimize), strict=True)
+    pairs = zip(outputs(reference, samples), outputs(model, samples, optimize, settings), strict=True)
     return min(10 * np.log10(np.sum(want**2) / max(np.sum((want - got) ** 2), 1e-300)) for want, got in pairs)
 
 

@@ -30,6 +30,7 @@ from support import (
     run,
     save_samples,
     session,
+    session_settings,
     sqnr,
 )
 
@@ -47,7 +48,8 @@ def is_sound(model, *options, least_db=28, samples=None, **settings):
     lay_out(model, samples)
     report = quantize(*options, **settings)
     judged = samples or draw(model, 8, seed=5)
-    assert min(sqnr(judged, optimize=optimize) for optimize in (True, False)) > least_db
+    settings = session_settings(report["target"])
+    assert min(sqnr(judged, optimize=optimize, settings=settings) for optimize in (True, False)) > least_db
     return report
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from random_graphs import RandomGraph
-from support import RUNTIME_RELEASE, draw, outputs
+from support import RUNTIME_RELEASE, draw, outputs, session_settings
 
 import bitwright
 
@@ -50,14 +50,6 @@ def random_options(graph):
         "config": {"global": config(), "names": names},
         "effort": graph.pick("low", "normal", "high"),
     }
-
-
-def session_settings(target):
-    if not target.startswith("ort-cpu"):
-        # The fusions of the CPU are not those of an accelerator.
-        return {"session.disable_quant_qdq": "1"}
-    # Else the inputs of a w8a16 product are cut to 8 bits; and without VNNI, full 8-bit weights saturate.
-    return {"session.qdq_matmulnbits_accuracy_level": "1", "session.x64quantprecision": str(int(target != "ort-cpu"))}
 
 
 def interface(model):

@@ -31,13 +31,18 @@ UNTIMED = ("--target", "ort-cpu-arm")
 BY_BIT_OPS = (*UNTIMED, "--candidates", "w8a8,w8,float")
 
 
+def sqnr_on_arm(samples, model="out.onnx"):
+    """The fused kernels of an x86 without VNNI would saturate on weights that were made for Arm."""
+    return sqnr(samples, model, optimize=False)
+
+
 @pytest.mark.parametrize("effort", ["low", "normal"])
 @pytest.mark.parametrize("integers", ["w8a8", "w8-dynamic"])
 def test_it_finds_exactly_the_two_layers_with_outlier_inputs(integers, effort):
     unseen = with_samples(matmul_chain([64] * 51, outliers=(11, 37)))
     report = tune("--min-sqnr", 18, *UNTIMED, "--candidates", f"{integers},w8", "--effort", effort)
     assert {name for name, precision in precisions(report).items() if precision != integers} == {"fc11", "fc37"}
-    assert report["goal_met"] and sqnr(unseen) > 18
+    assert report["goal_met"] and sqnr_on_arm(unseen) > 18
     assert len(report["trials"]) < 10
     assert "too much accuracy" in next(layer["reason"] for layer in report["layers"] if layer["name"] == "fc11")
 
@@ -168,7 +173,7 @@ def test_goals_on_classes_hold_on_unseen_samples(goal):
     unseen = draw(classifier(60), 100, seed=7)
     report = tune(*goal, *BY_BIT_OPS)
     assert list(precisions(report).values()) == ["w8a8", "w8", "w8a8"]
-    want, got = (outputs(path, unseen)[0].reshape(-1, 10).argmax(1) for path in ("model.onnx", "out.onnx"))
+    want, got = (outputs(path, unseen, False)[0].reshape(-1, 10).argmax(1) for path in ("model.onnx", "out.onnx"))
     assert np.mean(want == got) > 0.95
     (reading,) = report["goals"]
     true_value = np.mean(want == got) if goal[0] == "--min-agreement" else np.mean(want != got)
@@ -190,7 +195,7 @@ def test_the_final_check_is_on_samples_that_the_search_never_saw():
     report = tune("--min-sqnr", 25, *BY_BIT_OPS, "--eval-data", save_samples(unseen, "eval"))
     chosen = Path("out.onnx").read_bytes()
     (reading,) = report["goals"]
-    assert reading["value"] == report["verdict"]["sqnr_db"] == pytest.approx(sqnr(unseen), abs=1e-3)
+    assert reading["value"] == report["verdict"]["sqnr_db"] == pytest.approx(sqnr_on_arm(unseen), abs=1e-3)
     assert reading["sure"] and reading["low"] < reading["value"] < reading["high"] and report["verdict"]["held_out"]
 
     louder = save_samples([{"x": 4 * sample["x"]} for sample in unseen], "louder")
@@ -244,11 +249,11 @@ def test_any_point_of_the_frontier_can_be_written_without_searching():
     assert all(a["cost"] <= b["cost"] and a["score"] < b["score"] for a, b in itertools.pairwise(frontier))
     for number, point in enumerate(frontier, 1):
         run("lower", "model.onnx", "--plan", f"points/{number}.plan", "-o", "point.onnx")
-        assert min(sqnr(unseen, "point.onnx"), 100) == pytest.approx(min(point["score"], 100), abs=1)
+        assert min(sqnr_on_arm(unseen, "point.onnx"), 100) == pytest.approx(min(point["score"], 100), abs=1)
         assert (Path("point.onnx").read_bytes() == Path("out.onnx").read_bytes()) == point["chosen"]
         assert Path(f"points/{number}.yaml").read_text() == point["config"]
     again = quantize(*UNTIMED, precision=None, config=Path("mix.yaml").read_text())
-    assert precisions(again) == precisions(report) and sqnr(unseen) > 29
+    assert precisions(again) == precisions(report) and sqnr_on_arm(unseen) > 29
 
 
 def test_the_report_plots_the_frontier():
