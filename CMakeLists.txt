@@ -32,12 +32,15 @@ add_link_options(LINKER:--as-needed "LINKER:-rpath-link,${BITWRIGHT_PREFIX}/lib"
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
-foreach(package ONNX hwy fmt nlohmann_json yaml-cpp re2 libjpeg-turbo CLI11)
+foreach(package ONNX hwy fmt nlohmann_json yaml-cpp re2 CLI11)
   find_package(${package} CONFIG REQUIRED)
 endforeach()
-find_package(PNG REQUIRED)
-# libzip's CMake package wants its command-line tools, and the runtime's names the wrong include folder.
-find_library(ZIP_LIBRARY zip REQUIRED)
+# These have no CMake package, or one that wants their command-line tools or names the wrong include folder.
+foreach(library zip GraphicsMagick sndfile soxr utf8proc)
+  find_library(${library}_LIBRARY ${library} REQUIRED)
+  list(APPEND plain_libraries "${${library}_LIBRARY}")
+endforeach()
+find_path(MAGICK_HEADERS magick/api.h PATH_SUFFIXES GraphicsMagick REQUIRED)
 find_path(ONNXRUNTIME_HEADERS onnxruntime_c_api.h PATH_SUFFIXES onnxruntime/core/session onnxruntime REQUIRED)
 
 function(embed_folder target function folder)
@@ -68,8 +71,9 @@ set(STANDARD_HEADERS <algorithm> <filesystem> <functional> <map> <memory> <mutex
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(bitwright SHARED ${library_sources})
 join_folders(bitwright ${library_sources})
-# Highway includes this file again for each instruction set.
-set_source_files_properties(src/bitwright/core/kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Highway includes the first again for each instruction set, and the second's headers define common words as macros.
+set_source_files_properties(src/bitwright/core/kernels.cpp src/bitwright/data/picture_file.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Only our own symbols are exported, so that no other copy of a library that we use can be confused with ours.
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: *9bitwright*; local: *; };")
 target_link_options(bitwright PRIVATE "LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map")
@@ -80,13 +84,15 @@ embed_folder(bitwright demo_files "${PROJECT_SOURCE_DIR}/examples/demo")
 embed_folder(bitwright page_files "${PROJECT_SOURCE_DIR}/src/bitwright/report/page")
 target_compile_features(bitwright PUBLIC cxx_std_20)
 target_include_directories(bitwright PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>" "$<INSTALL_INTERFACE:include>")
-target_include_directories(bitwright SYSTEM PRIVATE "${ONNXRUNTIME_HEADERS}")
+target_include_directories(bitwright SYSTEM PRIVATE "${ONNXRUNTIME_HEADERS}" "${MAGICK_HEADERS}")
 target_precompile_headers(bitwright PRIVATE ${STANDARD_HEADERS} <deque> <ranges>)
 target_link_libraries(
   bitwright
   PUBLIC $<BUILD_INTERFACE:fmt::fmt> $<BUILD_INTERFACE:Threads::Threads>
   PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf hwy::hwy nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp
-          re2::re2 libjpeg-turbo::turbojpeg PNG::PNG "${ZIP_LIBRARY}" ${CMAKE_DL_LIBS})
+          re2::re2 ${plain_libraries} ${CMAKE_DL_LIBS})
+# The float16 conversions come from the static libgcc, since the libgcc_s of older systems lacks them.
+target_link_libraries(bitwright PRIVATE gcc)
 set_source_files_properties(
   src/bitwright/core/build_info.cpp
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS

@@ -103,7 +103,7 @@ void add_runtime(CLI::App& command, Arguments& arguments) {
 }
 
 CLI::Option& add_data(CLI::App& command, Arguments& arguments) {
-  const Section images{command, "Images"};
+  const Section images{command, "Images and recordings"};
   images.add("--resize", arguments.resize, "SIZE", "The shorter side, or WIDTHxHEIGHT (default: the model's size)");
   images.add("--crop", arguments.crop, "SIZE", "Then the central square of this side, or WIDTHxHEIGHT");
   images.add("--mean", arguments.mean, "A,B,C", "Taken off each channel")->delimiter(',')->expected(1, 3);
@@ -111,13 +111,15 @@ CLI::Option& add_data(CLI::App& command, Arguments& arguments) {
   images.add("--pixel-range", arguments.pixel_range, "X", "The value of white before that: 1 (the default) or 255");
   images.add("--channel-order", arguments.channel_order, "ORDER", "rgb (the default) or bgr");
   images.add("--layout", arguments.layout, "LAYOUT", "nchw or nhwc, where the input's shape does not show it");
-  images.add("--labels", arguments.labels, "FILE", "Lines of 'file name,class index'");
+  images.add("--labels", arguments.labels, "FILE",
+             "A CSV file of file names and classes (default: a folder per class)");
+  images.add("--sample-rate", arguments.sample_rate, "HZ", "The rate at which the model takes sound");
   command.add_option("--batch-size", arguments.batch_size, "Rows per batch, for a model that takes any number")
       ->type_name("N");
   return *command
-              .add_option(
-                  "--data", arguments.data,
-                  "Samples: a folder of .npz files or images, one stacked .npz or .npy, or test_data_set_N folders")
+              .add_option("--data", arguments.data,
+                          "Samples: a folder of .npz files, images or recordings; one stacked .npz or .npy; or "
+                          "test_data_set_N folders")
               ->type_name("DATA");
 }
 

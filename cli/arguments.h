@@ -31,6 +31,7 @@ struct Arguments {
   std::string channel_order;
   std::string layout;
   std::string labels;
+  std::optional<int> sample_rate;
 
   std::string precision;
   std::string calibrator;

@@ -28,13 +28,18 @@ PACKAGES = [
     "re2",
     "xxhash",
     "libzip",
-    "libjpeg-turbo",
-    "libpng",
+    "graphicsmagick 1.3.*",
+    "libsndfile",
+    "soxr",
+    "libboost-headers",
+    "libutf8proc",
     "zlib",
     "gtest",
     "gmock",
     "benchmark",
 ]
+# GraphicsMagick would only start this program, and for formats that Bitwright does not read.
+UNUSED = ["ghostscript"]
 
 
 async def create(prefix: Path, packages: list[str]) -> None:
@@ -42,6 +47,7 @@ async def create(prefix: Path, packages: list[str]) -> None:
     if done.is_file() and done.read_text().splitlines() == packages:
         return
     records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
+    records = [record for record in records if record.name.normalized not in UNUSED]
     await rattler.install(records, target_prefix=prefix, show_progress=False)
     done.write_text("\n".join(packages))
 

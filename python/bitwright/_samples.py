@@ -35,6 +35,7 @@ def _per_channel(name: str, values: Any) -> list[float]:
 
 def _data_options(options: SampleOptions) -> _core.DataOptions:
     batch_size, pixel_range, labels = options.get("batch_size"), options.get("pixel_range"), options.get("labels")
+    sample_rate = options.get("sample_rate")
     return _core.DataOptions(
         batch_size=None if batch_size is None else _arguments.integer("batch_size", batch_size, 1, _MOST_ROWS),
         resize=_image_size("resize", options.get("resize")),
@@ -45,6 +46,7 @@ def _data_options(options: SampleOptions) -> _core.DataOptions:
         channel_order=_arguments.optional_text("channel_order", options.get("channel_order")),
         layout=_arguments.optional_text("layout", options.get("layout")),
         labels=None if labels is None else _arguments.path("labels", labels),
+        sample_rate=None if sample_rate is None else _arguments.integer("sample_rate", sample_rate, 1, _MOST_ROWS - 1),
     )
 
 
@@ -75,7 +77,9 @@ class SampleSource:
     def open(self, model: _core.Model, job: Job) -> _core.Samples:
         fitting = (model, self._options, job.monitor)
         if _arguments.is_path(self._data):
-            return _core.Samples.of_path(self._data, *fitting)
+            samples = _core.Samples.of_path(self._data, *fitting)
+            job.reads(*samples.files())
+            return samples
         # Imported late: a job on files alone need not wait for NumPy.
         from ._items import pack_item
 

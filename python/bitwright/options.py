@@ -34,7 +34,8 @@ class SampleOptions(RunOptions, total=False):
     batch_size: rows per batch, for a model that takes any number.
     resize, crop: for a folder of images, a side or (width, height).
     mean, std, pixel_range, channel_order, layout: how those images become numbers.
-    labels: a file of lines "file name,class index" for them.
+    sample_rate: for a folder of WAV or FLAC recordings, the rate at which the model takes sound, in hertz.
+    labels: a CSV file of file names and classes, for images or recordings; by default, a folder per class gives them.
     """
 
     batch_size: int | None
@@ -45,6 +46,7 @@ class SampleOptions(RunOptions, total=False):
     pixel_range: float | None
     channel_order: str | None
     layout: str | None
+    sample_rate: int | None
     labels: PathLike | None
 
 

@@ -8,7 +8,7 @@ using Word = const std::optional<std::string>&;
 
 void init_options(DataOptions* self, std::optional<std::int64_t> batch_size, Word resize, Word crop,
                   const std::vector<float>& mean, const std::vector<float>& std, std::optional<float> pixel_range,
-                  Word channel_order, Word layout, const std::optional<Path>& labels) {
+                  Word channel_order, Word layout, const std::optional<Path>& labels, std::optional<int> sample_rate) {
   new (self) DataOptions{
       batch_size,
       {.resize = parsed("resize", resize, parse_image_size),
@@ -18,7 +18,8 @@ void init_options(DataOptions* self, std::optional<std::int64_t> batch_size, Wor
        .pixel_range = pixel_range,
        .channel_order = parsed("channel_order", channel_order, parse_channel_order).value_or(ChannelOrder::rgb),
        .layout = parsed("layout", layout, parse_image_layout),
-       .labels = labels.value_or("")}};
+       .labels = labels.value_or("")},
+      sample_rate};
 }
 
 AnySamples of_path(const Path& path, const Model& model, const DataOptions& options, PolledMonitor& monitor) {
@@ -59,9 +60,12 @@ Dataset* AnySamples::repeatable(Monitor& monitor) {
 void bind_samples(const nb::module_& module) {
   nb::class_<DataOptions>(module, "DataOptions")
       .def("__init__", init_options, nb::kw_only(), "batch_size"_a.none(), "resize"_a.none(), "crop"_a.none(), "mean"_a,
-           "std"_a, "pixel_range"_a.none(), "channel_order"_a.none(), "layout"_a.none(), "labels"_a.none());
+           "std"_a, "pixel_range"_a.none(), "channel_order"_a.none(), "layout"_a.none(), "labels"_a.none(),
+           "sample_rate"_a.none());
 
   nb::class_<AnySamples>(module, "Samples")
+      .def("files",
+           [](const AnySamples& samples) { return samples.dataset ? samples.dataset->files() : std::vector<Path>{}; })
       .def_static("of_path", of_path, WithoutGil())
       .def_static("of_stack", of_stack)
       .def_static("of_list", of_list)

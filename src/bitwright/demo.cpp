@@ -14,7 +14,7 @@ QuantizeResult demo(const Context& context) {
   const TemporaryFolder folder;
   const Path samples = folder.path() / "samples.npz";
   if (!(std::ofstream(samples, std::ios::binary) << files.at("samples.npz")).flush())
-    fail("cannot write '{}'; free some space there, or set TMPDIR", samples.string());
+    refuse_full_temporary_folder("the samples");
   const Model model = parse_model(files.at("model.onnx"), context.monitor());
   const auto data = open_dataset(samples, model, {}, context.monitor());
   return quantize(model, {.data = data.get()}, {}, context);

@@ -1,13 +1,15 @@
 """Images reach the model as Pillow and NumPy would prepare them."""
 
 import json
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from PIL import Image
-from support import build, quantize, refuses, run
+from PIL import Image, ImageOps
+from support import build, refuses, run
 
 JOB = "calibrate model.onnx -o stats --data photos"
 
@@ -39,7 +41,7 @@ def test_resize_crop_mean_and_std(name):
     pixels = np.asarray(Image.open(f"photos/{name}").resize((16, 12), Image.BILINEAR).crop((4, 2, 12, 10)))
     expected = ((pixels / 255 - [0.4, 0.5, 0.6]) / [0.5, 0.25, 1]).transpose(2, 0, 1)
     actual = fed("--resize 12 --crop 8 --mean 0.4,0.5,0.6 --std 0.5,0.25,1")
-    np.testing.assert_allclose(actual, expected.ravel(), atol=4.1 / 255)
+    np.testing.assert_allclose(actual, expected.ravel(), atol=1e-6)
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L"])
@@ -53,7 +55,7 @@ def test_raw_pixels_in_bgr(mode):
 def test_grey_model_takes_colour_images():
     pixel_probe("1,1,6,8")
     photo(size=(8, 6)).save("photos/a.png")
-    np.testing.assert_allclose(fed("--pixel-range 255"), np.asarray(photo(size=(8, 6)).convert("L")).ravel(), atol=1)
+    np.testing.assert_array_equal(fed("--pixel-range 255"), as_pillow_reads("photos/a.png", "L"))
 
 
 def test_what_the_model_cannot_tell_is_asked_for():
@@ -77,7 +79,7 @@ def test_half_of_the_scaling_gets_a_note():
     assert "no --std, so it is 1" in run(*JOB.split(), "--mean", 0.5).stderr
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.webp", "a.bmp", "a.tif"])
 def test_truncated_image_is_named(name):
     pixel_probe("1,6,8,3", "uint8")
     photo().save(path := Path("photos", name))
@@ -85,24 +87,97 @@ def test_truncated_image_is_named(name):
     refuses(JOB, name)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "0.png,0\n1.png,0\n2.png,5\n",
-        '\ufefffile;label\r\n"2.png";5\r\n0.png;0\r\n1.png;0',
-        "0.png 0.0\n1.png 0E+00\n2.png 5.000e+00",
-    ],
-)
-def test_labels_give_accuracy(text):
+def as_pillow_reads(path, mode="RGB"):
+    return np.asarray(ImageOps.exif_transpose(Image.open(path)).convert(mode)).ravel()
+
+
+FORMS = [
+    *((f"a.{kind}", mode, {}) for kind in ("png", "tif", "bmp") for mode in ("1", "L", "P", "RGB", "RGBA")),
+    *(("a.jpg", mode, {}) for mode in ("L", "RGB", "CMYK")),
+    ("a.jpg", "RGB", {"progressive": True, "subsampling": 0}),
+    ("a.jpg", "RGB", {"keep_rgb": True}),
+    ("a.jpg", "RGB", {"format": "PNG"}),
+    ("a.png", "LA", {}),
+    ("a.png", "P", {"transparency": 3}),
+    ("a.png", "RGB", {"format": "GIF"}),
+    ("a.webp", "RGB", {}),
+    ("a.webp", "RGBA", {"lossless": True}),
+    ("a.tiff", "CMYK", {}),
+    ("a.tiff", "RGB", {"compression": "tiff_lzw"}),
+    ("a.tiff", "RGB", {"compression": "jpeg"}),
+    ("a.tiff", "RGB", {"save_all": True, "append_images": [photo(1)]}),
+]
+
+
+@pytest.mark.parametrize(("name", "mode", "options"), FORMS)
+def test_each_format_gives_pillows_pixels(name, mode, options):
+    pixel_probe("1,18,20,3", "uint8")
+    picture = photo(size=(20, 18)).convert(mode)
+    if mode.endswith("A"):
+        picture.putalpha(photo(1, picture.size).convert("L"))
+    if mode == "CMYK":
+        picture = Image.merge(mode, [*picture.split()[:3], photo(1, picture.size).convert("L")])
+    picture.save(f"photos/{name}", **options)
+    # A TIFF's palette has 16 bits, which Pillow cuts and we round.
+    rounding = int((name, mode) == ("a.tif", "P"))
+    np.testing.assert_allclose(fed(), as_pillow_reads(f"photos/{name}"), rtol=0, atol=rounding)
+
+
+@pytest.mark.parametrize("kind", ["jpg", "png", "webp", "tif"])
+def test_a_photo_is_turned_upright(kind):
+    pixel_probe("1,8,8,3", "uint8")
+    for orientation in range(1, 9) if kind == "tif" else range(10):
+        exif = Image.Exif()
+        exif[274] = orientation
+        photo(size=(8, 8)).save(f"photos/a.{kind}", exif=exif)
+        np.testing.assert_array_equal(fed(), as_pillow_reads(f"photos/a.{kind}"), err_msg=str(orientation))
+
+
+def test_the_orientation_may_be_in_the_xmp_data():
+    pixel_probe("1,8,6,3", "uint8")
+    photo(size=(8, 6)).save("photos/a.jpg", xmp=b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>')
+    np.testing.assert_array_equal(fed(), as_pillow_reads("photos/a.jpg"))
+
+
+def save_png(samples, *chunks):
+    """Of 16 bits, which Pillow writes only in grey."""
+
+    def chunk(kind, content):
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+    header = struct.pack(">IIBBBBB", samples.shape[1], samples.shape[0], 16, 2 if samples.ndim == 3 else 0, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples))
+    parts = [(b"IHDR", header), *chunks, (b"IDAT", rows), (b"IEND", b"")]
+    Path("photos/a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*part) for part in parts))
+
+
+@pytest.mark.parametrize("gamma", [None, 100_000, 20_000])
+def test_a_png_of_16_bits_gives_its_stored_values_whatever_its_gamma(gamma):
     pixel_probe("1,6,8,3", "uint8")
-    for index in range(3):
-        photo(index).save(f"photos/{index}.png")
-    Path("labels.csv").write_text(text)
-    assert quantize("--labels", "labels.csv", data="photos")["verdict"]["float_accuracy"] == pytest.approx(2 / 3)
-    photo().save("photos/3.png")
-    refuses(f"{JOB} --labels labels.csv", "labels.csv", "3.png")
-    Path("photos/3.png").rename("photos/\u00e9.png")
-    Path("labels.csv").write_text("0.png,0\n1.png,0\n2.png,5\ne\u0301.png,1\n", encoding="utf-8")
-    refuses(f"{JOB} --labels labels.csv", "labels.csv", "accents")
-    Path("labels.csv").write_text("0.png,0\n1.png,0.5\n")
-    refuses(f"{JOB} --labels labels.csv", "labels.csv", "line 2", "whole number")
+    chunks = [(b"gAMA", struct.pack(">I", gamma))] if gamma else []
+    samples = np.random.default_rng(0).integers(0, 65536, (6, 8, 3))
+    save_png(samples, *chunks)
+    np.testing.assert_array_equal(fed(), as_pillow_reads("photos/a.png"))
+    save_png(samples[..., 0], *chunks)
+    np.testing.assert_array_equal(fed()[::3], np.ravel(Image.open("photos/a.png")) >> 8)
+
+
+def test_a_jpeg_that_only_draws_warnings_is_read():
+    pixel_probe("1,30,40,3", "uint8")
+    photo().save(path := Path("photos/a.jpg"))
+    jpeg = path.read_bytes()
+    tables = jpeg.replace(b"\xff\xc4", b"\0\0\xff\xc4")
+    for quirky in (jpeg[:-2] + bytes(24) + jpeg[-2:], jpeg[:11] + b"\2" + jpeg[12:], tables, jpeg + b"a trailer"):
+        path.write_bytes(quirky)
+        np.testing.assert_array_equal(fed(), as_pillow_reads(path))
+    path.write_bytes(tables[:-200])
+    refuses(JOB, "a.jpg")
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"push graphic-context\nviewbox 0 0 8 6\n", b"%!PS-Adobe-3.0\n", b"<?xml?><svg/>"]
+)
+def test_what_is_no_picture_is_refused(content):
+    pixel_probe("1,6,8,3", "uint8")
+    Path("photos/a.png").write_bytes(content)
+    refuses(JOB, "a.png.*no whole JPEG")

@@ -7,6 +7,8 @@ import onnx
 import pytest
 from support import build, draw, lay_out, perceptron, quantize, refuses, report_of, run, save_samples
 
+import bitwright
+
 JOB = "calibrate model.onnx -o stats --data"
 ROWS = np.random.default_rng(3).integers(-99, 99, (12, 32)).astype("f4")
 
@@ -129,3 +131,25 @@ def test_infinity_inside_the_model_is_a_warning():
     lay_out(model, draw(model, 2))
     assert "'logs' is the first tensor with infinities" in run(*JOB.split(), "samples").stderr
     assert seen("samples", name="logs")["non_finite"] > 0
+
+
+@pytest.mark.parametrize("form", ["<U", ">U", "S", "column order"])
+def test_text_arrays_feed_a_string_input(form):
+    words = ["", "a", "caf\u00e9 \U0001f600", "two words"]
+    graph = "(string[n,2] text) => (float[n,2] y) { y = ai.onnx.ml.LabelEncoder(text) }"
+    model = build(graph)
+    model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 2))
+    attributes = {"keys_strings": words, "values_floats": [1.0, 2.0, 3.0, 4.0]}
+    model.graph.node[0].attribute.extend(onnx.helper.make_attribute(*each) for each in attributes.items())
+    text = np.array([words[:2], words[2:], words[1:3]])
+    stored = (
+        np.asfortranarray(text)
+        if form == "column order"
+        else np.char.encode(text)
+        if form == "S"
+        else text.astype(form)
+    )
+    np.savez("text.npz", text=stored)
+    seen = []
+    bitwright.observe(model, "text.npz", lambda *_: None, on_outputs=lambda found: seen.append(found["y"]))
+    assert np.concatenate(seen).tolist() == [[1, 2], [3, 4], [2, 3]]

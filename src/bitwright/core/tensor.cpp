@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <stdexcept>
 
 #include "bitwright/core/error.h"
@@ -30,6 +31,14 @@ void copy_with_strides(const char* source, char* target, const Shape& shape, con
 }
 
 Tensor strided_copy(const Tensor& tensor, const Shape& shape, const Ints& strides) {
+  if (tensor.type() == ElemType::string) {
+    Ints positions(tensor.size());
+    std::iota(positions.begin(), positions.end(), 0);
+    const Tensor moved = strided_copy({tensor.shape(), std::move(positions)}, shape, strides);
+    std::vector<std::string> strings;
+    for (const std::int64_t position : moved.values<std::int64_t>()) strings.push_back(tensor.strings()[position]);
+    return {shape, std::move(strings)};
+  }
   const int bits = bit_width(tensor.type());
   if (bits < 8) throw std::logic_error("only whole bytes can be moved");
   const auto copy = bits == 8    ? copy_with_strides<std::uint8_t>

@@ -1,5 +1,6 @@
 #include "bitwright/core/text.h"
 
+#include <boost/locale/encoding_utf.hpp>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -82,6 +83,18 @@ std::uint64_t parse_byte_size(std::string_view text) {
   if (!(bytes >= 1 && bytes < 1e18))
     fail("'{}' is not a size; give bytes, or a number with a unit, as in 12MB or 300KiB", text);
   return static_cast<std::uint64_t>(std::llround(bytes));
+}
+
+std::string text_of_file(std::string_view bytes) {
+  if (bytes.starts_with("\xef\xbb\xbf")) return std::string(bytes.substr(3));
+  const bool is_big_endian = bytes.starts_with("\xfe\xff");
+  if (!is_big_endian && !bytes.starts_with("\xff\xfe")) return std::string(bytes);
+  std::u16string units;
+  for (std::size_t i = 2; i + 1 < bytes.size(); i += 2) {
+    const auto byte = [&](bool is_high) { return static_cast<unsigned char>(bytes[i + (is_high != is_big_endian)]); };
+    units += static_cast<char16_t>(byte(true) << 8U | byte(false));
+  }
+  return boost::locale::conv::utf_to_utf<char>(units);
 }
 
 std::string lower_case(std::string text) {

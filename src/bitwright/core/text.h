@@ -24,6 +24,9 @@ std::string byte_size(std::uint64_t bytes);
 /// "300000", "1.5MB", "64 KiB". Throws `Error` for anything else.
 std::uint64_t parse_byte_size(std::string_view text);
 
+/// The UTF-8 of a file that a user has saved: as UTF-8, with or without a byte-order mark, or as UTF-16 with one.
+std::string text_of_file(std::string_view bytes);
+
 std::string lower_case(std::string text);
 
 /// Where `name` is among `names`, in any case and with '_' for '-'. Throws `Error` listing them, as a `kind` of thing.

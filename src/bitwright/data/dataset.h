@@ -42,10 +42,12 @@ struct DataOptions {
   /// file gives one row at a time.
   std::optional<std::int64_t> batch_size;
   ImageOptions images;
+  /// The rate at which the model takes sound, in hertz. Recordings are resampled to it.
+  std::optional<int> sample_rate;
 };
 
 /// Opens a folder of .npz or .npy files, one such file with its samples stacked, `test_data_set_N` folders, or a
-/// folder of images. Names and shapes are checked here, before any work is done.
+/// folder of images or recordings. Names and shapes are checked here, before any work is done.
 std::unique_ptr<Dataset> open_dataset(const Path& path, const Model& model, const DataOptions& options = {},
                                       Monitor& monitor = silent());
 

@@ -33,7 +33,7 @@ struct ImageOptions {
   ChannelOrder channel_order = ChannelOrder::rgb;
   /// Needed only where the input's shape does not show it.
   std::optional<ImageLayout> layout;
-  /// Lines of "file name,class index".
+  /// A table of file names and classes. It serves recordings too.
   Path labels;
 
   bool operator==(const ImageOptions&) const = default;

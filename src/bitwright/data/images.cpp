@@ -6,7 +6,6 @@
 #include "bitwright/core/convert.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
-#include "bitwright/data/labels.h"
 #include "bitwright/data/picture.h"
 #include "bitwright/data/source.h"
 
@@ -162,30 +161,19 @@ ImageLayout parse_image_layout(std::string_view text) {
   return word == "nchw" ? ImageLayout::nchw : ImageLayout::nhwc;
 }
 
-std::vector<Record> image_records(const std::vector<Path>& files, const Path& root, const Model& model,
-                                  const ImageOptions& options, Monitor& monitor) {
-  if (model.inputs().size() != 1) {
-    fail("'{}' holds images, which feed one input, and the model has {}; give .npz samples", root.string(),
-         model.inputs().size());
-  }
-  const Port& input = model.inputs()[0];
+std::vector<Record> image_records(const std::vector<Path>& files, const Port& input, const ImageOptions& options,
+                                  Monitor& monitor) {
   const auto preparation = std::make_shared<const Preparation>(input, options);
   if (preparation->stretches())
     monitor.note("images of another size are stretched to the model's; --resize and --crop change that");
   if (options.mean.empty() != options.std.empty())
     monitor.note(options.std.empty() ? "there is no --std, so it is 1" : "there is no --mean, so it is 0");
-  const std::vector<std::int64_t> labels = options.labels.empty() ? Ints{} : load_labels(options.labels, files, root);
-
   std::vector<Record> records;
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    std::vector<StoredArray> rest;
-    if (!labels.empty()) rest.push_back(StoredArray::of("labels", Tensor::list(Ints{labels[i]})));
-    const auto open = [preparation, rest, file = files[i], name = input.name] {
-      std::vector<StoredArray> arrays = rest;
-      arrays.push_back(StoredArray::of(name, preparation->load(file)));
-      return arrays;
+  for (const Path& file : files) {
+    const auto open = [preparation, file, name = input.name] {
+      return std::vector{StoredArray::of(name, preparation->load(file))};
     };
-    records.push_back({fmt::format("'{}'", files[i].string()), open, {{input.name, preparation->outline()}}});
+    records.push_back({fmt::format("'{}'", file.string()), open, {{input.name, preparation->outline()}}});
   }
   return records;
 }

@@ -18,14 +18,15 @@ std::string item_name(std::size_t index, const std::string& name) {
   return fmt::format("sample {} of {}", index, name);
 }
 
-void warn_of_image_options(const DataOptions& options, Monitor& monitor, const std::string& name) {
+void warn_of_file_options(const DataOptions& options, Monitor& monitor, const std::string& name) {
   if (options.images != ImageOptions{})
     monitor.warn(fmt::format("the options for images do not change the arrays of {}", name));
+  if (options.sample_rate) monitor.warn(fmt::format("--sample-rate does not change the arrays of {}", name));
 }
 
 std::unique_ptr<Dataset> fit_all(RecordSet records, const Model& model, const DataOptions& options, Monitor& monitor,
                                  const std::string& name) {
-  warn_of_image_options(options, monitor, name);
+  warn_of_file_options(options, monitor, name);
   auto dataset = fit_to_model(std::move(records), model, options, monitor);
   if (dataset->size() == 0) fail("there are no samples in {}; give at least one", name);
   return dataset;
@@ -47,7 +48,7 @@ std::unique_ptr<Dataset> dataset_of_stack(Arrays stack, const Model& model, cons
 
 BatchStream stream_of(std::function<std::optional<Arrays>()> next, const Model& model, const DataOptions& options,
                       Monitor& monitor, const std::string& name) {
-  warn_of_image_options(options, monitor, name);
+  warn_of_file_options(options, monitor, name);
   auto next_record = [next = std::move(next), name, index = std::size_t{0}]() mutable -> std::optional<Record> {
     std::optional<Arrays> item = next();
     if (!item) return std::nullopt;

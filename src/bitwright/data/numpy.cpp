@@ -1,7 +1,9 @@
+#include <boost/locale/encoding_utf.hpp>
 #include <re2/re2.h>
 #include <zip.h>
 
 #include <algorithm>
+#include <cstring>
 #include <fstream>
 #include <numeric>
 #include <optional>
@@ -23,6 +25,13 @@ struct Header {
   bool fortran_order = false;
   Shape shape;
   std::uint64_t data_offset = 0;
+  /// For text: how many bytes each string is padded to.
+  std::size_t text_bytes = 0;
+
+  std::uint64_t bytes_of(const Shape& part) const {
+    if (type != ElemType::string) return byte_count(type, part);
+    return element_count(Shape{element_count(part), static_cast<std::int64_t>(text_bytes)});
+  }
 };
 
 ElemType type_of(std::string_view descr) {
@@ -54,25 +63,44 @@ Header read_header(const ReadBytes& read, std::uint64_t file_size) {
                 .data_offset = magic.size() + length_bytes.size() + length};
   RE2::PartialMatch(text, descr_field, &header.descr);
   header.type = type_of(header.descr);
+  if (std::string kind; RE2::FullMatch(header.descr, R"([<>|=]?([US])([1-9]\d{0,8}))", &kind, &header.text_bytes)) {
+    header.type = ElemType::string;
+    if (kind == "U") header.text_bytes *= sizeof(char32_t);
+  }
   std::string_view extents;
   if (!RE2::PartialMatch(text, shape_field, &extents)) fail("{}", damaged);
   for (std::int64_t extent = 0; RE2::Consume(&extents, extent_item, &extent);) header.shape.push_back(extent);
-  if (!extents.empty() || header.data_offset + byte_count(header.type, header.shape) > file_size) fail("{}", damaged);
+  if (!extents.empty() || header.data_offset + header.bytes_of(header.shape) > file_size) fail("{}", damaged);
   return header;
+}
+
+/// NumPy fills each string with zeros to one width, and keeps Unicode as UTF-32.
+std::vector<std::string> padded_strings(std::string_view bytes, std::size_t width, bool is_unicode) {
+  std::vector<std::string> strings;
+  std::u32string letters(std::min(width, bytes.size()) / sizeof(char32_t), 0);
+  for (; !bytes.empty(); bytes.remove_prefix(width)) {
+    if (is_unicode) std::memcpy(letters.data(), bytes.data(), width);
+    std::string& text =
+        strings.emplace_back(is_unicode ? boost::locale::conv::utf_to_utf<char>(letters) : bytes.substr(0, width));
+    text.erase(text.find_last_not_of('\0') + 1);
+  }
+  return strings;
 }
 
 Tensor read_block(const ReadBytes& read, const Header& header, std::uint64_t offset, const Shape& shape) {
   if (header.type == ElemType::undefined) {
     fail(
-        "it holds '{}', not plain numbers (objects are never unpickled); save it as a numeric array, one file per "
-        "shape",
+        "it holds '{}', not plain numbers or text (objects are never unpickled); save numbers one file per "
+        "shape, and text with astype(str)",
         header.descr);
   }
-  std::string bytes = read(header.data_offset + offset, byte_count(header.type, shape));
+  std::string bytes = read(header.data_offset + offset, header.bytes_of(shape));
+  const bool is_unicode = header.descr.find('U') != std::string::npos;
   if (header.descr.starts_with('>')) {
-    const int width = bit_width(header.type) / 8;
+    const int width = is_unicode ? sizeof(char32_t) : std::max(bit_width(header.type) / 8, 1);
     for (auto element = bytes.begin(); element != bytes.end(); element += width) std::reverse(element, element + width);
   }
+  if (header.type == ElemType::string) return {shape, padded_strings(bytes, header.text_bytes, is_unicode)};
   return {header.type, shape, Bytes::adopt(std::move(bytes))};
 }
 
@@ -91,7 +119,7 @@ StoredArray open_array(std::string name, const ReadBytes& read, std::uint64_t fi
               return (*in_row_order)->rows(begin, end);
             }
             shape[0] = begin;
-            const std::uint64_t offset = byte_count(header.type, shape);
+            const std::uint64_t offset = header.bytes_of(shape);
             shape[0] = end - begin;
             return read_block(read, header, offset, shape);
           }};

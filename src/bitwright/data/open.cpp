@@ -5,6 +5,7 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
+#include "bitwright/data/labels.h"
 #include "bitwright/data/source.h"
 #include "bitwright/onnx/load.h"
 
@@ -13,15 +14,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view forms = "give .npz or .npy files, test_data_set_N folders, or PNG or JPEG images";
+constexpr std::string_view forms =
+    "give .npz or .npy files, test_data_set_N folders, images, or WAV or FLAC recordings";
 
 std::string quoted(const Path& path) { return fmt::format("'{}'", path.string()); }
 std::string extension_of(const Path& path) { return lower_case(path.extension().string()); }
 
-bool is_array_file(const Path& path) { return extension_of(path) == ".npz" || extension_of(path) == ".npy"; }
-bool is_image(const Path& path) {
-  return extension_of(path) == ".png" || extension_of(path) == ".jpg" || extension_of(path) == ".jpeg";
+bool has_extension(const Path& path, std::string_view extensions) {
+  return std::ranges::count(split(extensions, ' '), extension_of(path)) > 0;
 }
+
+bool is_array_file(const Path& path) { return has_extension(path, ".npz .npy"); }
+
+bool is_image(const Path& path) { return has_extension(path, ".png .jpg .jpeg .jpe .jfif .webp .bmp .tif .tiff"); }
+
+bool is_recording(const Path& path) { return has_extension(path, ".wav .flac"); }
+
 bool is_test_input(const Path& path) { return RE2::FullMatch(path.filename().string(), R"(input_\d+\.pb)"); }
 
 /// What desktops and archivers leave behind.
@@ -67,12 +75,39 @@ Record test_set_record(const Path& folder, const Model& model) {
           }};
 }
 
+void add_label(Record& record, std::int64_t label, std::int64_t rows) {
+  record.open = [open = std::move(record.open), label, rows] {
+    std::vector<StoredArray> arrays = open();
+    arrays.push_back(StoredArray::of("labels", Tensor::list(Ints(rows, label))));
+    return arrays;
+  };
+}
+
+/// `files` are all images, or all recordings.
+std::vector<Record> media_records(const std::vector<Path>& files, const Path& folder, const Model& model,
+                                  const DataOptions& options, Monitor& monitor) {
+  const bool are_images = is_image(files[0]);
+  if (model.inputs().size() != 1) {
+    fail("{} holds {}, which feed one input, and the model has {}; give .npz samples", quoted(folder),
+         are_images ? "images" : "recordings", model.inputs().size());
+  }
+  const Port& input = model.inputs()[0];
+  std::vector<Record> records = are_images ? image_records(files, input, options.images, monitor)
+                                           : audio_records(files, input, options.sample_rate, monitor);
+  const Ints labels = options.images.labels.empty()
+                          ? labels_from_folders(files, folder, Classes::of(model), monitor)
+                          : load_labels(options.images.labels, files, folder, Classes::of(model), monitor);
+  for (std::size_t i = 0; i < labels.size(); ++i)
+    add_label(records[i], labels[i], are_images ? 1 : records[i].outline.at(0).shape[0]);
+  return records;
+}
+
 RecordSet records_in_folder(const Path& folder, const Model& model, const DataOptions& options, Monitor& monitor) {
   const std::vector<Path> all = files_under(folder);
   RecordSet set;
-  std::vector<std::string> strays;
+  bool (*is_sample)(const Path&) = nullptr;
   const auto take = [&](bool (*belongs)(const Path&)) {
-    std::ranges::copy_if(all, back_inserter(set.files), belongs);
+    std::ranges::copy_if(all, back_inserter(set.files), is_sample = belongs);
     return !set.files.empty();
   };
   if (take(is_test_input)) {
@@ -81,17 +116,15 @@ RecordSet records_in_folder(const Path& folder, const Model& model, const DataOp
     }
     return set;
   }
-  const bool arrays = take(is_array_file);
-  if (arrays) {
+  if (take(is_array_file)) {
     std::ranges::transform(set.files, back_inserter(set.records), array_record);
-  } else if (take(is_image)) {
-    set.records = image_records(set.files, folder, model, options.images, monitor);
+  } else if ((options.sample_rate && take(is_recording)) || take(is_image) || take(is_recording)) {
+    set.records = media_records(set.files, folder, model, options, monitor);
   }
+  std::vector<std::string> strays;
   for (const Path& file : all) {
-    std::error_code ignored;
-    if (!(arrays ? is_array_file(file) : is_image(file)) && !fs::equivalent(file, options.images.labels, ignored)) {
+    if (std::error_code ignored; !is_sample(file) && !fs::equivalent(file, options.images.labels, ignored))
       strays.push_back(file.lexically_relative(folder).string());
-    }
   }
   if (set.records.empty() && !strays.empty())
     fail("{} holds no samples, only {}; {}", quoted(folder), quoted_list(strays, 3), forms);
@@ -100,6 +133,15 @@ RecordSet records_in_folder(const Path& folder, const Model& model, const DataOp
         fmt::format("{} also holds {}, which are not read as samples", quoted(folder), quoted_list(strays, 3)));
   }
   return set;
+}
+
+void warn_of_idle_options(const Path& path, const Path& sample, const DataOptions& options, Monitor& monitor) {
+  const char* kind = is_image(sample) ? "images" : is_recording(sample) ? "recordings" : "arrays";
+  const ImageOptions in_use{.labels = is_recording(sample) ? options.images.labels : Path()};
+  if (options.images != in_use && !is_image(sample))
+    monitor.warn(fmt::format("{} holds {}, which the options for images do not change", quoted(path), kind));
+  if (options.sample_rate && !is_recording(sample))
+    monitor.warn(fmt::format("{} holds {}, which --sample-rate does not change", quoted(path), kind));
 }
 
 }  // namespace
@@ -116,9 +158,7 @@ std::unique_ptr<Dataset> open_dataset(const Path& path, const Model& model, cons
   } else {
     fail("{} is neither a folder nor an .npz or .npy file; {}", quoted(path), forms);
   }
-  if (options.images != ImageOptions{} && !set.files.empty() && !is_image(set.files[0])) {
-    monitor.warn(fmt::format("{} holds arrays, which the options for images do not change", quoted(path)));
-  }
+  if (!set.files.empty()) warn_of_idle_options(path, set.files[0], options, monitor);
   if (!options.images.labels.empty()) set.files.push_back(options.images.labels);
   auto dataset = fit_to_model(std::move(set), model, options, monitor);
   if (dataset->size() == 0) fail("{} holds no samples; {}", quoted(path), forms);

@@ -18,12 +18,19 @@ struct Picture {
   int channels = 0;
   std::vector<std::uint8_t> pixels;
 
+  /// Throws `Error` as `require_picture_size` does.
+  static Picture blank(std::int64_t width, std::int64_t height, int channels);
+
   std::uint8_t at(std::size_t x, std::size_t y, std::size_t channel) const {
     return pixels[(y * width + x) * channels + channel];
   }
 };
 
-/// A PNG or JPEG, whatever its file is called. Transparency is dropped. Throws `Error` for a damaged file.
+/// Throws `Error` for a picture that is empty or too large.
+void require_picture_size(std::int64_t width, std::int64_t height);
+
+/// A JPEG, PNG, WebP, BMP or TIFF, whatever its file is called, turned upright. Transparency is dropped. Throws `Error`
+/// for a damaged file.
 Picture load_picture(const Path& path, int channels);
 
 /// Bilinear, and averaging when it shrinks, as Pillow and torchvision do.

@@ -49,8 +49,10 @@ BatchStream fit_to_model(std::function<std::optional<Record>()> next_record, con
 StoredArray open_npy(const Path& path);
 std::vector<StoredArray> open_npz(const Path& path);
 
-/// One record per image, laid out for the model's one input. `root` is what a label file's names are relative to.
-std::vector<Record> image_records(const std::vector<Path>& files, const Path& root, const Model& model,
-                                  const ImageOptions& options, Monitor& monitor);
+/// Each gives one record per file, laid out for `input`.
+std::vector<Record> image_records(const std::vector<Path>& files, const Port& input, const ImageOptions& options,
+                                  Monitor& monitor);
+std::vector<Record> audio_records(const std::vector<Path>& files, const Port& input, std::optional<int> sample_rate,
+                                  Monitor& monitor);
 
 }  // namespace bitwright

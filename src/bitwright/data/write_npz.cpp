@@ -36,7 +36,7 @@ std::string npz_of(const std::map<std::string, Tensor>& tensors) {
   const Path path = folder.path() / "tensors.npz";
   std::unique_ptr<zip_t, void (*)(zip_t*)> archive(zip_open(path.c_str(), ZIP_CREATE, nullptr), zip_discard);
   const auto require = [&](bool succeeded) {
-    if (!succeeded) fail("cannot write the tensors to a temporary file; free some space, or set TMPDIR");
+    if (!succeeded) refuse_full_temporary_folder("the tensors");
   };
   require(archive != nullptr);
   std::deque<std::string> contents;
