@@ -1,10 +1,13 @@
 """Config files, from the command line to the written graph."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import yaml
+from searching import matmul_chain, tune, with_samples
 from support import (
     build,
     draw,
@@ -130,3 +133,44 @@ def test_a_rule_for_a_tensor_that_stays_float_is_reported():
     lay_out(perceptron())
     warnings = quantize(precision="w8", config="tensors: {r: {max: 2}, w1: {type: uint8}}")["warnings"]
     assert "the rules for 'r' have no effect, as no quantized node reads or writes them" in warnings
+
+
+@pytest.mark.parametrize(
+    ("text", "place"),
+    [
+        ("global:\n#  calibrator: mse\nnames:\n  fc1: w8\n", "line 1, global"),
+        ("global: w8\nnames:\n  fc1:\n  fc2: null", "line 3, names.fc1"),
+        ("global: w8\nnames:\n  fc1:\n  null: w8", "line 3, names.fc1"),
+        ("global:\n  precision:  # null\n", "line 2, global.precision"),
+        ("global: {precision: , calibrator: mse}", "line 1, global.precision"),
+        ("global: w8\nnames:\n#  fc1: null\n", "line 2, names"),
+        ("global: w8\norder:\n  -\n  - null", r"line 2, order\[0\]"),
+        ("global:", "line 1, global"),
+    ],
+)
+def test_a_blank_setting_is_an_error(text, place):
+    lay_out(perceptron())
+    Path("config.yaml").write_text(text)
+    refuses("quantize model.onnx --config config.yaml -o out.onnx", f"{place}: this is left blank")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("null", ["null", "~", "NULL  # in float", "&nothing null", "\r\n    null"])
+def test_a_written_null_keeps_its_meaning(null, encoding):
+    lay_out(perceptron())
+    text = f"# R\u00e8gles\r\nglobal: w8\r\norder: []\r\nregexes: null\r\nnames:\r\n  fc1: {null}"
+    Path("config.yaml").write_bytes(text.encode(encoding))
+    assert list(precisions(quantize("--config", "config.yaml", precision=None)).values()) == ["float", "w8"]
+
+
+@pytest.mark.parametrize("saved", ["mix.yaml", "mix.json"])
+@pytest.mark.parametrize("name", ["a;b" * 500, "it's \"\\", "two\nlines\r\t\x04", " null", "1", "\u00e9\U0001f600"])
+def test_a_saved_config_loads_again_whatever_the_layers_are_called(name, saved):
+    model = matmul_chain([64] * 4, outliers=(1,))
+    next(node for node in model.graph.node if node.name == "fc1").name = name
+    with_samples(model)
+    job = ("--target", "ort-cpu-arm", "--save-config", saved)
+    chosen = precisions(tune("--min-sqnr", 25, "--candidates", "w8a8,w8", *job))
+    assert chosen[name] == "w8" and precisions(quantize(*job[:2], "--config", saved, precision=None)) == chosen
+    text = Path(saved).read_text()
+    assert name in (json.loads(text) if saved.endswith("json") else yaml.safe_load(text))["names"]

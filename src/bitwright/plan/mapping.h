@@ -86,5 +86,7 @@ Mapping parse_mapping(std::string_view text);
 
 /// The text of a config file that `parse_mapping` reads back.
 std::string to_string(const Mapping& mapping);
+/// That text as it goes into the file `path`: as JSON if the file is named so.
+std::string config_file_text(const std::string& yaml, const Path& path);
 
 }  // namespace bitwright

@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 
+#include "bitwright/core/json.h"
 #include "bitwright/core/text.h"
 #include "bitwright/plan/multi_mapping.h"
 #include "bitwright/plan/yaml.h"
@@ -100,10 +101,37 @@ void read_tensors(const Field& table, auto& mapping) {
   }
 }
 
+/// A node's name may hold any bytes, and YAML's own emitter replaces some.
 std::string quoted(const std::string& text) {
-  YAML::Emitter emitter;
-  emitter << YAML::SingleQuoted << text;
-  return emitter.c_str();
+  const bool needs_escapes = printable(text) != text;
+  const char quote = needs_escapes ? '"' : '\'';
+  std::string escaped;
+  for (const char letter : text) {
+    if (letter == quote || (needs_escapes && letter == '\\')) escaped += needs_escapes ? '\\' : quote;
+    escaped += letter;
+  }
+  return quote + printable(escaped) + quote;
+}
+
+/// One line of a table.
+std::string entry_text(const std::string& name, const std::string& value) {
+  const std::string key = quoted(name);
+  return key.size() > longest_plain_key ? fmt::format("  ? {}\n  : {}\n", key, value)
+                                        : fmt::format("  {}: {}\n", key, value);
+}
+
+nlohmann::ordered_json json_of(const YAML::Node& node) {
+  nlohmann::ordered_json json;
+  if (node.IsMap()) {
+    json = nlohmann::ordered_json::object();
+    for (const auto& entry : node) json[entry.first.Scalar()] = json_of(entry.second);
+  } else if (node.IsSequence()) {
+    for (const auto& item : node) json.push_back(json_of(item));
+  } else if (node.IsScalar()) {
+    const bool is_plain = node.Tag() == "?" && nlohmann::json::accept(node.Scalar());
+    json = is_plain ? nlohmann::ordered_json::parse(node.Scalar()) : nlohmann::ordered_json(node.Scalar());
+  }
+  return json;
 }
 
 template <class Rules>
@@ -150,8 +178,7 @@ std::string text_of(std::span<const Mapping> slots, bool as_lists) {
   const auto add = [&](std::string_view title, auto rules) {
     const Mapping::Rules<std::string>& keyed = (first.*rules)();
     if (!keyed.empty()) text += fmt::format("{}:\n", title);
-    for (std::size_t i = 0; i < keyed.size(); ++i)
-      text += fmt::format("  {}: {}\n", quoted(keyed[i].first), rule(rules, i));
+    for (std::size_t i = 0; i < keyed.size(); ++i) text += entry_text(keyed[i].first, rule(rules, i));
   };
   add("op_types", &Mapping::op_types);
   add("regexes", &Mapping::regexes);
@@ -163,7 +190,7 @@ std::string text_of(std::span<const Mapping> slots, bool as_lists) {
                         quoted(key.op_type), key.index, rule(&Mapping::orders, i));
   }
   if (!first.tensors().empty()) text += "tensors:\n";
-  for (const auto& [name, entry] : first.tensors()) text += fmt::format("  {}: {}\n", quoted(name), to_string(entry));
+  for (const auto& [name, entry] : first.tensors()) text += entry_text(name, to_string(entry));
   return text;
 }
 
@@ -174,6 +201,11 @@ MultiMapping parse_multi_mapping(std::string_view text) { return parse_rules<Mul
 
 Mapping load_mapping(const Path& path) { return load_with(path, parse_mapping); }
 MultiMapping load_multi_mapping(const Path& path) { return load_with(path, parse_multi_mapping); }
+
+std::string config_file_text(const std::string& yaml, const Path& path) {
+  if (lower_case(path.extension().string()) != ".json") return yaml;
+  return json_of(YAML::Load(yaml)).dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+}
 
 std::string to_string(const Mapping& mapping) { return text_of({&mapping, 1}, false); }
 std::string to_string(const MultiMapping& mapping) { return text_of(mapping.slots(), true); }

@@ -6,6 +6,7 @@
 #include <array>
 #include <set>
 
+#include "bitwright/core/json.h"
 #include "bitwright/core/text.h"
 
 namespace bitwright {
@@ -26,14 +27,39 @@ std::string_view remedy_for(std::string_view text, std::string_view otherwise) {
   return otherwise;
 }
 
+/// YAML reads a key of over 1024 characters only after a question mark. Names of fused nodes get that long, and JSON
+/// has no such mark.
+std::string with_long_keys_marked(const std::string& text) {
+  static const RE2 next_string(R"re(([^"]*)("(?:[^"\\]|\\.)*")(\s*:)?)re", RE2::Latin1);
+  if (text.size() < longest_plain_key || !nlohmann::json::accept(text)) return text;
+  std::string marked;
+  std::string_view rest = text;
+  for (std::string_view before, string, colon; RE2::Consume(&rest, next_string, &before, &string, &colon);)
+    marked +=
+        fmt::format("{}{}{}{}", before, !colon.empty() && string.size() > longest_plain_key ? "? " : "", string, colon);
+  return marked.append(rest);
+}
+
 }  // namespace
 
-Field Field::parse(std::string_view text, int newest_version) {
+Field::Field(const YAML::Node& node, std::string path, int line, Text text)
+    : node_(node), path_(std::move(path)), line_(line), text_(std::move(text)) {
+  // The parser gives a blank as a null, at the position of whatever follows it.
+  static const RE2 written_null(R"(^(?:[&!]\S*\s+)*(?:null|Null|NULL|~)[ \t]*(?:$|[,\]}#\r\n]))", RE2::Latin1);
+  if (is_null() &&
+      !RE2::PartialMatch(std::string_view(*text_).substr(std::min<std::size_t>(node.Mark().pos, text_->size())),
+                         written_null))
+    refuse("this is left blank; give it a value, write null, or remove it");
+}
+
+Field Field::parse(std::string_view bytes, int newest_version) {
   constexpr std::size_t most_bytes = 16 << 20;
-  if (text.size() > most_bytes) fail("the file is larger than the limit of {}; check the path", byte_size(most_bytes));
+  if (bytes.size() > most_bytes) fail("the file is larger than the limit of {}; check the path", byte_size(most_bytes));
+  const auto whole = std::make_shared<const std::string>(with_long_keys_marked(text_of_file(bytes)));
+  const std::string& text = *whole;
   std::vector<YAML::Node> documents;
   try {
-    documents = YAML::LoadAll(std::string(text));
+    documents = YAML::LoadAll(text);
   } catch (const YAML::Exception& error) {
     fail("line {}: this is not valid YAML ({}); {}", error.mark.line + 1, error.msg,
          remedy_for(text, "check the indentation, and put patterns in single quotes"));
@@ -42,7 +68,7 @@ Field Field::parse(std::string_view text, int newest_version) {
   if (documents.empty()) fail("the file is empty; start it with 'version: 1' and add its fields");
   if (documents.size() > 1)
     fail("the file holds {} YAML documents; {}", documents.size(), remedy_for(text, "join them into one"));
-  const Field top(documents[0], "", 1);
+  const Field top(documents[0], "", 1, whole);
   for (const auto& [key, field] : top.entries()) {
     if (key != "version") continue;
     const double version = field.number();
@@ -57,7 +83,8 @@ std::vector<Field> Field::items() const {
   if (!is_list() && !is_null()) refuse("give a list, as in [a, b]");
   std::vector<Field> fields;
   for (const auto& item : node_)
-    fields.push_back({item, fmt::format("{}[{}]", path_, fields.size()), item.Mark().line + 1});
+    fields.push_back(
+        {item, fmt::format("{}[{}]", path_, fields.size()), item.IsNull() ? line_ : item.Mark().line + 1, text_});
   return fields;
 }
 
@@ -67,9 +94,9 @@ std::vector<std::pair<std::string, Field>> Field::entries() const {
   std::set<std::string> seen;
   for (const auto& entry : node_) {
     const int line = entry.first.Mark().line + 1;
-    if (!entry.first.IsScalar()) Field(entry.first, path_, line).refuse("a key must be text; put it in single quotes");
+    if (!entry.first.IsScalar()) Field(node_, path_, line, text_).refuse("a key must be text; put it in single quotes");
     const std::string key = entry.first.Scalar();
-    fields.emplace_back(key, Field(entry.second, path_.empty() ? key : path_ + "." + key, line));
+    fields.emplace_back(key, Field(entry.second, path_.empty() ? key : path_ + "." + key, line, text_));
     if (!seen.insert(key).second) fields.back().second.refuse("this is given twice; keep one, or join the two");
   }
   return fields;

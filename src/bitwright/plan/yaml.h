@@ -13,13 +13,16 @@
 
 namespace bitwright {
 
+/// A longer key needs YAML's explicit form, "? key".
+constexpr std::size_t longest_plain_key = 1000;
+
 /// A part of a document, and the keys that lead to it.
 class Field {
  public:
   using Readers = std::map<std::string, std::function<void(const Field&)>>;
 
   /// The top of a file whose format is at most `newest_version`. A file that names no version is version 1.
-  static Field parse(std::string_view text, int newest_version);
+  static Field parse(std::string_view bytes, int newest_version);
 
   bool is_null() const { return node_.IsNull(); }
   bool is_table() const { return node_.IsMap(); }
@@ -29,7 +32,7 @@ class Field {
   bool boolean() const { return as<bool>("true or false"); }
   int integer() const { return as<int>("a whole number"); }
   double number() const { return as<double>("a number"); }
-  /// Null is an empty list, or table. A repeated key is an error.
+  /// Null is an empty list, or table. A repeated key is an error, and so is a value that is left blank.
   std::vector<Field> items() const;
   std::vector<std::pair<std::string, Field>> entries() const;
   /// Hands each field of a table to its reader. An unknown field is an error.
@@ -53,7 +56,10 @@ class Field {
   }
 
  private:
-  Field(const YAML::Node& node, std::string path, int line) : node_(node), path_(std::move(path)), line_(line) {}
+  using Text = std::shared_ptr<const std::string>;
+
+  /// Throws `Error` if the field is left blank.
+  Field(const YAML::Node& node, std::string path, int line, Text text);
 
   template <class T>
   T as(std::string_view wanted) const {
@@ -66,6 +72,8 @@ class Field {
   YAML::Node node_;
   std::string path_;
   int line_;
+  /// The whole file.
+  Text text_;
 };
 
 }  // namespace bitwright
