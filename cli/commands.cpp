@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <chrono>
-#include <iostream>
 
 #include "bitwright/bitwright.h"
 #include "bitwright/core/error.h"
+#include "bitwright/core/file_formats.h"
 #include "bitwright/core/text.h"
 #include "options.h"
 
@@ -19,16 +19,23 @@ auto within_file(const std::string& path, const Work& work) {
   return within(fmt::format("'{}'", path), work);
 }
 
+/// Throws `Error` for one that is named for another format.
 std::vector<Path> outputs_of(const Arguments& arguments) {
+  using enum FileFormat;
+  const bool writes_statistics = arguments.command == "calibrate" || arguments.command == "merge";
   std::vector<Path> outputs;
-  if (!arguments.output.empty()) outputs.emplace_back(arguments.output);
-  if (arguments.external_data) outputs.emplace_back(arguments.output + ".data");
-  for (const std::string& file : {arguments.save_plan, arguments.save_encodings, arguments.report,
-                                  arguments.save_config, arguments.save_tensors}) {
-    if (!file.empty()) outputs.emplace_back(file);
+  for (const auto& [file, format] : {std::pair{arguments.output, writes_statistics ? json : onnx},
+                                     {arguments.save_plan, json},
+                                     {arguments.save_encodings, json},
+                                     {arguments.report, html},
+                                     {arguments.save_config, yaml},
+                                     {arguments.save_tensors, npz},
+                                     {arguments.json == "-" ? "" : arguments.json, json}}) {
+    if (!file.empty()) require_name_for(format, outputs.emplace_back(file));
   }
+  if (arguments.external_data && !arguments.output.empty())
+    outputs.emplace_back(destination(arguments.output).string() + ".data");
   if (arguments.command == "tune" && !checkpoint_of(arguments).empty()) outputs.push_back(checkpoint_of(arguments));
-  if (!arguments.json.empty() && arguments.json != "-") outputs.emplace_back(arguments.json);
   return outputs;
 }
 
@@ -92,7 +99,7 @@ class Command {
     const auto stats = statistics(source);
     const ShadowResult result =
         bitwright::shadow(source, {data.get(), eval_data.get(), stats ? &*stats : nullptr}, options, context());
-    if (!arguments_.save_config.empty()) files_.add(arguments_.save_config, {to_string(result.winners)});
+    if (!arguments_.save_config.empty()) stage_config(result.winners);
     finish_numeric(result);
   }
 
@@ -133,15 +140,18 @@ class Command {
     met_goal_ = result.violations.empty();
   }
 
-  bool met_goal() const { return met_goal_; }
+  Outcome outcome() const { return {printed_, met_goal_}; }
 
  private:
   /// Refuses, before any work, an output that cannot be written or would replace one of `inputs`.
-  void protect(const std::vector<Path>& inputs) const { check_outputs(outputs_, inputs); }
+  void protect(const std::vector<Path>& inputs) {
+    check_outputs(outputs_, inputs);
+    files_.protect(inputs);
+  }
 
   Context context() const { return {Runtime(runtime_options(arguments_)), arguments_.threads, monitor_}; }
 
-  Model model() const {
+  Model model() {
     Model loaded = load_model(arguments_.model, monitor_);
     protect(loaded.source.files);
     const FixedShapes shapes = fixed_shapes(arguments_);
@@ -161,9 +171,10 @@ class Command {
     return loaded;
   }
 
-  std::unique_ptr<Dataset> samples(const std::string& path, const Model& source) const {
+  std::unique_ptr<Dataset> samples(const std::string& path, const Model& source) {
     if (path.empty()) return nullptr;
-    auto dataset = open_dataset(path, source, {arguments_.batch_size, image_options(arguments_)}, monitor_);
+    auto dataset = open_dataset(path, source,
+                                {arguments_.batch_size, image_options(arguments_), arguments_.sample_rate}, monitor_);
     protect(dataset->files());
     return dataset;
   }
@@ -172,17 +183,19 @@ class Command {
     if (std::error_code error; !std::filesystem::create_directory(folder, error) && error)
       fail("cannot make the folder '{}': {}; choose another", folder.string(), error.message());
     for (std::size_t number = 1; const FrontierPoint& point : result.frontier) {
-      const Path config = folder / fmt::format("{}.yaml", number);
-      const Path plan = folder / fmt::format("{}.plan", number++);
-      check_outputs({config, plan}, {arguments_.config, arguments_.target, arguments_.model});
-      files_.add(config, {to_string(point.config)});
-      if (point.plan) files_.add(plan, {serialize(*point.plan)});
+      files_.add(folder / fmt::format("{}.yaml", number), {to_string(point.config)});
+      if (point.plan) files_.add(folder / fmt::format("{}.plan", number), {serialize(*point.plan)});
+      ++number;
     }
+  }
+
+  void stage_config(const Mapping& config) {
+    files_.add(arguments_.save_config, {config_file_text(to_string(config), arguments_.save_config)});
   }
 
   void finish_quantized(const auto& result, const Model& source, const Evidence& evidence,
                         const QuantizeOptions& options) {
-    if (!arguments_.save_config.empty()) files_.add(arguments_.save_config, {to_string(result.config)});
+    if (!arguments_.save_config.empty()) stage_config(result.config);
     if (arguments_.report.empty()) return finish(result);
     const CompareResult explanation = explain(source, result, evidence, options, context());
     files_.add(arguments_.report, {to_html(result, explanation)});
@@ -209,29 +222,30 @@ class Command {
     }
   }
 
-  /// Writes all files together, and then prints.
+  /// Writes all files together.
   void finish(const auto& result, const std::string& preface = {}) {
     stage_products(result);
     const bool prints_json = arguments_.json == "-";
     if (!arguments_.json.empty() && !prints_json) files_.add(arguments_.json, {to_json(result)});
     files_.commit();
-    std::cout << (prints_json ? to_json(result) : preface + to_text(result));
+    printed_ = prints_json ? to_json(result) : preface + to_text(result);
     std::vector written{arguments_.output, arguments_.save_config, arguments_.report};
     std::erase(written, "");
     if (!prints_json && !written.empty())
-      std::cout << fmt::format("\nWrote {}\n", printable(fmt::format("{}", fmt::join(written, " and "))));
+      printed_ += fmt::format("\nWrote {}\n", printable(fmt::format("{}", fmt::join(written, " and "))));
   }
 
   const Arguments& arguments_;
   Monitor& monitor_;
   std::vector<Path> outputs_;
   StagedFiles files_;
+  std::string printed_;
   bool met_goal_ = true;
 };
 
 }  // namespace
 
-bool run_command(const Arguments& arguments, Monitor& monitor) {
+Outcome run_command(const Arguments& arguments, Monitor& monitor) {
   const std::map<std::string, void (Command::*)()> commands{
       {"quantize", &Command::quantize},  {"calibrate", &Command::calibrate}, {"merge", &Command::merge},
       {"inspect", &Command::inspect},    {"optimize", &Command::optimize},   {"rewrites", &Command::list_rewrites},
@@ -240,7 +254,7 @@ bool run_command(const Arguments& arguments, Monitor& monitor) {
       {"tune", &Command::tune}};
   Command command(arguments, monitor);
   (command.*commands.at(arguments.command))();
-  return command.met_goal();
+  return command.outcome();
 }
 
 }  // namespace bitwright::cli

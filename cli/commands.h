@@ -6,8 +6,13 @@
 
 namespace bitwright::cli {
 
+struct Outcome {
+  /// The text for standard output.
+  std::string printed;
+  bool met_goal = true;
+};
+
 /// Throws `Error` for bad input, and then no file has changed.
-/// Returns whether its goal was met.
-bool run_command(const Arguments& arguments, Monitor& monitor);
+Outcome run_command(const Arguments& arguments, Monitor& monitor);
 
 }  // namespace bitwright::cli

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -41,6 +42,18 @@ void exit_cleanly_on_interrupt() {
   }).detach();
 }
 
+/// Libraries print to standard output: libonnx its warnings, and custom operators what they like. That goes to standard
+/// error here, so that the result stands alone.
+bitwright::cli::Outcome run_with_output_diverted(const bitwright::cli::Arguments& arguments,
+                                                 bitwright::Monitor& monitor) {
+  const int output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  const bitwright::cli::Outcome outcome = run_command(arguments, monitor);
+  std::ignore = std::fflush(stdout);
+  dup2(output, STDOUT_FILENO);
+  return outcome;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -49,8 +62,10 @@ int main(int argc, char** argv) {
     exit_cleanly_on_interrupt();
     const auto parsed = bitwright::cli::parse_arguments(argc, argv);
     if (const int* status = std::get_if<int>(&parsed)) return *status;
-    const bool met_goal = run_command(std::get<bitwright::cli::Arguments>(parsed), console);
-    if (!std::cout.flush())
+    const auto& arguments = std::get<bitwright::cli::Arguments>(parsed);
+    const auto [printed, met_goal] =
+        arguments.json == "-" ? run_with_output_diverted(arguments, console) : run_command(arguments, console);
+    if (!(std::cout << printed).flush())
       bitwright::fail("cannot write to standard output; free some space or redirect it elsewhere");
     return met_goal ? 0 : goal_missed;
   } catch (const bitwright::Error& error) {

@@ -31,12 +31,12 @@ def path(name: str, value: Any) -> Path:
     return Path(spelled)
 
 
-def output(name: str, value: object, *inputs: object) -> Path | None:
-    """Refuses, before any work, a path that cannot be written or would replace one of `inputs`."""
+def output(name: str, value: object, format: str, *inputs: object) -> Path | None:
+    """Refuses, before any work, a path that cannot be written, is named for another format, or is one of `inputs`."""
     if value is None:
         return None
     checked = path(name, value)
-    _core.check_outputs([checked], [path("an input", each) for each in inputs if is_path(each)])
+    _core.check_output(checked, format, [path("an input", each) for each in inputs if is_path(each)])
     return checked
 
 

@@ -17,6 +17,7 @@ from . import _arguments, _core
 from ._messages import in_python_terms, logger
 from ._progress import Bar, someone_watches
 from ._runtime import runtime_library
+from ._saving import files_behind, remember_inputs
 from .errors import EngineError, InputError, MissingRuntimeError
 from .options import RunOptions
 
@@ -33,10 +34,12 @@ class _Abandoned(Exception):
 
 
 class Job:
-    """One call of the public interface."""
+    """One call of the public interface. `inputs` are those of its arguments that may name files."""
 
-    def __init__(self, options: RunOptions | None = None) -> None:
+    def __init__(self, options: RunOptions | None = None, *inputs: object) -> None:
         self._options = options or RunOptions()
+        self.inputs: list[Path] = []
+        self.reads(*inputs)
         self.monitor = _core.Monitor()
         # Callbacks that native code only borrows.
         self.kept: list[object] = []
@@ -46,6 +49,10 @@ class Job:
         self._last_progress = self.monitor.progress()
         self._requests: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def reads(self, *inputs: object) -> None:
+        """Nothing that `run` returns can be saved over these files."""
+        self.inputs += [file for each in inputs for file in files_behind(each)]
 
     def use_engine(self, engine: object, address: object) -> None:
         """On the caller's thread, with which Ray ties the life of a cluster that it starts."""
@@ -80,6 +87,7 @@ class Job:
             ],
             0 if threads is None else _arguments.integer("threads", threads, 1, _MOST_THREADS),
         )
+        self.reads(arguments[0], *arguments[2])
         try:
             context = _core.Context(self.monitor, *arguments)
         except InputError as error:
@@ -124,6 +132,7 @@ class Job:
         thread.join()
         if failures:
             raise failures.pop()
+        remember_inputs(results[0], self.inputs)
         return results[0]
 
     def _serve(self) -> None:

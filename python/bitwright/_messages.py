@@ -11,7 +11,8 @@ _KEYWORDS = (
     "approximate batch-size calibrator channel-order config crop custom-ops data disable enable eval-data fix-shape "
     "format integer-io labels layout mean opset pixel-range precision provider resize runtime stats std stop-after "
     "target threads related strict all-candidates candidates checkpoint clean-start converts count-converts max-drop "
-    "max-size max-trials min-agreement min-cosine min-score min-speedup min-sqnr minimize search time-limit"
+    "sample-rate max-size max-trials min-agreement min-cosine min-score min-speedup min-sqnr minimize search "
+    "time-limit"
 )
 _FLAG = re.compile(rf"(?<![\w'/-])--({_KEYWORDS.replace(' ', '|')})(?![\w-])")
 _OTHER_WORDS = {

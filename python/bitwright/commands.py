@@ -65,7 +65,7 @@ def quantize(
     report: also compares each layer with float, for `.explanation` and `.report`. A path gets the page at once.
     """
     _arguments.check_keywords(quantize, options, JobOptions)
-    job = Job(options)
+    job = Job(options, data, config, target, stats, encodings)
     verify = _arguments.flag("verify", verify)
     if isinstance(data, Statistics) and stats is None:
         data, stats = None, data
@@ -73,7 +73,7 @@ def quantize(
         native_mapping("config", config), target, precision, calibrator, format, encodings, options, job
     )
     set_refining(recipe, effort, steps, memory_budget)
-    page = None if isinstance(report, bool) else _arguments.output("report", report, model, config, stats, encodings)
+    page = None if isinstance(report, bool) else _arguments.output("report", report, "html", model, *job.inputs)
     calibration = None if data is None else SampleSource("data", data, options)
     evaluation = None if eval_data is None or eval_data is data else SampleSource("eval_data", eval_data, options)
 
@@ -112,7 +112,7 @@ def optimize(
     stop_after: makes only this many changes, to find the one that causes a fault.
     """
     _arguments.check_keywords(optimize, options, JobOptions)
-    job = Job(options)
+    job = Job(options, target)
     recipe = native_recipe(native_mapping("config", None), target, None, None, format, None, options, job)
     most = None if stop_after is None else _arguments.integer("stop_after", stop_after, 0, 2**31)
     samples = None if data is None else SampleSource("data", data, options)
@@ -135,8 +135,8 @@ def rewrites(target: TargetLike | None = None, **options: Unpack[RewriteOptions]
 def check(model: ModelLike, *, target: TargetLike | None = None, **options: Unpack[RunOptions]) -> CheckResult:
     """Names each node of a quantized model that breaks one of the target's rules."""
     _arguments.check_keywords(check, options, RunOptions)
-    job = Job(options)
-    return CheckResult._of(job.run(lambda: _core.check(native_model(model, job), native_target(target), job.context())))
+    job = Job(options, target)
+    return job.run(lambda: CheckResult._of(_core.check(native_model(model, job), native_target(target), job.context())))
 
 
 def calibrate(
@@ -161,12 +161,12 @@ def calibrate(
     samples = SampleSource("data", data, options)
     job.use_engine(engine, address)
 
-    def work() -> _core.Statistics:
+    def work() -> Statistics:
         context = job.context()
         source = native_model(model, job)
-        return _core.calibrate(source, samples.open(source, job), calibrator, context)
+        return Statistics(_core.calibrate(source, samples.open(source, job), calibrator, context))
 
-    return Statistics(job.run(work))
+    return job.run(work)
 
 
 def merge(*shards: StatisticsLike | Iterable[StatisticsLike]) -> Statistics:
@@ -177,22 +177,22 @@ def merge(*shards: StatisticsLike | Iterable[StatisticsLike]) -> Statistics:
     if not listed:
         raise InputError("there is nothing to merge; give the statistics of one shard or more")
 
-    def work() -> _core.Statistics:
+    def work() -> Statistics:
         merged = native_statistics("shard 0", listed[0])
         for index, shard in enumerate(listed[1:], 1):
             name = f"'{shard}'" if _arguments.is_path(shard) else f"shard {index}"
             merged = merged.merged(native_statistics(name, shard), _arguments.text("name", name))
-        return merged
+        return Statistics(merged)
 
-    return Statistics(Job().run(work))
+    return Job(None, *listed).run(work)
 
 
 def inspect(model: ModelLike, *, target: TargetLike | None = None, **options: Unpack[RunOptions]) -> Inspection:
     """Lists a model's inputs, outputs and operators, the paths that rules can name, and what can be quantized."""
     _arguments.check_keywords(inspect, options, RunOptions)
-    job = Job(options)
-    return Inspection._of(
-        job.run(lambda: _core.inspect(native_model(model, job), native_target(target), job.context()))
+    job = Job(options, target)
+    return job.run(
+        lambda: Inspection._of(_core.inspect(native_model(model, job), native_target(target), job.context()))
     )
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _arguments, _core
 from ._messages import in_python_terms
+from ._saving import remember_inputs
 from .errors import InputError
 from .mapping import Mapping
 from .metrics import Records
@@ -134,7 +135,9 @@ class _Numeric(_Document):
     @cached_property
     def report(self) -> Report:
         """The page."""
-        return Report(self._native.html())
+        page = Report(self._native.html())
+        remember_inputs(page, self._inputs)
+        return page
 
     @cached_property
     def tensors(self) -> dict[str, NDArray[Any]]:
@@ -146,10 +149,9 @@ class _Numeric(_Document):
 
     def save_tensors(self, path: PathLike) -> None:
         """Writes the tensors as an .npz file."""
-        checked = _arguments.path("path", path)
         if not self.tensors:
             raise InputError("no tensors were kept; run it with keep_tensors=True")
-        _core.write_file(checked, self._native.npz())
+        self._write(path, self._native.npz(), "npz")
 
     def _runs(self, key: str) -> list[NDArray[Any]]:
         runs: list[NDArray[Any]] = []

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 from . import _arguments, _core
 from ._job import Job
+from ._saving import Saveable
 from .model import Model, ModelLike, native_model
 from .options import PathLike
 from .plans import Plan
 
 
-class Encodings:
+class Encodings(Saveable):
     """Scales and zero points by the names of their tensors."""
 
     def __init__(self, native: _core.Encodings) -> None:
@@ -26,7 +27,7 @@ class Encodings:
 
     def save(self, path: PathLike) -> None:
         """Writes AIMET's version 1.0.0."""
-        _core.write_file(_arguments.path("path", path), self._native.serialize())
+        self._write(path, self._native.serialize(), "json")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _parse, (self._native.serialize(),)
@@ -51,23 +52,27 @@ class Imported(NamedTuple):
     plan: Plan
 
 
-def _import(model: ModelLike) -> tuple[_core.Model, _core.Plan, _core.Encodings]:
+def _import(model: ModelLike) -> tuple[Model, Plan, Encodings]:
     job = Job()
-    return job.run(lambda: _core.import_plan(native_model(model, job), job.monitor))
+
+    def work() -> tuple[Model, Plan, Encodings]:
+        floats, plan, encodings = _core.import_plan(native_model(model, job), job.monitor)
+        return Model(floats), Plan(plan), Encodings(encodings)
+
+    return job.run(work)
 
 
 def import_plan(model: ModelLike) -> Imported:
     """Takes a quantized model apart, whoever made it: Q and DQ, integer operators, or dynamic quantization."""
-    floats, plan, _ = _import(model)
-    return Imported(Model(floats), Plan(plan))
+    return Imported(*_import(model)[:2])
 
 
 def encodings_of(model: ModelLike) -> Encodings:
     """The encodings of a quantized model, by the names that the float model of `import_plan` gives its tensors."""
-    return Encodings(_import(model)[2])
+    return _import(model)[2]
 
 
 def expand_fake_quant(model: ModelLike) -> Model:
     """Writes each FakeQuantize of the format "fake-quant" as a Q and a DQ."""
     job = Job()
-    return Model(job.run(lambda: _core.expand_fake_quant(native_model(model, job))))
+    return job.run(lambda: Model(_core.expand_fake_quant(native_model(model, job))))

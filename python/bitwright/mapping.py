@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 from . import _arguments, _core
+from ._saving import Saveable
 from .errors import InputError
 from .options import PathLike
 
@@ -27,7 +28,7 @@ def _parse(name: str, parser: Callable[[str], T], table: Table) -> T:
         raise
 
 
-class Mapping:
+class Mapping(Saveable):
     """Rules per layer: a config file's contents, built in code.
 
         Mapping().set_global("w8a8").set_op_type("Gemm", "w8-dynamic").set_name("head.fc", None)
@@ -48,7 +49,7 @@ class Mapping:
 
     def save(self, path: PathLike) -> None:
         """Writes a config file, which `--config` also reads."""
-        _core.write_file(_arguments.path("path", path), str(self).encode())
+        self._write(path, str(self).encode(), "yaml")
 
     def set_global(self, config: Config) -> Mapping:
         """The rule for whatever no other rule selects."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from . import _arguments, _core
 from ._job import Job
+from ._saving import Saveable
 from .errors import InputError
 from .options import PathLike
 
@@ -34,7 +35,7 @@ class Port:
         return f"{self.name!r}: {self.type or 'no tensor'}{'' if self.shape is None else f'[{extents}]'}"
 
 
-class Model:
+class Model(Saveable):
     """An ONNX model, from `load` or from a job. It never changes."""
 
     def __init__(self, native: _core.Model) -> None:
@@ -53,12 +54,12 @@ class Model:
         return [Port(*port) for port in self._native.outputs()]
 
     def save(self, path: PathLike, *, external_data: bool = False) -> None:
-        """Writes the model whole or not at all, and never over a file that it was loaded from.
+        """Writes the model whole or not at all, and never over a file that it was loaded or made from.
 
         With `external_data`, and always above 2 GB, the weights go to `PATH.data`.
         """
         job = Job()
-        arguments = (_arguments.path("path", path), _arguments.flag("external_data", external_data))
+        arguments = (_arguments.path("path", path), self._inputs, _arguments.flag("external_data", external_data))
         job.run(lambda: self._native.save(job.monitor, *arguments))
 
     def to_bytes(self) -> bytes:
@@ -90,9 +91,12 @@ def native_model(model: Any, job: Job, name: str = "model") -> _core.Model:
     """Call it on the job's thread."""
     if isinstance(model, Model):
         model._native.require_intact()
+        job.reads(model)
         return model._native
     if _arguments.is_path(model):
-        return _core.Model.load(_arguments.path(name, model), job.monitor)
+        loaded = _core.Model.load(_arguments.path(name, model), job.monitor)
+        job.reads(*loaded.files())
+        return loaded
     if is_proto(model, "ModelProto"):
         try:
             model = model.SerializeToString()
@@ -108,7 +112,7 @@ def native_model(model: Any, job: Job, name: str = "model") -> _core.Model:
 def load(model: ModelLike) -> Model:
     """Reads a model from a path, bytes or an `onnx.ModelProto`, so that several jobs can share it."""
     job = Job()
-    return Model(job.run(lambda: native_model(model, job)))
+    return job.run(lambda: Model(native_model(model, job)))
 
 
 # By a symbol, its size; or by an input's name, its whole shape.
@@ -131,4 +135,4 @@ def with_shapes(model: _core.Model, shapes: Any) -> _core.Model:
 def fix_shapes(model: ModelLike, shapes: Shapes) -> Model:
     """Fixes symbolic dimensions, as in {"batch": 1}, or whole inputs. The model's statistics still serve."""
     job = Job()
-    return Model(job.run(lambda: with_shapes(native_model(model, job), shapes)))
+    return job.run(lambda: Model(with_shapes(native_model(model, job), shapes)))

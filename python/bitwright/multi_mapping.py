@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from . import _arguments, _core
+from ._saving import Saveable
 from .mapping import Config, Mapping, MappingLike, Table, _parse, native_mapping
 from .options import PathLike
 
 Candidates: TypeAlias = Sequence[Config] | Config
 
 
-class MultiMapping:
+class MultiMapping(Saveable):
     """A list of mappings, the slots, which all have the same keys.
 
         MultiMapping().set_global(["w8a8", "w8"]).set_name("head.fc", ["w8a16"])
@@ -42,7 +43,7 @@ class MultiMapping:
 
     def save(self, path: PathLike) -> None:
         """Writes a config file, which `shadow --config` also reads."""
-        _core.write_file(_arguments.path("path", path), str(self).encode())
+        self._write(path, str(self).encode(), "yaml")
 
     @property
     def slots(self) -> list[Mapping]:

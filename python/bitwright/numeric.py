@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from . import _arguments, _core
 from ._job import Job
 from ._samples import Data, SampleSource
+from ._saving import remember_inputs
 from .comparisons import CompareResult, ShadowResult
 from .mapping import TargetLike, native_target
 from .metrics import Metric
@@ -90,7 +91,7 @@ def compare(
     report: where to write the page.
     """
     _arguments.check_keywords(compare, options, SampleOptions)
-    job = Job(options)
+    job = Job(options, target)
     if related is not None and (isinstance(related, str) or not isinstance(related, Iterable)):
         _arguments.refuse_type("related", related, "a list of sets of operators")
     settings = _core.Comparing(
@@ -104,15 +105,16 @@ def compare(
         _callbacks("metrics", metrics, _measure, job),
         _callbacks("extractors", extractors, _extract, job),
     )
-    page = _arguments.output("report", report, a, b)
+    page = _arguments.output("report", report, "html", a, b)
     samples = None if data is None else SampleSource("data", data, options)
 
-    def work() -> _core.CompareResult:
+    def work() -> CompareResult:
         context = job.context()
         first, second = native_model(a, job, "a"), native_model(b, job, "b")
-        return _core.compare(first, second, samples.open(first, job) if samples else None, settings, context)
+        opened = samples.open(first, job) if samples else None
+        return CompareResult._of(_core.compare(first, second, opened, settings, context))
 
-    result = CompareResult._of(job.run(work))
+    result = job.run(work)
     if page:
         result.report.save(page)
     return result
@@ -148,21 +150,21 @@ def shadow(
     save_config, report: where to write the winners and the page.
     """
     _arguments.check_keywords(shadow, options, ShadowOptions)
-    job = Job(options)
+    job = Job(options, config, target, stats)
     settings = _shadowing(config, target, keep_tensors, options, job)
-    winners = _arguments.output("save_config", save_config, model, config, stats)
-    page = _arguments.output("report", report, model, config, stats, winners)
+    winners = _arguments.output("save_config", save_config, "yaml", model, *job.inputs)
+    page = _arguments.output("report", report, "html", model, winners, *job.inputs)
     calibration = None if data is None else SampleSource("data", data, options)
     evaluation = None if eval_data is None or eval_data is data else SampleSource("eval_data", eval_data, options)
 
-    def work() -> _core.ShadowResult:
+    def work() -> ShadowResult:
         context = job.context()
         source = native_model(model, job)
         samples, scored = (each.open(source, job) if each else None for each in (calibration, evaluation))
         statistics = None if stats is None else native_statistics("stats", stats)
-        return _core.shadow(source, samples, scored, statistics, settings, context)
+        return ShadowResult._of(_core.shadow(source, samples, scored, statistics, settings, context))
 
-    result = ShadowResult._of(job.run(work))
+    result = job.run(work)
     if winners:
         result.config.save(winners)
     if page:
@@ -186,12 +188,13 @@ class Shadows:
         **options: Unpack[ShadowOptions],
     ) -> None:
         _arguments.check_keywords(Shadows, options, ShadowOptions)
-        job = Job(options)
+        job = Job(options, config, target)
         settings = _shadowing(config, target, keep_tensors, options, job)
         self._options = options
         # An interrupted stage may still be winding down when the next is called.
         self._lock = threading.Lock()
         self._model = job.run(lambda: native_model(model, job))
+        self._inputs = job.inputs
         job = Job(options)
         self._native = job.run(lambda: _core.Shadows(self._model, settings, job.context()))
 
@@ -214,7 +217,9 @@ class Shadows:
     def extract(self) -> ShadowResult:
         """What has been logged so far."""
         with self._lock:
-            return ShadowResult._of(self._native.extract())
+            result = ShadowResult._of(self._native.extract())
+        remember_inputs(result, self._inputs)
+        return result
 
     def _stage(self, work: Callable[[Job], None]) -> Shadows:
         job = Job(self._options)
@@ -224,4 +229,5 @@ class Shadows:
                 work(job)
 
         job.run(locked)
+        self._inputs += job.inputs
         return self

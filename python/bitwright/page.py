@@ -5,19 +5,19 @@ from __future__ import annotations
 import html
 from dataclasses import dataclass, field
 
-from . import _arguments, _core
+from ._saving import Saveable
 from .options import PathLike
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Saveable):
     """One page, which works offline. A notebook shows it inline."""
 
     html: str = field(repr=False)
 
     def save(self, path: PathLike) -> None:
         """Writes the page."""
-        _core.write_file(_arguments.path("path", path), self.html.encode())
+        self._write(path, self.html.encode(), "html")
 
     def _repr_html_(self) -> str:
         # In a frame of its own, it can touch neither the notebook's styles nor its data.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _arguments, _core
+from ._saving import Saveable
 from .options import PathLike
 
 
@@ -21,7 +22,7 @@ class Layer:
     runs_as_integer: bool | None = None
 
 
-class Plan:
+class Plan(Saveable):
     """Every decision about quantizing one model: each node's precision with its reason, and every scale."""
 
     def __init__(self, native: _core.Plan) -> None:
@@ -36,7 +37,7 @@ class Plan:
 
     def save(self, path: PathLike) -> None:
         """Writes a plan file. With the float model, it is all that `lower` needs."""
-        _core.write_file(_arguments.path("path", path), self._native.serialize())
+        self._write(path, self._native.serialize(), "json")
 
     @property
     def layers(self) -> list[Layer]:

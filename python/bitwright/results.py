@@ -6,8 +6,9 @@ import json
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from . import _arguments, _core
+from . import _core
 from ._messages import in_python_terms
+from ._saving import Saveable
 from .groups import QuantizerGroup
 from .mapping import Mapping
 from .model import Model, Port
@@ -36,10 +37,10 @@ class _Printable:
 
 
 @dataclass(frozen=True)
-class _Document(_Printable):
+class _Document(_Printable, Saveable):
     def save(self, path: PathLike) -> None:
         """Writes `to_json()`."""
-        _core.write_file(_arguments.path("path", path), self._json.encode())
+        self._write(path, self._json.encode(), "json")
 
 
 def _fields(report: _core.Report) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def simplify(model: ModelLike, **options: Unpack[RunOptions]) -> Model:
     """The exact rewrites that every job starts with, whatever its target."""
     _arguments.check_keywords(simplify, options, RunOptions)
     job = Job(options)
-    return Model(job.run(lambda: _core.simplify(native_model(model, job), job.context())))
+    return job.run(lambda: Model(_core.simplify(native_model(model, job), job.context())))
 
 
 def plan(
@@ -45,26 +45,26 @@ def plan(
     `stats` and "w8" without.
     """
     _arguments.check_keywords(plan, options, PlanOptions)
-    job = Job(options)
+    job = Job(options, mapping, target, stats, encodings)
     recipe = native_recipe(
         native_mapping("mapping", mapping), target, precision, calibrator, format, encodings, options, job
     )
 
-    def work() -> _core.Plan:
+    def work() -> Plan:
         statistics = None if stats is None else native_statistics("stats", stats)
-        return _core.plan(native_model(model, job), statistics, recipe, job.context())
+        return Plan(_core.plan(native_model(model, job), statistics, recipe, job.context()))
 
-    return Plan(job.run(work))
+    return job.run(work)
 
 
 def lower(model: ModelLike, plan: Plan | PathLike, **options: Unpack[RunOptions]) -> Model:
     """Writes a plan into the float model that it was made for, and returns standard ONNX."""
     _arguments.check_keywords(lower, options, RunOptions)
-    job = Job(options)
+    job = Job(options, plan)
     if not isinstance(plan, Plan) and not _arguments.is_path(plan):
         _arguments.refuse_type("plan", plan, "what bitwright.plan() returns, or the path of a plan file")
     native = (plan if isinstance(plan, Plan) else Plan.load(plan))._native
-    return Model(job.run(lambda: _core.lower(native_model(model, job), native, job.context())))
+    return job.run(lambda: Model(_core.lower(native_model(model, job), native, job.context())))
 
 
 def verify(
@@ -80,14 +80,13 @@ def verify(
     A `target` that is not this machine is simulated, and not timed.
     """
     _arguments.check_keywords(verify, options, SampleOptions)
-    job = Job(options)
+    job = Job(options, target)
     samples = None if data is None else SampleSource("data", data, options)
 
-    def work() -> _core.Report:
+    def work() -> Verdict:
         context = job.context()
         source, result = native_model(model, job), native_model(quantized, job, "quantized")
-        return _core.verify(
-            source, result, samples.open(source, job) if samples else None, native_target(target), context
-        )
+        opened = samples.open(source, job) if samples else None
+        return Verdict._of(_core.verify(source, result, opened, native_target(target), context))
 
-    return Verdict._of(job.run(work))
+    return job.run(work)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from . import _arguments, _core
+from ._saving import Saveable
 from .options import PathLike
 
 
@@ -23,7 +24,7 @@ class TensorStatistics:
     non_finite: int
 
 
-class Statistics:
+class Statistics(Saveable):
     """Ranges and histograms of a model's activations, from `calibrate`. They serve every calibrator and target."""
 
     def __init__(self, native: _core.Statistics) -> None:
@@ -38,7 +39,7 @@ class Statistics:
 
     def save(self, path: PathLike) -> None:
         """Writes a statistics file, which `--stats` also reads."""
-        _core.write_file(_arguments.path("path", path), self._native.serialize())
+        self._write(path, self._native.serialize(), "json")
 
     def to_json(self) -> str:
         """The summary that `bitwright calibrate --json` writes."""

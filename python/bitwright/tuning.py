@@ -96,7 +96,7 @@ def tune(
     The other keywords are those of `quantize`.
     """
     _arguments.check_keywords(tune, options, JobOptions)
-    job = Job(options)
+    job = Job(options, config, target)
     tuning = _core.Tuning()
     recipe = native_recipe(native_mapping("config", None), target, None, calibrator, format, None, options, job)
     set_refining(recipe, effort, steps, memory_budget)
@@ -119,7 +119,8 @@ def tune(
         size = max_size if isinstance(max_size, str) else str(_arguments.number("max_size", max_size))
         tuning.set_max_size(_arguments.text("max_size", size))
     if checkpoint is not None:
-        tuning.checkpoint = _arguments.output("checkpoint", checkpoint, model, config, target) or Path()
+        tuning.checkpoint = _arguments.output("checkpoint", checkpoint, "json", model, *job.inputs) or Path()
+        job.reads(checkpoint)
     for name, value in {"min_speedup": min_speedup, "converts": converts, "time_limit": time_limit}.items():
         if value is not None:
             setattr(tuning, name, _arguments.number(name, value))
@@ -128,7 +129,7 @@ def tune(
         setattr(tuning, name, _arguments.flag(name, flag))
     if max_trials is not None:
         tuning.max_trials = _arguments.integer("max_trials", max_trials, 1, 2**30)
-    page = None if isinstance(report, bool) else _arguments.output("report", report, model, config, checkpoint)
+    page = None if isinstance(report, bool) else _arguments.output("report", report, "html", model, *job.inputs)
     if points is not None or report:
         tuning.points = _arguments.integer("points", _POINTS_TO_SHOW if points is None else points, 1, 100)
     tuning.candidates = [] if candidates is None else _arguments.texts("candidates", candidates)

@@ -42,10 +42,11 @@ nb::bytes to_bytes(const Model& model) {
   return bytes_from([&] { return serialize(model); });
 }
 
-void save(const Model& model, const PolledMonitor& monitor, const Path& path, bool external_data,
-          const std::string& data_file, std::size_t least_external_bytes, bool declare_types) {
+void save(const Model& model, const PolledMonitor& monitor, const Path& path, const std::vector<Path>& inputs,
+          bool external_data, const std::string& data_file, std::size_t least_external_bytes, bool declare_types) {
   model.source.require_intact();
   StagedFiles files;
+  files.protect(inputs);
   stage_model(files, model, path, {external_data, data_file, least_external_bytes, declare_types});
   monitor.throw_if_stopped();
   files.commit();
@@ -62,11 +63,10 @@ void bind_model(const nb::module_& module) {
       .def("outputs", [](const Model& model) { return describe(model.outputs()); })
       .def("nodes", describe_nodes)
       .def("require_intact", [](const Model& model) { model.source.require_intact(); })
-      .def("check_outputs",
-           [](const Model& model, const std::vector<Path>& paths) { check_outputs(paths, model.source.files); })
+      .def("files", [](const Model& model) { return model.source.files; })
       .def("check_rules", check_rules, WithoutGil())
       .def("serialize", to_bytes)
-      .def("save", save, "monitor"_a, "path"_a, "external_data"_a, "data_file"_a = "",
+      .def("save", save, "monitor"_a, "path"_a, "inputs"_a, "external_data"_a, "data_file"_a = "",
            "least_external_bytes"_a = SaveOptions{}.least_external_bytes, "declare_types"_a = false, WithoutGil());
 }
 

@@ -1,4 +1,6 @@
 #include "bindings.h"
+#include "bitwright/core/file_formats.h"
+#include "bitwright/core/text.h"
 
 namespace bitwright::python {
 namespace {
@@ -57,9 +59,19 @@ nb::list idle_tensor_rules(const PortablePlan& portable) {
   return names;
 }
 
-void write(const Path& path, const nb::bytes& content) {
+FileFormat check_output(const Path& path, const std::string& format, const std::vector<Path>& inputs) {
+  constexpr auto names = std::to_array<std::string_view>({"onnx", "json", "yaml", "html", "npz"});
+  const auto parsed = static_cast<FileFormat>(position_of(format, names, "format"));
+  require_name_for(parsed, path);
+  check_outputs({path}, inputs);
+  return parsed;
+}
+
+void write(const Path& path, const nb::bytes& content, const std::string& format, const std::vector<Path>& inputs) {
   const std::string_view bytes = view_of(content);
   const nb::gil_scoped_release release;
+  if (check_output(path, format, inputs) == FileFormat::yaml)
+    return write_file(path, config_file_text(std::string(bytes), path));
   write_file(path, bytes);
 }
 
@@ -72,7 +84,9 @@ void bind_stored_objects(nb::module_& module) {
       .def("serialize", [](const Encodings& encodings) { return bytes_from([&] { return serialize(encodings); }); });
   bind_rules(module);
   module.def("write_file", write);
-  module.def("check_outputs", check_outputs);
+  module.def("check_output", [](const Path& path, const std::string& format, const std::vector<Path>& inputs) {
+    check_output(path, format, inputs);
+  });
 
   nb::class_<Report>(module, "Report")
       .def_prop_ro("text", [](const Report& report) { return to_python(report.text); })

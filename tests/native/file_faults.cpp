@@ -1,5 +1,5 @@
-// Preloaded, it spoils the FAULT_AT-th call that writes or renames a file. FAULT is "kill", or else the disk
-// is full.
+// Preloaded, it spoils the FAULT_AT-th call that writes or renames a file. FAULT is "kill"; "stop", after which
+// the call goes on; or else the disk is full.
 #include <dlfcn.h>
 
 #include <atomic>
@@ -18,6 +18,7 @@ bool fails() {
   const char* position = std::getenv("FAULT_AT");
   if (!kind || !position || ++calls != std::stol(position)) return false;
   if (std::string(kind) == "kill") std::ignore = std::raise(SIGKILL);
+  if (std::string(kind) == "stop") return std::raise(SIGSTOP) != 0;
   errno = ENOSPC;
   return true;
 }

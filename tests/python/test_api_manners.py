@@ -202,6 +202,6 @@ def test_a_failed_save_leaves_every_file_as_it_was():
     Path("out.onnx").write_text("mine")
     Path("out.onnx.data").mkdir()
     before = files_here()
-    with pytest.raises(bitwright.InputError, match="'out.onnx.data' is a folder"):
+    with pytest.raises(bitwright.InputError, match="out.onnx.data' is a folder"):
         result.save("out.onnx", external_data=True)
     assert files_here() == before

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,29 +26,51 @@ struct FileStamp {
   bool operator==(const FileStamp&) const = default;
 };
 
+/// Whether it is a device or a pipe, such as /dev/null, which a rename would destroy.
+bool is_stream(const Path& path);
+
+/// Where a write to `path` lands, with links followed.
+Path destination(const Path& path);
+
 /// Throws `Error` unless each output can be created, and is neither one of `inputs` nor another output.
 void check_outputs(const std::vector<Path>& outputs, const std::vector<Path>& inputs = {});
 
-/// Files that are written under temporary names, and take their real ones together on `commit`.
+class Temporary;
+
+/// Files that are written under temporary names, and take their real ones together on `commit`. A file that replaces
+/// another keeps that one's permissions.
 class StagedFiles {
  public:
-  StagedFiles() = default;
+  StagedFiles();
   StagedFiles(const StagedFiles&) = delete;
   StagedFiles& operator=(const StagedFiles&) = delete;
   ~StagedFiles();
 
-  /// The file will hold `parts`, one after another.
+  /// Adding a file will throw `Error` if it would replace one of these.
+  void protect(const std::vector<Path>& inputs);
+
+  /// The file will hold `parts`, one after another. If `path` is a link, that is the file which it points to.
   void add(const Path& path, const std::vector<std::string_view>& parts);
-  /// One of the files, which is needed only while the later ones take their names.
-  void remove_at_end(const Path& path) { passing_.push_back(path); }
-  /// Files take their names in the order in which they were added. Once results are committed, an interrupt no longer
-  /// ends the program. A file that only saves work is no result.
+  /// The same for a file that must lie beside `owner`, and so replaces a link. If it is new, it gets the permissions of
+  /// `owner`.
+  void add_companion(const Path& path, const std::vector<std::string_view>& parts, const Path& owner);
+  void add_link(const Path& path, const Path& target);
+
+  /// Files take their names in the order in which they were added, while other jobs wait. What killed jobs have left
+  /// beside them is then removed, and an interrupt no longer ends the program. A file that only saves work is no
+  /// result.
   void commit(bool are_results = true);
 
  private:
-  std::vector<std::pair<Path, Path>> temporary_and_final_;
-  std::vector<Path> passing_;
+  void stage(const Path& final, const std::vector<std::string_view>& parts, const Path& predecessor);
+
+  std::vector<Path> inputs_;
+  std::vector<std::pair<std::unique_ptr<Temporary>, Path>> staged_;
+  std::vector<std::pair<Path, Path>> links_;
 };
+
+/// A new name for a file that `file` needs only during a commit. Every commit of `file` removes all such files.
+Path interim_name(const Path& file);
 
 /// Writes one file, whole or not at all.
 void write_file(const Path& path, std::string_view content);
@@ -60,11 +83,14 @@ class TemporaryFolder {
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder();
 
-  const Path& path() const { return path_; }
+  const Path& path() const;
 
  private:
-  Path path_;
+  std::unique_ptr<Temporary> folder_;
 };
+
+/// Throws the `Error` for a write to a temporary folder that has failed.
+[[noreturn]] void refuse_full_temporary_folder(std::string_view what);
 
 /// For a process about to exit on an interrupt: removes every temporary file and blocks all further commits.
 /// Returns false, and does nothing, if results were already committed.

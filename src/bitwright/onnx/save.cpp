@@ -6,10 +6,10 @@
 #include <array>
 #include <deque>
 #include <limits>
-#include <random>
 #include <unordered_map>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/file_formats.h"
 #include "bitwright/onnx/proto.h"
 
 namespace bitwright {
@@ -105,20 +105,39 @@ class WholeFile {
   std::vector<std::string_view> parts_;
 };
 
-void stage_with_data(StagedFiles& files, const Exported& exported, const Path& path, const Path& data_file) {
+/// `predecessor` gives a new data file its permissions.
+void stage_with_data(StagedFiles& files, const Exported& exported, const Path& path, const Path& data_path,
+                     const Path& predecessor) {
   const std::string zeros(page_size, '\0');
   std::vector<std::string_view> parts;
   std::size_t offset = 0;
   for (const auto& weight : exported.weights) {
     const std::size_t alignment = weight.tensor.bytes().size() < least_mapped_bytes ? cache_line_size : page_size;
     const std::size_t padding = (alignment - offset % alignment) % alignment;
-    mark_external(weight, data_file, offset + padding);
+    mark_external(weight, data_path.filename(), offset + padding);
     parts.push_back(std::string_view(zeros).substr(0, padding));
     parts.push_back(weight.tensor.bytes());
     offset += padding + weight.tensor.bytes().size();
   }
-  files.add(path.parent_path() / data_file, parts);
+  files.add_companion(data_path, parts, predecessor);
   files.add(path, {bytes_of(exported.proto)});
+}
+
+/// A runtime looks for the weights beside the path that it is given. So a link to the model needs one to them.
+void stage_link_to_data(StagedFiles& files, const Path& path, const Path& data_path) {
+  namespace fs = std::filesystem;
+  const Path link = path.parent_path() / data_path.filename();
+  if (destination(link) == data_path || destination(fs::absolute(path).parent_path()) == data_path.parent_path())
+    return;
+  std::error_code ignored;
+  const bool is_taken = fs::exists(link, ignored) && link != path.string() + ".data" &&
+                        (!fs::is_symlink(link, ignored) || fs::exists(Path(link).replace_extension(), ignored));
+  if (is_taken)
+    fail(
+        "'{}' is a link, and a runtime that follows it would take '{}' for its weights; move that file, or write to "
+        "'{}'",
+        path.string(), link.string(), destination(path).string());
+  files.add_link(link, data_path);
 }
 
 }  // namespace
@@ -158,25 +177,24 @@ std::uint64_t saved_size(const Model& model) {
 }
 
 void stage_model(StagedFiles& files, const Model& model, const Path& path, const SaveOptions& options) {
-  check_outputs({path}, model.source.files);
+  require_name_for(FileFormat::onnx, path);
+  files.protect(model.source.files);
   Exported exported =
       export_model(model, {std::max(options.least_external_bytes, least_external_bytes), options.declare_types});
   if (exported.weights.empty() || (!options.external_data && total_bytes(exported) <= most_proto_bytes))
     return files.add(path, WholeFile(std::move(exported)).parts());
-
-  const Path data_file = options.data_file.empty() ? path.filename().string() + ".data" : options.data_file;
-  if (data_file.has_parent_path())
+  if (Path(options.data_file).has_parent_path())
     fail("external data goes beside the model, so it cannot go to '{}'; give a plain file name", options.data_file);
-  const Path data_path = path.parent_path() / data_file;
+  if (is_stream(path)) fail("'{}' is no file, so it cannot have external data; name a file", path.string());
+  const Path real = destination(path);
+  const Path data_path =
+      options.data_file.empty() ? Path(real.string() + ".data") : real.parent_path() / options.data_file;
   check_outputs({path, data_path}, model.source.files);
+  stage_link_to_data(files, path, data_path);
   // Two files cannot be replaced at once, so for a moment the new model has its weights under another name.
-  if (std::error_code ignored;
-      std::filesystem::is_regular_file(path, ignored) && std::filesystem::exists(data_path, ignored)) {
-    const Path passing = fmt::format("{}.{:08x}", data_file.string(), std::random_device{}());
-    stage_with_data(files, exported, path, passing);
-    files.remove_at_end(path.parent_path() / passing);
-  }
-  stage_with_data(files, exported, path, data_file);
+  if (std::error_code ignored; std::filesystem::exists(real, ignored) && std::filesystem::exists(data_path, ignored))
+    stage_with_data(files, exported, path, interim_name(real), data_path);
+  stage_with_data(files, exported, path, data_path, real);
 }
 
 void save_model(const Model& model, const Path& path, const SaveOptions& options) {

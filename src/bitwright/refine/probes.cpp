@@ -29,7 +29,7 @@ std::map<ValueId, Probe> probes_of_kernels(const Model& model, const Plan& plan)
   std::map<ValueId, Probe> probes;
   for (const Kernel& kernel : plan.kernels) {
     const Node& node = model[kernel.node];
-    if (!computes_in_integers(kernel.precision) || node.is("LSTM")) continue;
+    if (!computes_in_integers(kernel.precision) || node.is("LSTM") || is_fused_attention(node)) continue;
     for (const int slot : data_slots(node)) {
       const Use use{kernel.node, slot};
       const ValueId input = node.inputs[slot];

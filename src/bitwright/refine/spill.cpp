@@ -12,7 +12,7 @@ void spill(std::span<Tensor* const> tensors) {
   const Path path = folder.path() / "tensors";
   std::ofstream file(path, std::ios::binary);
   for (const Tensor* tensor : tensors) file << tensor->bytes();
-  if (!file.flush()) fail("cannot write '{}'; free some space, or set TMPDIR", path.string());
+  if (!file.flush()) refuse_full_temporary_folder("what does not fit in --memory-budget");
   const Bytes mapped = map_file(path);
   std::size_t offset = 0;
   for (Tensor* tensor : tensors) {

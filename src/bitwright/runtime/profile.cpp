@@ -8,7 +8,10 @@
 namespace bitwright {
 
 std::vector<std::vector<KernelRun>> profiled_runs(const Session& session) {
-  const Bytes file = map_file(session.end_profile());
+  const Path path = session.end_profile();
+  const Bytes file = FileStamp::of(path).size > 0 ? map_file(path) : Bytes{};
+  // The runtime does not check its writes.
+  if (!file.view.ends_with("\n]\n")) refuse_full_temporary_folder("the runtime's profile");
   // The runtime does not escape the names of nodes, so some models give no valid JSON.
   const auto events = nlohmann::json::parse(file.view, nullptr, false);
   if (!events.is_array()) return {};

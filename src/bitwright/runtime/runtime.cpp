@@ -94,9 +94,14 @@ std::string cpu_name() {
   return "an unnamed CPU";
 }
 
-bool cpu_has(std::string_view feature) {
-  std::ifstream facts("/proc/cpuinfo");
-  return std::find(std::istream_iterator<std::string>(facts), {}, feature) != std::istream_iterator<std::string>();
+bool runs_on(Hardware hardware) {
+#ifdef __aarch64__
+  return hardware == Hardware::cpu || hardware == Hardware::arm64;
+#else
+  // The runtime asks the processor too. Under an emulator, /proc/cpuinfo describes another one.
+  const bool has_vnni = __builtin_cpu_supports("avx512vnni") || __builtin_cpu_supports("avxvnni");
+  return hardware == Hardware::cpu || (hardware == Hardware::x86_vnni && has_vnni);
+#endif
 }
 
 }  // namespace bitwright

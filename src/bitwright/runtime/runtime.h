@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bitwright/core/files.h"
+#include "bitwright/plan/config.h"
 
 namespace bitwright {
 
@@ -48,7 +49,7 @@ class Runtime {
 /// The processor's name, as it gives it.
 std::string cpu_name();
 
-/// Whether the processor has the feature, as the kernel names it.
-bool cpu_has(std::string_view feature);
+/// Whether this machine is such hardware.
+bool runs_on(Hardware hardware);
 
 }  // namespace bitwright

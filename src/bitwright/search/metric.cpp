@@ -105,8 +105,12 @@ double score_with(const ModelMetric& metric, const Model& model, Monitor& monito
   const TemporaryFolder folder;
   const Path file = folder.path() / "model.onnx";
   StagedFiles files;
-  stage_model(files, model, file);
-  files.commit(false);
+  try {
+    stage_model(files, model, file);
+    files.commit(false);
+  } catch (const Error& error) {
+    refuse_full_temporary_folder(fmt::format("the model for the metric ({})", error.what()));
+  }
   try {
     const double score = metric.score(file, monitor);
     if (!std::isfinite(score)) fail("its score is {}, and must be a finite number", score);

@@ -14,12 +14,6 @@
 namespace bitwright {
 namespace {
 
-bool is_here(Hardware hardware) {
-  return hardware == Hardware::cpu ||
-         (hardware == Hardware::x86_vnni && (cpu_has("avx512_vnni") || cpu_has("avx_vnni"))) ||
-         (hardware == Hardware::arm64 && cpu_has("asimd"));
-}
-
 bool needs_runtime_1_23(const Model& model) {
   return std::ranges::any_of(model.nodes(), [&](NodeId id) {
     const Node& node = model[id];
@@ -60,7 +54,7 @@ std::vector<SurvivingPair> pairs_in(const std::vector<NodeOutline>& nodes) {
 
 Context context_for(const Target& target, const Context& context) {
   Context chosen = context;
-  if (context.runtime.on_cpu() && !is_here(target.hardware)) chosen.runtime = context.runtime.simulating();
+  if (context.runtime.on_cpu() && !runs_on(target.hardware)) chosen.runtime = context.runtime.simulating();
   return chosen;
 }
 
@@ -100,8 +94,15 @@ std::optional<Audit> audit(const Lowered& lowered, const Context& context) {
   if (!context.runtime.on_cpu()) return std::nullopt;
   const TemporaryFolder folder;
   const Path optimized = folder.path() / "optimized.onnx";
-  context.open(model, {.as_saved = true, .optimized_model = optimized});
-  const std::vector<NodeOutline> nodes = load_outline(optimized);
+  std::vector<NodeOutline> nodes;
+  try {
+    context.open(model, {.as_saved = true, .optimized_model = optimized});
+    nodes = load_outline(optimized);
+  } catch (const Error& error) {
+    // This throws if the model is at fault.
+    context.open(model, {.as_saved = true});
+    refuse_full_temporary_folder(fmt::format("the runtime's optimized graph ({})", error.what()));
+  }
   std::set<std::string> computed;
   for (const NodeOutline& node : nodes) computed.insert(node.outputs.begin(), node.outputs.end());
   const ValueNames names = unique_value_names(model);
