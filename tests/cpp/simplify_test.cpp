@@ -150,10 +150,12 @@ TEST(UpgradeOpset, KeepsResultsUpToTheNewest) {
   }
 }
 
-TEST(UpgradeOpset, DeclinesAResizeThatRoundsBothWays) {
-  const Model model =
+TEST(UpgradeOpset, KeepsAResizeThatRoundsBothWays) {
+  const Model before =
       model_of("(float[1,1,5,5] x) => (float[1,1,3,7] y) <float[4] s = {1,1,0.6,1.5}> { y = Resize(x, s) }", 10);
-  EXPECT_NE(upgrade_obstacle(model), std::nullopt);
+  Model after = before;
+  upgrade_opset(after, 13);
+  expect_same_results(before, after);
 }
 
 }  // namespace

@@ -146,7 +146,7 @@ def test_foreign_operator_passes_through_and_is_reported():
 
 
 def test_operator_that_the_runtime_lacks_stops_only_what_must_run():
-    graph = "(float[n,32] x) => (float[n,32] y) { h = MatMul(x, w)  y = mine.Secret<level=3>(h) }"
+    graph = "(float[n,32] x) => (float[n,32] y) { h = MatMul(x, w)  [secret] y = mine.Secret<level=3>(h) }"
     model = lay_out(build(graph, domains=["mine"], w=(32, 32)))
     refuses(JOB, "model.onnx", "Secret", "--custom-ops")
     assert any("not proven" in warning for warning in quantize(precision="w8", data=None)["warnings"])
@@ -154,7 +154,8 @@ def test_operator_that_the_runtime_lacks_stops_only_what_must_run():
 
 
 def test_opset_newer_than_ours_passes_through():
-    model = build("(float[n,32] x) => (float[n,32] y) { h = MatMul(x, w)  y = Novel<depth=2>(h) }", 99, w=(32, 32))
+    graph = "(float[n,32] x) => (float[n,32] y) { h = MatMul(x, w)  [novel] y = Novel<depth=2>(h) }"
+    model = build(graph, 99, w=(32, 32))
     model.ir_version = 99
     model.graph.node[-1].ClearField("domain")
     lay_out(model)
@@ -177,6 +178,20 @@ def test_node_names_survive():
     lay_out(residual_net())
     quantize()
     assert {"/stem/Conv", "/body/Add", "/head/Gemm"} <= {node.name for node in all_nodes(onnx.load("out.onnx").graph)}
+
+
+@pytest.mark.parametrize("precision", ["w8a8", "w8-dynamic", "w4", "fp16"])
+def test_every_node_gets_a_name_that_nothing_else_has(precision):
+    """tract keeps the names of nodes and of constants in one table."""
+    graph = """(float[n,32] x, bool[1] c) => (float[n,32] y) {
+        [fc] h = MatMul(x, Cast)  [fc] g = MatMul(h, w)
+        y = If<then_branch = a () => (float[n,32] t) { t = MatMul(g, w) },
+               else_branch = b () => (float[n,32] e) { [fc] e = Relu(g) }>(c) }"""
+    lay_out(build(graph, Cast=(32, 32), w=(32, 32)))
+    quantize("--effort", "low", precision=precision)
+    written = onnx.load("out.onnx").graph
+    names = [node.name for node in all_nodes(written)] + [tensor.name for tensor in written.initializer]
+    assert "" not in names and len(set(names)) == len(names)
 
 
 def test_inspect_shows_paths_and_what_can_be_quantized():

@@ -5,16 +5,13 @@ import warnings
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx.backend.test.case.node import collect_testcases
-from support import session
+from support import RUNTIME_ERRORS, session
 
 import bitwright
 
 SHARDS = 2
-RUNTIME_ERRORS = (RuntimeError, *onnxruntime.capi.onnxruntime_pybind11_state.__dict__.values())
-RUNTIME_ERRORS = tuple(each for each in RUNTIME_ERRORS if isinstance(each, type) and issubclass(each, Exception))
 
 
 def as_array(value):
@@ -90,6 +87,33 @@ def test_each_still_passes_after_optimize(shard):
     assert failed == {}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_the_shape_of_each_result_is_folded_to_the_one_that_the_runtime_gives(shard):
+    failed, folded = {}, 0
+    for case, original in cases_in(shard):
+        model = onnx.ModelProto.FromString(original.SerializeToString())
+        results = [port.name for port in model.graph.output if port.type.HasField("tensor_type")]
+        if not results or not any(opset.domain == "" for opset in model.opset_import):
+            continue
+        del model.graph.output[:]
+        for name in results:
+            model.graph.node.append(onnx.helper.make_node("Shape", [name], [f"shape of {name}"]))
+            model.graph.output.append(
+                onnx.helper.make_tensor_value_info(f"shape of {name}", onnx.TensorProto.INT64, [None])
+            )
+        try:
+            wanted = session(model, optimize=False).run(None, feeds_of(case, model))
+        except RUNTIME_ERRORS:
+            continue
+        optimized = bitwright.optimize(model).model.to_proto()
+        folded += all(node.op_type != "Shape" for node in optimized.graph.node)
+        if not is_close(wanted, session(optimized, optimize=False).run(None, feeds_of(case, model)), case):
+            failed[case.name] = wanted
+    assert failed == {} and folded > 300
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_quantize_writes_a_model_that_runs_or_refuses_clearly(shard):
     failed, quantized = {}, 0

@@ -64,6 +64,10 @@ std::optional<std::vector<Cut>> cuts_of(const Model& model, const Node& node) {
   std::vector<Cut> cuts;
   for (std::int64_t i = 0; i < std::ssize(*starts); ++i) {
     Cut cut{i < std::ssize(*axes) ? (*axes)[i] : i, (*starts)[i], (*ends)[i], i < std::ssize(*steps) ? (*steps)[i] : 1};
+    // The runtime takes the largest integer for the far end, whichever way the steps go.
+    const bool is_open =
+        cut.end == std::numeric_limits<std::int32_t>::max() || cut.end == std::numeric_limits<std::int64_t>::max();
+    if (is_open && cut.step < 0) cut.end = std::numeric_limits<std::int64_t>::min();
     if (cut.axis < 0) cut.axis += rank.value_or(0);
     if (cut.step == 0 || (rank && (cut.axis < 0 || cut.axis >= *rank))) return std::nullopt;
     cuts.push_back(cut);

@@ -52,6 +52,15 @@ class Exporter {
       : model_(model), options_(options), result_(result) {
     for (const auto& [id, name] : result.names.of) {
       if (model.constant(id)) constants_[model[id].scope].insert(id);
+      value_names_.insert(name);
+    }
+    for (const NodeId id : model.nodes()) {
+      if (!model[id].name.empty()) node_names_[id] = pool_.take(model[id].name);
+    }
+    // The user knows a node without a name by its first output, and rules for the written model name it so too.
+    for (const NodeId id : model.nodes()) {
+      if (!node_names_.contains(id) && !model.label(id).empty() && pool_.try_take(model.label(id)))
+        node_names_[id] = model.label(id);
     }
   }
 
@@ -62,7 +71,7 @@ class Exporter {
       declare(*graph.add_input(), name_of(port.value), port.declaration, port.type);
     for (const ValueId constant : constants_[id]) write_initializer(constant, *graph.add_initializer());
     for (const NodeId node : model_.nodes_of(id)) {
-      write(model_[node], *graph.add_node());
+      write(node, *graph.add_node());
       declare_outputs(model_[node], graph);
     }
     write_outputs(id, graph);
@@ -114,6 +123,7 @@ class Exporter {
       if (returned.insert(name).second && name != source && !is_input) {
         auto& identity = *graph.add_node();
         identity.set_op_type("Identity");
+        identity.set_name(new_node_name("Identity"));
         identity.add_input(source);
         identity.add_output(name);
       }
@@ -121,11 +131,19 @@ class Exporter {
     }
   }
 
-  void write(const Node& node, onnx::NodeProto& proto) {
+  /// Some runtimes need a name for each node, and keep those of nodes and of constants in one table.
+  std::string new_node_name(const std::string& op) {
+    std::string name = pool_.take(op);
+    while (value_names_.contains(name)) name = pool_.take(op);
+    return name;
+  }
+
+  void write(NodeId id, onnx::NodeProto& proto) {
+    const Node& node = model_[id];
     restore(proto, node.carried);
     proto.set_op_type(node.op);
     if (!node.domain.empty()) proto.set_domain(node.domain);
-    if (!node.name.empty()) proto.set_name(node_names_.take(node.name));
+    proto.set_name(node_names_.contains(id) ? node_names_.at(id) : new_node_name(node.op));
     for (const ValueId input : node.inputs) proto.add_input(name_of(input));
     for (const ValueId output : node.outputs) proto.add_output(name_of(output));
     for (const auto& [name, content] : node.attributes) {
@@ -139,7 +157,9 @@ class Exporter {
   const ExportOptions& options_;
   Exported& result_;
   std::map<GraphId, std::set<ValueId>> constants_;
-  NamePool node_names_;
+  std::unordered_set<std::string> value_names_;
+  NamePool pool_;
+  std::unordered_map<NodeId, std::string> node_names_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "bitwright/onnx/disputed_extents.h"
 #include "bitwright/onnx/proto.h"
 
 namespace bitwright {
@@ -88,11 +89,12 @@ std::optional<std::vector<ValueType>> infer_outputs(const Model& model, const No
   std::vector<ValueType> types(node.outputs.size());
   try {
     schema->GetTypeAndShapeInferenceFunction()(context);
+    for (std::size_t i = 0; i < types.size(); ++i)
+      types[i] = without_disputed_extents(model, node, read_type(*context.getOutputType(i)));
   } catch (const std::exception&) {
     // A branch that is never taken may hold shapes that do not fit.
-    return types;
+    return std::vector<ValueType>(types.size());
   }
-  for (std::size_t i = 0; i < types.size(); ++i) types[i] = read_type(*context.getOutputType(i));
   return types;
 }
 

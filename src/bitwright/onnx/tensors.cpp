@@ -42,13 +42,14 @@ bool is_inside(const Path& file, const Path& folder) {
   return !relative.empty() && *relative.begin() != "..";
 }
 
-/// A model in a download cache is a link, and its weights are links into the folder that it points to.
+/// A model may be a link. Its weights are then in the folder that it points to, or are links into that folder.
 Path locate(const Path& model_file, const Path& location) {
   const Path folder = fs::absolute(model_file).parent_path();
   std::error_code error;
-  const Path real = fs::weakly_canonical(folder / location, error);
-  if (error || !(is_inside(real, fs::weakly_canonical(folder, error)) ||
-                 is_inside(real, fs::weakly_canonical(model_file, error).parent_path()))) {
+  const Path real_folder = fs::weakly_canonical(model_file, error).parent_path();
+  const Path real =
+      fs::weakly_canonical((fs::exists(folder / location, error) ? folder : real_folder) / location, error);
+  if (error || !(is_inside(real, fs::weakly_canonical(folder, error)) || is_inside(real, real_folder))) {
     fail("its weights file '{}' is outside the model's folder; move it there and export again", location.string());
   }
   if (!fs::exists(real, error)) {

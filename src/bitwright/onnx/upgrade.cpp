@@ -5,6 +5,7 @@
 
 #include "bitwright/core/convert.h"
 #include "bitwright/core/error.h"
+#include "bitwright/graph/parameters.h"
 #include "bitwright/onnx/check.h"
 
 namespace bitwright {
@@ -77,28 +78,72 @@ void move_attributes_to_inputs(Model& model, NodeId id, std::int64_t opset) {
   }
 }
 
-/// Before opset 11, nearest-neighbour resizing rounded up along the axes that shrink, and down along the others.
-std::optional<std::string> old_nearest_mode(const Model& model, const Node& node) {
-  const Tensor* scales = model.constant(node.input(1));
-  if (!scales || node.get<std::string>("mode", "nearest") != "nearest") return "floor";
-  const auto factors = to_vector<float>(*scales);
-  if (std::ranges::all_of(factors, [](float factor) { return factor >= 1; })) return "floor";
-  if (std::ranges::all_of(factors, [](float factor) { return factor <= 1; })) return "ceil";
-  return std::nullopt;
+/// Adds nodes before one node, and names their outputs after its own.
+class Prelude {
+ public:
+  Prelude(Model& model, NodeId id) : model_(model), id_(id), name_(model[model[id].output()].name) {}
+
+  ValueId value(const char* suffix) const { return model_.add_value(model_[id_].scope, name_ + suffix); }
+  ValueId constant(Tensor tensor) const {
+    return model_.add_constant(model_[id_].scope, "constant", std::move(tensor));
+  }
+  ValueId list(Ints numbers) const { return constant(Tensor::list(std::move(numbers))); }
+
+  ValueId add(const char* suffix, std::string op, std::vector<ValueId> inputs, Attributes attributes = {}) const {
+    const ValueId output = value(suffix);
+    model_.insert_before(id_, {std::move(op), std::move(inputs), {output}, std::move(attributes)});
+    return output;
+  }
+
+ private:
+  Model& model_;
+  NodeId id_;
+  std::string name_;
+};
+
+/// Before opset 11, nearest-neighbour resizing rounded up along the axes that shrink, and down along the others. Where
+/// the scales may do both, one Resize shrinks and another enlarges.
+void upgrade_old_resize(Model& model, NodeId id) {
+  const Node& node = model[id];
+  const auto mode = node.get<std::string>("mode", "nearest");
+  const auto rounding = [&](const char* nearest_mode) {
+    return Attributes{{"mode", mode}, {"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", nearest_mode}};
+  };
+  ValueId scales = node.input(1);
+  const auto may_have = [&](const auto& is_such) {
+    return !model.constant(scales) || std::ranges::any_of(to_vector<float>(*model.constant(scales)), is_such);
+  };
+  const bool shrinks = mode == "nearest" && node.is("Resize") && may_have([](float scale) { return scale < 1; });
+  const bool enlarges = may_have([](float scale) { return scale > 1; });
+  if (shrinks && enlarges) {
+    const Prelude prelude(model, id);
+    const ValueId one = prelude.constant(Tensor::scalar(1.0F));
+    const ValueId down = prelude.add("_down", "Min", {scales, one});
+    model.set_input({id, 0}, prelude.add("_shrunk", "Resize", {node.input(0), ValueId::none, down}, rounding("ceil")));
+    scales = prelude.add("_up", "Max", {scales, one});
+  }
+  model.set_operator(id, "Resize", rounding(shrinks && !enlarges ? "ceil" : "floor"));
+  model.set_input({id, 2}, scales);
+  model.set_input({id, 1}, ValueId::none);
 }
 
 void upgrade_resize(Model& model, NodeId id) {
-  const Node& node = model[id];
-  if (model.opset() < 11) {
-    model.set_operator(id, "Resize",
-                       {{"mode", node.get<std::string>("mode", "nearest")},
-                        {"coordinate_transformation_mode", "asymmetric"},
-                        {"nearest_mode", old_nearest_mode(model, node).value_or("floor")}});
-    model.set_input({id, 2}, node.input(1));
-    model.set_input({id, 1}, ValueId::none);
-  } else if (const Tensor* scales = model.constant(node.input(2)); scales && scales->size() == 0) {
+  if (model.opset() < 11) return upgrade_old_resize(model, id);
+  if (const Tensor* scales = model.constant(model[id].input(2)); scales && scales->size() == 0)
     model.set_input({id, 2}, ValueId::none);
-  }
+}
+
+/// The axes from `axis` on become one, which is the last. A Reshape takes a 0 in its shape for "as in the input", so an
+/// empty tensor finds its way back only if each of those axes stays behind, as 1 or 0.
+ValueId with_joined_axes(const Prelude& prelude, ValueId input, ValueId shape, std::int64_t axis) {
+  const auto part = [&](const char* suffix, std::int64_t start, std::int64_t end) {
+    return prelude.add(suffix, "Slice", {shape, prelude.list({start}), prelude.list({end})});
+  };
+  const std::vector parts{
+      part("_outer", 0, axis), prelude.add("_kept", "Min", {part("_joined", axis, -1), prelude.list({1})}),
+      prelude.add("_length", "ReduceProd", {part("_inner", axis, std::numeric_limits<int>::max())})};
+  return prelude.add("_rows", "Reshape",
+                     {input, prelude.add("_rows_shape", "Concat", parts, {{"axis", std::int64_t{0}}})});
 }
 
 /// Before opset 13 these operators worked on all axes from `axis` on, as one.
@@ -110,16 +155,30 @@ void upgrade_softmax(Model& model, NodeId id) {
   model.set_operator(id, node.op, {{"axis", std::int64_t{-1}}});
   const auto& dims = model[input].type.dims;
   if (axis == -1 || (dims && axis == std::ssize(*dims) - 1)) return;
-
-  const auto value = [&](const char* suffix) { return model.add_value(node.scope, model[output].name + suffix); };
-  const ValueId shape = value("_shape");
-  const ValueId rows = value("_rows");
-  const ValueId result = value("_flat");
-  model.insert_before(id, {"Shape", {input}, {shape}});
-  model.insert_before(id, {"Flatten", {input}, {rows}, {{"axis", axis}}});
-  model.set_input({id, 0}, rows);
+  const auto may_be_empty = [](const Dim& dim) { return dim.size <= 0; };
+  const bool keeps_batch = axis > 0 || (dims && axis < 0 && -axis < std::ssize(*dims));
+  const bool can_flatten = dims && std::ranges::none_of(*dims | std::views::drop(keeps_batch ? 1 : 0), may_be_empty);
+  const Prelude prelude(model, id);
+  const ValueId shape = prelude.add("_shape", "Shape", {input});
+  model.set_input({id, 0}, can_flatten ? prelude.add("_rows", "Flatten", {input}, {{"axis", axis}})
+                                       : with_joined_axes(prelude, input, shape, axis));
+  const ValueId result = prelude.value("_flat");
   model.set_node_output(id, 0, result);
   model.insert_after(id, {"Reshape", {result, shape}, {output}});
+}
+
+/// From opset 18 on, equal parts must be asked for by their number, and the runtime then refuses an empty axis.
+void upgrade_split(Model& model, NodeId id, Attributes& attributes) {
+  const Node& node = model[id];
+  const std::int64_t parts = std::ssize(node.outputs);
+  if (extent_of(model, node.input(0), node.get_int("axis")) > 0) {
+    attributes["num_outputs"] = parts;
+    return;
+  }
+  const Prelude prelude(model, id);
+  const ValueId shape = prelude.add("_shape", "Shape", {node.input(0)});
+  const ValueId extents = prelude.add("_extents", "Gather", {shape, prelude.list(Ints(parts, node.get_int("axis")))});
+  model.set_input({id, 1}, prelude.add("_sizes", "Div", {extents, prelude.list({parts})}));
 }
 
 /// What opsets after 13 have changed, other than by making inputs of attributes.
@@ -128,8 +187,7 @@ void upgrade_attributes(Model& model, NodeId id, std::int64_t opset) {
   const auto passes = [&](std::int64_t since) { return model.opset() < since && since <= opset; };
   Attributes attributes = node.attributes;
   if (node.is("RoiAlign") && passes(16)) attributes["coordinate_transformation_mode"] = "output_half_pixel";
-  if (node.is("Split") && passes(18) && node.input(1) == ValueId::none)
-    attributes["num_outputs"] = std::ssize(node.outputs);
+  if (node.is("Split") && passes(18) && node.input(1) == ValueId::none) upgrade_split(model, id, attributes);
   if (node.is("GridSample") && passes(20)) {
     const auto mode = node.get<std::string>("mode", "bilinear");
     attributes["mode"] = mode.starts_with("bi") ? mode.substr(2) : mode;
@@ -147,6 +205,7 @@ void upgrade_to_13(Model& model, NodeId id) {
   if (node.is("Softmax") || node.is("LogSoftmax") || node.is("Hardmax")) upgrade_softmax(model, id);
   if (node.is("Scatter")) model.set_operator(id, "ScatterElements", node.attributes);
   if (node.is("BatchNormalization")) drop_attribute(model, id, "spatial");
+  if (node.is("Dropout") && model.opset() < 10 && node.outputs.size() > 1) model.set_node_output(id, 1, ValueId::none);
 }
 
 bool can_upgrade(const Model& model, const Node& node, std::int64_t opset) {
@@ -154,10 +213,11 @@ bool can_upgrade(const Model& model, const Node& node, std::int64_t opset) {
   if (node.is("BatchNormalization") && node.outputs.size() > 1 && model.opset() < 14 && opset >= 14) return false;
   if (model.opset() >= quantization_opset) return true;
   if (node.is("Upsample") || node.is("Scatter")) return true;
-  if (node.is("Resize") && model.opset() < 11) return old_nearest_mode(model, node).has_value();
   if (node.is("Scan") || node.is("MeanVarianceNormalization")) return model.opset() >= 9;
   if (node.is("BatchNormalization")) return node.get_int("spatial", 1) == 1;
-  if (node.is("Dropout")) return model.opset() >= 10 || node.outputs.size() == 1;
+  // The mask of an older Dropout holds zeros, and that of a newer one holds ones.
+  if (node.is("Dropout") && model.opset() < 12)
+    return node.outputs.size() < 2 || node.outputs[1] == ValueId::none || !model[node.outputs[1]].used();
   // The runtime keeps some operators of its own in the standard domain, from opset 1 to well past 13.
   return is_standard_operator(node.op, quantization_opset) || model.opset() >= 10;
 }
