@@ -23,6 +23,7 @@ operators:
   Gemm: {precisions: [w8a8, w8a16, w8-dynamic], float_output: true, absorbs: [Relu, Clip]}
   MatMul: {precisions: [w8a8, w8a16, w8-dynamic], float_output: true, absorbs: [Relu, Clip]}
   LSTM: {precisions: [w8-dynamic]}
+  Attention: {precisions: [w8-dynamic]}  # This is the runtime's own operator.
   Add: {precisions: [w8a8, w8a16], absorbs: [Relu, Clip]}
   Mul: {precisions: [w8a8, w8a16], absorbs: [Relu, Clip]}
   AveragePool: &integer {precisions: [w8a8, w8a16]}

@@ -11,6 +11,8 @@ weights: {per_channel: false, least_range: 0.0001}
 fixed_shapes: true
 float_operators: false
 integer_operators: false
+# The provider knows a constant by its name, so it reads all its codes with one scale.
+shared_codes: false
 subgraphs: false
 unsupported: [If, Loop, Scan]
 
@@ -53,7 +55,8 @@ operators:
   ReduceSum: *plain
   Relu: *plain
   Resize: *plain
-  Softmax: *plain
+  # The kernel's codes count from 0, whatever its output's zero point says.
+  Softmax: {precisions: *both, anywhere: true, any_operands: true, output_min: 0}
   Sqrt: *plain
   DepthToSpace: &moving {precisions: *both, anywhere: true, same_scale: true}
   Expand: *moving

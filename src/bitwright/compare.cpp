@@ -175,7 +175,8 @@ CompareResult explain(const Model& model, const QuantizeResult& result, const Ev
   settings.target = request.target;
   settings.profile = true;
   Comparison comparison(model, result.model, settings, context);
-  Provenance provenance{request.target, {}, request.rewrites, evidence.data, evidence.statistics};
+  Provenance provenance{
+      request.target, {}, as_observed(request.rewrites, evidence.statistics), evidence.data, evidence.statistics};
   if (!options.encodings) provenance.mapping = result.config;
   if (Dataset* data = evidence.eval_data ? evidence.eval_data : evidence.data)
     comparison.run(Samples::all_of(*data).spread(most_batches), provenance);
@@ -186,7 +187,9 @@ ShadowResult shadow(const Model& model, const Evidence& evidence, const ShadowOp
                     const Context& context) {
   Dataset* scored = evidence.eval_data ? evidence.eval_data : evidence.data;
   if (!scored) fail("there are no samples to score the candidates on; give --data, or --eval-data beside --stats");
-  Shadows shadows(model, options, context);
+  ShadowOptions observed = options;
+  observed.rewrites = as_observed(options.rewrites, evidence.statistics);
+  Shadows shadows(model, std::move(observed), context);
   if (evidence.statistics) {
     shadows.calibrate(*evidence.statistics);
   } else if (shadows.needs_calibration()) {

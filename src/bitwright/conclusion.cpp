@@ -6,6 +6,7 @@
 #include "bitwright/core/text.h"
 #include "bitwright/graph/fingerprint.h"
 #include "bitwright/verify/audit.h"
+#include "bitwright/verify/float_remainder.h"
 #include "bitwright/verify/remarks.h"
 
 namespace bitwright {
@@ -62,6 +63,19 @@ void warn_of_gaps(QuantizeResult& result, const Plan& plan) {
   }
   if (result.precision != Precision::float32 && plan.quantizers.empty() && all_layers_are_float(result))
     result.warnings.emplace_back("nothing was quantized; 'bitwright inspect' shows what can be");
+}
+
+/// What the user's own rules keep in float is only noted.
+void report_float_remainders(QuantizeResult& result, const Candidate& candidate, const Workbench& workbench) {
+  const bool follows_rules = result.trials.empty() && workbench.prepared().imported.kernels.empty();
+  for (const auto& [message, is_chosen] :
+       float_remainders(candidate.model, candidate.plan, workbench.target(), result.verdict.bytes)) {
+    if (!is_chosen || !follows_rules) {
+      result.warnings.push_back(message);
+    } else if (result.precision != Precision::float32 || !all_layers_are_float(result)) {
+      workbench.context().monitor().note(message);
+    }
+  }
 }
 
 void report_conformance(QuantizeResult& result, const Candidate& candidate, const Target& target, bool verifies) {
@@ -122,6 +136,7 @@ QuantizeResult conclude(const Workbench& workbench, Choice choice, const Target&
   report_nodes(result, candidate.model, candidate.plan, target,
                audited ? std::optional(audited->unfused) : std::nullopt);
   warn_of_gaps(result, candidate.plan);
+  report_float_remainders(result, candidate, workbench);
   report_conformance(result, candidate, target, verifies);
   std::ranges::copy(plan_warnings(candidate.model, candidate.plan), back_inserter(result.warnings));
   return result;

@@ -8,7 +8,8 @@ namespace bitwright {
 namespace {
 
 Candidate build_and_verify(Workbench& workbench, const Mapping& mapping, bool verifies) {
-  Candidate candidate = workbench.refine(mapping);
+  Candidate candidate =
+      workbench.has_float_layers() ? with_float_layers_stored(workbench, mapping) : workbench.refine(mapping);
   if (verifies && workbench.can_measure()) {
     workbench.measure_quality(candidate);
     workbench.measure_speed(candidate);

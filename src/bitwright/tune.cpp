@@ -270,7 +270,7 @@ TuneResult tune(const Model& model, Dataset& data, Dataset* eval_data, const Tun
   const Target target =
       options.all_candidates ? with_all_kernels(request.target, request.by_group.candidates) : request.target;
   if (options.time_limit) fit_into_time(division, *options.time_limit, model, checkpoint, deadline, timed);
-  checkpoint.enter(fmt::format("{} batches for {}: ", division.search.indices.size(), digest(serialize(target))));
+  checkpoint.enter(fmt::format("{} batches for {}: ", division.search.indices.size(), target_key(target, model)));
   SomeBatches seen(division.search);
   Workbench workbench(model, target, request.rewrites, {.data = &seen}, Workbench::Measures::several, timed,
                       refining_for(request.slots, options.recipe.refining, true), judging_share);

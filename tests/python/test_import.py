@@ -144,7 +144,7 @@ def test_retargeting_needs_no_samples_and_keeps_the_weights_codes(target):
 def test_quantizing_our_own_result_again_changes_no_value():
     samples = draw(lay_out(network()), 24)
     quantize(config="names: {conv2: null}")
-    report = report_of("quantize", "out.onnx", "--data", "samples", "-o", "again.onnx")
+    report = report_of("quantize", "out.onnx", "--data", "samples", "--config", "config.yaml", "-o", "again.onnx")
     assert precisions(report)["conv2"] == "float"
     assert operators("again.onnx") == operators()
     assert same_outputs(samples, "again.onnx", "out.onnx")
@@ -269,3 +269,31 @@ def test_bad_encodings_are_refused(content, message):
     lay_out(perceptron())
     Path("given").write_text(content)
     refuses("quantize model.onnx --encodings given -o out.onnx", f"'given'.*{message}")
+
+
+@pytest.mark.parametrize("offset", [-128, -127])
+def test_aimets_symmetric_encodings_keep_their_scales(offset):
+    """The second offset is that of a strictly symmetric grid."""
+    samples = draw(lay_out(perceptron()), 4)
+    content = {
+        "version": "1.0.0",
+        "activation_encodings": [new(name, offset, 0.03125) | {"is_sym": True} for name in "xr"],
+        "param_encodings": [new(name, offset, 0.0078125) | {"is_sym": True} for name in ("w1", "w2")],
+    }
+    Path("aimet.encodings").write_text(json.dumps(content))
+    report = quantize("--encodings", "aimet.encodings", "--target", "tensorrt", data=None)
+    assert input_quantizer("x") == input_quantizer("r") == (0.03125, 0)
+    assert not any("anew" in warning for warning in report["warnings"]) and sqnr(samples, optimize=False) > 25
+    stored = [onnx.numpy_helper.to_array(tensor) for tensor in onnx.load("out.onnx").graph.initializer]
+    assert {float(scale) for each in stored if each.dtype == "f4" for scale in each.flat} == {0.03125, 0.0078125}
+
+
+@pytest.mark.parametrize("scale", ["7f800000", "7fc00000", "ff800000", "0", "1"])
+def test_an_unusable_scale_does_not_void_a_tensorrt_cache(scale):
+    lay_out(perceptron())
+    Path("cache").write_text(f"TRT-8601-EntropyCalibration2\nx: 3c000000\n(Unnamed Layer* 3): {scale}\nr: {scale}\n")
+    job = run(
+        "quantize", "model.onnx", "--encodings", "cache", "--data", "samples", "--target", "tensorrt", "-o", "out.onnx"
+    )
+    assert input_quantizer("x") == (2**-7, 0) and 0 < input_quantizer("r")[0] < 0.1
+    assert "'r'" in job.stderr and "finite scale" in job.stderr

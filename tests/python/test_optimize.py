@@ -96,6 +96,24 @@ def test_a_cropped_kernel_is_mentioned():
     assert "'wide': 8 of its 12 weights" in run("optimize", "model.onnx", "-o", "out.onnx").stderr
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Mul(x, small)  y = Conv(a, w)",
+        "a = Div(x, large)  y = Conv(a, w)",
+        "a = Conv(x, w)  y = Mul(a, small)",
+        "a = Conv(x, w)  y = BatchNormalization(a, gain, zero, zero, one)",
+    ],
+)
+def test_no_fold_underflows_half_precision_weights(body):
+    constants = {"small": 2**-15, "large": 2**15, "gain": np.full(8, 2**-15), "zero": np.zeros(8), "one": np.ones(8)}
+    constants["w"] = np.random.default_rng(0).normal(0, 0.02, (8, 8, 1, 1))
+    graph = f"(float16[1,8,4,4] x) => (float16[1,8,4,4] y) {{ {body} }}"
+    model = lay_out(build(graph, **{name: np.asarray(value, "f2") for name, value in constants.items()}))
+    run("optimize", "model.onnx", "-o", "out.onnx")
+    assert sqnr([{"x": sample["x"] * 8000} for sample in draw(model, 4)]) > 55
+
+
 def test_stale_declared_shapes_are_not_folded():
     model = build("(float[batch,4] x) => (int64[2] y) { t = Tanh(x)  y = Shape(t) }")
     model.graph.value_info.append(onnx.helper.make_tensor_value_info("t", onnx.TensorProto.FLOAT, [1, 4]))

@@ -101,6 +101,24 @@ def test_runtime_does_not_quantize_a_layer_that_was_left_float(layer):
     assert kernels()["QLinearConv"] == 2
 
 
+@pytest.mark.parametrize("layer", ["MatMul(x, w)", "Gemm<transB=1>(x, w, b)"])
+@pytest.mark.parametrize("again", [False, True])
+def test_a_default_session_keeps_sixteen_bit_activations(layer, again):
+    """One large input leaves 8 bits no codes for the others, which alone have weights."""
+    weights = np.random.default_rng(0).normal(size=(64, 64))
+    weights[0] = weights[:, 0] = 0
+    model = build(
+        f"(float[n,64] x) => (float[n,64] y) {{ h = {layer}  y = MatMul(h, v) }}", w=weights, b=(64,), v=(64, 64)
+    )
+    samples = [{"x": sample["x"] * np.array([200] + [1] * 63, "f4")} for sample in draw(model, 24)]
+    lay_out(model, samples)
+    quantize("--effort", "low", precision="w8a16")
+    if again:
+        Path("out.onnx").replace("first.onnx")
+        run("optimize", "first.onnx", "-o", "out.onnx")
+    assert sqnr(samples) > 30
+
+
 def test_values_that_only_move_keep_their_scale():
     graph = """(float[n,4,8,8] x) => (float[n,4,4,4] y) {
         a = Conv(x, w1)  b = Conv(x, w2)  joined = Concat<axis=1>(a, b)

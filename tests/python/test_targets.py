@@ -172,6 +172,36 @@ def test_the_checker_names_the_node_and_the_rule(samples, made_for, options, tar
     assert re.search(f"{node} .*{rule}", run("check", "out.onnx", "--target", target, status=3).stdout)
 
 
+def test_qnn_gives_a_softmax_codes_that_count_from_zero():
+    graph = """(float[1,8,4,4] x) => (float[1,16,4,4] y) {
+        a = Conv(x, w)  [scores] s = Softmax(a)  y = Concat<axis=1>(a, s) }"""
+    lay_out(build(graph, w=(8, 8, 1, 1)))
+    assert quantize("--target", "qnn")["violations"] == []
+    assert input_quantizer(Written().nodes("Softmax")[0].output[0])[1] == 0
+
+    Path("lax.yaml").write_text((ROOT / "targets/qnn.yaml").read_text().replace(", output_min: 0", ""))
+    quantize("--target", "lax.yaml")
+    assert re.search("scores .*must start at 0", run("check", "out.onnx", "--target", "qnn", status=3).stdout)
+
+
+def test_qnn_reads_each_constant_with_one_scale():
+    graph = """(float[1,8,4,4] x) => (float[1,8,4,4] y) {
+        a = Conv(x, w)  m = Mul(a, half)  t = Tanh(m)  [triple] y = Mul(t, three) }"""
+    lay_out(build(graph, w=(8, 8, 1, 1), half=0.5, three=3.0))
+    assert quantize("--target", "qnn", "--disable", "fold-output-scale")["violations"] == []
+    written = Written()
+    first, second = (written.producers[node.input[1]] for node in written.nodes("Mul"))
+    assert first.input[0] != second.input[0]
+    assert written.constants[first.input[0]] == written.constants[second.input[0]]
+
+    second.input[0] = first.input[0]
+    onnx.save(
+        onnx.helper.make_model(written.graph, ir_version=8, opset_imports=onnx.load("out.onnx").opset_import),
+        "out.onnx",
+    )
+    assert re.search("triple .*second scale", run("check", "out.onnx", "--target", "qnn", status=3).stdout)
+
+
 def test_the_checker_finds_a_bias_at_the_wrong_scale(samples):
     quantize()
     model, written = onnx.load("out.onnx"), Written()

@@ -10,7 +10,6 @@ from support import (
     draw,
     kernels,
     lay_out,
-    needs_runtime,
     operators,
     precisions,
     quantize,
@@ -73,7 +72,6 @@ def test_layer_with_outlier_inputs_is_spared():
 
 @pytest.mark.parametrize("scores", SCORES)
 @pytest.mark.parametrize("cache", [False, True])
-@needs_runtime(22)
 def test_fused_attention_keeps_the_values(scores, cache):
     lay_out(decoder(scores, cache), texts(8))
     report = quantize("--save-plan", "plan.json", "--with", "attention", precision="float")

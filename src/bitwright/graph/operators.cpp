@@ -1,5 +1,7 @@
 #include "bitwright/graph/operators.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <limits>
 #include <numeric>
@@ -8,6 +10,7 @@
 
 #include "bitwright/core/convert.h"
 #include "bitwright/core/text.h"
+#include "bitwright/graph/einsum.h"
 
 namespace bitwright {
 namespace {
@@ -88,6 +91,53 @@ OperatorFacts facts_of(const Node& node) {
   return listed ? found->second : OperatorFacts{};
 }
 
+/// Where an operator that is no plain layer has weights. A negative axis counts from the end.
+struct WeightInput {
+  int slot;
+  int least_rank;
+  int channel_axis;
+};
+
+std::vector<WeightInput> weight_inputs_of_einsum(const Equation& equation) {
+  std::vector<WeightInput> inputs;
+  for (const std::string& labels : equation.operands) {
+    const std::size_t channel = labels.find_last_of(equation.result);
+    const bool is_counted_from_end = channel != std::string::npos && labels.find('.', channel) == std::string::npos;
+    inputs.push_back({static_cast<int>(inputs.size()), std::max(2, static_cast<int>(labels.size())),
+                      is_counted_from_end ? static_cast<int>(channel) - static_cast<int>(labels.size()) : 0});
+  }
+  return inputs;
+}
+
+std::vector<WeightInput> weight_inputs(const Node& node) {
+  static const std::map<std::string, std::vector<WeightInput>> fixed = [] {
+    std::map<std::string, std::vector<WeightInput>> table;
+    const auto rows = [&](const std::string& domain, std::string_view ops, const std::vector<WeightInput>& inputs) {
+      for (const std::string& op : split(ops, ' ')) table[fmt::format("{}:{}", domain, op)] = inputs;
+    };
+    rows("", "LSTM GRU RNN", {{1, 3, 1}, {2, 3, 1}});
+    rows("", "MatMul", {{0, 2, -2}});
+    rows("", "GatherND GatherElements", {{0, 2, 0}});
+    rows("", "DeformConv", {{1, 3, 0}});
+    rows(contrib_domain, "Attention PackedAttention DecoderMaskedSelfAttention GemmFastGelu", {{1, 2, -1}});
+    rows(contrib_domain, "LongformerAttention", {{1, 2, -1}, {4, 2, -1}});
+    rows(contrib_domain, "DecoderAttention", {{2, 2, -1}, {3, 2, -1}});
+    rows(contrib_domain, "EmbedLayerNormalization", {{2, 2, 0}, {3, 2, 0}, {4, 2, 0}});
+    rows(contrib_domain, "FusedConv NhwcConv NhwcFusedConv", {{1, 3, 0}});
+    rows(contrib_domain, "ConvTransposeWithDynamicPads", {{1, 3, 1}});
+    rows(contrib_domain, "AttnLSTM", {{1, 3, 1}, {2, 3, 1}});
+    rows("com.microsoft.nchwc", "Conv", {{1, 3, 0}});
+    return table;
+  }();
+  if (const auto found = fixed.find(node.domain + ":" + node.op); found != fixed.end()) return found->second;
+  if (const auto equation = Equation::of(node)) return weight_inputs_of_einsum(*equation);
+  if (node.is("Gather")) return {{0, 2, static_cast<int>(node.get_int("axis"))}};
+  if (node.is("Gemm")) return {{0, 2, node.get_int("transA") != 0 ? 1 : 0}};
+  const bool is_product = node.op == "FusedGemm" || node.op == "FusedMatMul" || node.op == "TransposeMatMul";
+  if (node.domain == contrib_domain && is_product) return {{1, 2, node.get_int("transB") != 0 ? -2 : -1}};
+  return {};
+}
+
 const Tensor* float_constant(const Model& model, ValueId id) {
   const Tensor* tensor = model.constant(id);
   return tensor && is_float(tensor->type()) && tensor->size() > 0 ? tensor : nullptr;
@@ -133,7 +183,7 @@ bool has(const Node& node, Trait trait) {
 }
 
 std::vector<std::string> data_operators() {
-  std::vector<std::string> ops;
+  std::vector<std::string> ops{"Attention"};
   for (const auto& [op, facts] : operator_table()) {
     if (facts.data_inputs != 0) ops.push_back(op);
   }
@@ -186,19 +236,10 @@ std::optional<Layer> as_layer(const Model& model, const Node& node) {
 std::vector<Weight> weights_of(const Model& model, const Node& node) {
   if (const auto layer = as_layer(model, node)) return {{1, layer->channel_axis}};
   std::vector<Weight> weights;
-  const auto add = [&](int slot, int least_rank, int axis) {
+  for (const auto& [slot, least_rank, axis] : weight_inputs(node)) {
     const Tensor* tensor = float_constant(model, node.input(slot));
-    if (tensor && tensor->rank() >= least_rank) weights.push_back({slot, axis < 0 ? axis + tensor->rank() : axis});
-  };
-  if (node.is("LSTM") || node.is("GRU") || node.is("RNN")) {
-    add(1, 3, 1);
-    add(2, 3, 1);
-  } else if (node.is("Gather") && node.get_int("axis") == 0) {
-    add(0, 2, 0);
-  } else if (node.is("MatMul")) {
-    add(0, 2, -2);
-  } else if (node.is("Gemm")) {
-    add(0, 2, node.get_int("transA") != 0 ? 1 : 0);
+    if (tensor && tensor->rank() >= least_rank && axis >= -tensor->rank() && axis < tensor->rank())
+      weights.push_back({slot, axis < 0 ? axis + tensor->rank() : axis});
   }
   return weights;
 }
@@ -208,8 +249,10 @@ void spread_element_types(Model& model) {
   while (!pending.empty()) {
     const Node& node = model[pending.back()];
     pending.pop_back();
-    if (!has(node, Trait::keeps_type)) continue;
+    const std::vector<Weight> weights = node.domain.empty() ? std::vector<Weight>{} : weights_of(model, node);
+    if (!has(node, Trait::keeps_type) && weights.empty()) continue;
     std::vector<ValueId> alike{node.output()};
+    for (const Weight& weight : weights) alike.push_back(node.inputs[weight.slot]);
     for (const int slot : data_slots(node)) alike.push_back(node.inputs[slot]);
     std::erase(alike, ValueId::none);
     const auto typed = [&](ValueId id) { return model[id].type.elem != ElemType::undefined; };

@@ -8,6 +8,9 @@
 
 namespace bitwright {
 
+/// That of ONNX Runtime's own operators.
+constexpr const char* contrib_domain = "com.microsoft";
+
 enum class Trait : unsigned {
   /// Every output element is one of the input elements, so both can share a scale.
   moves_values = 1U << 0,
@@ -40,7 +43,7 @@ enum class Trait : unsigned {
 
 bool has(const Node& node, Trait trait);
 
-/// The operators that have data inputs, in alphabetical order.
+/// The operators that a target may give an integer kernel, in alphabetical order.
 std::vector<std::string> data_operators();
 
 /// Whether any node belongs to a quantization.
@@ -63,6 +66,9 @@ struct Weight {
   int channel_axis;
 };
 std::vector<Weight> weights_of(const Model& model, const Node& node);
+
+/// Whether it is ONNX Runtime's Attention, which holds the weights of the queries, the keys and the values.
+inline bool is_fused_attention(const Node& node) { return node.domain == contrib_domain && node.op == "Attention"; }
 
 /// A Conv, ConvTranspose, Gemm or MatMul whose input 0 is computed and whose input 1 is a constant weight.
 struct Layer {

@@ -97,6 +97,7 @@ void Statistics::merge(const Statistics& other) {
   if (!std::ranges::equal(tensors, other.tensors, [](const auto& a, const auto& b) { return a.first == b.first; })) {
     fail("these statistics cover other tensors; calibrate every shard with the same version of Bitwright");
   }
+  rewrite_revision = std::min(rewrite_revision, other.rewrite_revision);
   batches += other.batches;
   samples += other.samples;
   for (auto& [name, tensor] : tensors) tensor.merge(other.tensors.at(name));

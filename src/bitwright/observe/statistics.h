@@ -9,7 +9,7 @@
 
 #include "bitwright/graph/model.h"
 #include "bitwright/observe/histogram.h"
-#include "bitwright/plan/encoding.h"
+#include "bitwright/plan/portable.h"
 
 namespace bitwright {
 
@@ -56,6 +56,7 @@ struct Statistics {
   bool has_moving_average = false;
   /// By the value's qualified name.
   std::map<std::string, TensorStatistics> tensors;
+  int rewrite_revision = newest_rewrite_revision;
 
   /// Throws `Error` for another model's statistics, or if either has moving averages.
   void merge(const Statistics& other);

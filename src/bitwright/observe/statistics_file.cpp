@@ -97,6 +97,7 @@ TensorStatistics read_tensor(const Json& json) {
 Statistics read_statistics(const Json& json) {
   Statistics statistics{json.at("fingerprint"), read_count(json.at("batches")), read_count(json.at("samples")),
                         json.at("moving_average")};
+  statistics.rewrite_revision = json.value("rewrite_revision", 1);
   for (const auto& [name, tensor] : json.at("tensors").get_ref<const Json::object_t&>()) {
     statistics.tensors[name] = within(fmt::format("tensor '{}'", name), [&] { return read_tensor(tensor); });
   }
@@ -111,6 +112,7 @@ std::string serialize(const Statistics& statistics) {
                  {"batches", statistics.batches},
                  {"samples", statistics.samples},
                  {"moving_average", statistics.has_moving_average}});
+  if (statistics.rewrite_revision > 1) header["rewrite_revision"] = statistics.rewrite_revision;
   std::string fields = header.dump();
   fields.pop_back();
   fmt::memory_buffer text;

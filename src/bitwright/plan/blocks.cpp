@@ -16,7 +16,8 @@ std::optional<std::string> block_obstacle(const Model& model, const Node& node, 
   if (weights.empty()) return "it has no constant weights";
   const Tensor& tensor = *model.constant(node.inputs[weights[0].slot]);
   const auto layer = as_layer(model, node);
-  if (tensor.rank() != 2 || !(node.is("Gather") || (layer && layer->plain && layer->input_axis == -1)))
+  if (tensor.rank() != 2 ||
+      !((node.is("Gather") && weights[0].channel_axis == 0) || (layer && layer->plain && layer->input_axis == -1)))
     return "only a plain matrix product or a table has a 4-bit kernel";
   if (tensor.type() != ElemType::float32 && tensor.type() != ElemType::float16)
     return "it computes in neither float32 nor float16";

@@ -43,7 +43,8 @@ std::optional<Encoding> from_offsets(int bits, bool symmetric, const std::vector
   if (bits != 8 && bits != 16) return std::nullopt;
   const double middle = 1 << (bits - 1);
   const bool is_signed = symmetric && std::ranges::count(offsets, 0) == 0;
-  for (double& offset : offsets) offset = -offset - (is_signed ? middle : 0);
+  // A strictly symmetric grid lacks the lowest code, so its offset is one nearer to 0.
+  for (double& offset : offsets) offset = is_signed && offset == 1 - middle ? 0 : -offset - (is_signed ? middle : 0);
   return checked(parse_code_type(fmt::format("{}int{}", is_signed ? "" : "u", bits)), scales, std::move(offsets));
 }
 
@@ -133,8 +134,10 @@ Encodings parse_tensorrt_cache(std::string_view text) {
     within(fmt::format("line {}", i + 1), [&] {
       if (!RE2::FullMatch(lines[i], entry, &name, RE2::Hex(&bits)))
         fail("this is not 'name: hexadecimal scale'; write the cache again");
-      if (bits == 0) return encodings.skipped.push_back(name);
-      const Encoding encoding = checked(ElemType::int8, {std::bit_cast<float>(bits)}, {});
+      // TensorRT writes 0, infinity and NaN for tensors such as masks.
+      const auto scale = std::bit_cast<float>(bits);
+      if (!std::isnormal(scale)) return encodings.skipped.push_back(name);
+      const Encoding encoding = checked(ElemType::int8, {scale}, {});
       if (encodings.tensors.emplace(name, encoding).first->second != encoding)
         fail("'{}' has another scale above; keep one", name);
     });

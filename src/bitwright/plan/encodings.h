@@ -18,7 +18,8 @@ struct Encodings {
   std::map<std::string, Encoding> tensors;
   /// Which of those are constants, where that is known.
   std::set<std::string> parameters;
-  /// Tensors whose encodings Bitwright cannot hold: floats, blocks, and widths other than 8 and 16 bits.
+  /// Tensors whose encodings Bitwright cannot hold: floats, blocks, widths other than 8 and 16 bits, and scales that
+  /// are 0 or not finite.
   std::vector<std::string> skipped;
 };
 

@@ -80,7 +80,7 @@ struct Plan {
   std::set<std::string> integer_ports;
   /// The width of the multipliers in `Kernel::rescales`; 0 for none.
   int multiplier_bits = 0;
-  /// No-ops go before these inputs, to keep the runtime from quantizing a float layer.
+  /// No-ops go before these inputs, to keep the runtime from rewriting their nodes into something worse.
   std::vector<Use> guarded;
   /// These biases are written with the rank of their layer's output, to keep the runtime from fusing the two in float.
   std::map<Use, int> bias_ranks;

@@ -28,6 +28,7 @@ Tensor from_base64(ElemType type, const Shape& shape, const std::string& text) {
 
 void write_preparation(const Preparation& preparation, Json& json) {
   if (preparation.rewrites) json["rewrites"] = *preparation.rewrites;
+  if (preparation.revision > 1) json["rewrite_revision"] = preparation.revision;
   if (preparation.approximate) json["approximate"] = true;
   if (!preparation.imports) json["imports"] = false;
   if (preparation.opset) json["opset"] = *preparation.opset;
@@ -36,7 +37,9 @@ void write_preparation(const Preparation& preparation, Json& json) {
 }
 
 Preparation read_preparation(const Json& json) {
-  Preparation preparation{.approximate = json.value("approximate", false), .imports = json.value("imports", true)};
+  Preparation preparation{.approximate = json.value("approximate", false),
+                          .imports = json.value("imports", true),
+                          .revision = json.value("rewrite_revision", 1)};
   if (json.contains("rewrites")) preparation.rewrites = json.at("rewrites").get<std::vector<std::string>>();
   if (json.contains("opset")) preparation.opset = json.at("opset").get<std::int64_t>();
   for (const Json& entry : json.value("factors", Json::array()))

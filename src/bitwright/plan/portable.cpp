@@ -104,6 +104,8 @@ bool can_write(const Kernel& kernel, const Plan& plan, const Model& model) {
     case Precision::w8a16: return !data_slots(node).empty();
     case Precision::w8_dynamic: {
       if (node.is("LSTM")) return weights.size() == 2 && has_quantizer(1) && has_quantizer(2);
+      if (is_fused_attention(node))
+        return !weights.empty() && model.constant(node.input(1))->rank() == 2 && has_quantizer(1);
       const auto layer = as_layer(model, node);
       return layer && layer->plain && !node.is("ConvTranspose") && layer->input_axis != 0 && has_quantizer(1);
     }
@@ -158,7 +160,7 @@ void validate_records(const Plan& plan, const Model& model) {
   }
   for (const Use use : plan.guarded) {
     const ValueId id = model[use.node].input(use.slot);
-    require(!model.constant(id), id);
+    require(!model.constant(id) || plan.uses.contains(use), id);
   }
 }
 

@@ -18,6 +18,10 @@ struct NodeName {
   std::string op;
 };
 
+/// This rises when the built-in rewrites start to make another graph of some model. Plans and statistics store it,
+/// since they hold only for the graph that they were made on.
+constexpr int newest_rewrite_revision = 2;
+
 /// How the graph that a plan speaks of was made from the user's.
 struct Preparation {
   /// In order. Without a list: those for every target.
@@ -28,6 +32,7 @@ struct Preparation {
   bool imports = true;
   /// Applied last.
   std::vector<Factor> factors;
+  int revision = newest_rewrite_revision;
 };
 
 struct PortablePlan {

@@ -67,7 +67,7 @@ struct Target {
   bool per_channel = true;
   /// Neighbouring weight codes may sum to no more than this in size, or their products would saturate.
   std::optional<int> pair_sum_limit;
-  /// The runtime quantizes a float layer that lies between two quantizers, unless a no-op stands in its way.
+  /// The runtime rewrites nodes between quantizers as ONNX Runtime does on a CPU, unless a no-op stands in its way.
   bool guard_float_layers = false;
   /// The runtime makes a float Gemm of a MatMul and its bias, unless the bias has the rank of the output.
   bool guard_matmul_bias = false;
@@ -91,7 +91,8 @@ struct Target {
   /// Chains of operators that run as one kernel.
   std::vector<std::vector<std::string>> supergroups;
   TargetRewrites rewrites;
-  /// These four are only checked.
+  /// These five are only checked.
+  bool shared_codes = true;
   bool fixed_shapes = false;
   bool float_operators = true;
   bool integer_operators = true;

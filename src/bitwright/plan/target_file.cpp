@@ -28,6 +28,7 @@ Flags<Target> target_flags() {
           {"quantize_inputs", &Target::quantize_inputs},
           {"quantize_outputs", &Target::quantize_outputs},
           {"fixed_shapes", &Target::fixed_shapes},
+          {"shared_codes", &Target::shared_codes},
           {"mixed_widths", &Target::mixed_widths},
           {"float_operators", &Target::float_operators},
           {"integer_operators", &Target::integer_operators}};
@@ -329,6 +330,8 @@ std::string serialize(const Target& target) {
                           {"stay_float", target.notation.float_weights},
                           {"pair_sum_limit", target.pair_sum_limit ? Json(*target.pair_sum_limit) : Json()}});
   for (const auto& [name, member] : target_flags()) json[name] = target.*member;
+  // Stored checkpoints know a target by this text, which therefore has newer fields only where they are set.
+  if (target.shared_codes) json.erase("shared_codes");
   for (const auto& [name, kernels] : target.supported_kernels) json["supported_kernels"][name] = names_json(kernels);
   for (const auto& [op, support] : target.operators) json["operators"][op] = operator_json(support);
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

@@ -155,8 +155,11 @@ Quantizer kernel_weight_quantizer(const Layer& layer, bool per_channel, std::opt
   return quantizer;
 }
 
-Layer recurrent_layer(const Tensor& weights) {
-  return {.weights = weights, .channel_axis = 1, .channels = weights.shape()[1], .reduction_axis = 2};
+Layer fused_layer(const Tensor& weights) {
+  return {.weights = weights,
+          .channel_axis = 1,
+          .channels = weights.shape()[1],
+          .reduction_axis = weights.rank() == 2 ? 0 : 2};
 }
 
 std::int64_t blocks_per_channel(const Shape& shape, const Encoding& encoding) {

@@ -27,8 +27,8 @@ inline bool takes_channel_scales(const Layer& layer) {
 Quantizer kernel_weight_quantizer(const Layer& layer, bool per_channel, std::optional<int> pair_sum_limit,
                                   const Scheme& scheme = signed_weights);
 
-/// An LSTM's weights, as its dynamic kernel multiplies them.
-Layer recurrent_layer(const Tensor& weights);
+/// The weights of an LSTM, or the matrix of a fused Attention, as their dynamic kernels multiply them.
+Layer fused_layer(const Tensor& weights);
 
 /// 1 unless the encoding has blocks.
 std::int64_t blocks_per_channel(const Shape& shape, const Encoding& encoding);

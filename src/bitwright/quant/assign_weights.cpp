@@ -114,11 +114,11 @@ void assign_weights(Draft& draft, Kernel& kernel) {
   const NodeId id = kernel.node;
   const Node& node = model[id];
   Plan& plan = draft.plan;
-  const bool is_recurrent = kernel.precision == Precision::w8_dynamic && node.is("LSTM");
-  if (kernel.precision == Precision::w8 || kernel.precision == Precision::w4 || is_recurrent) {
+  const bool is_fused = kernel.precision == Precision::w8_dynamic && !as_layer(model, node);
+  if (kernel.precision == Precision::w8 || kernel.precision == Precision::w4 || is_fused) {
     for (const Weight& weight : weights_of(model, node)) {
       const auto layer =
-          is_recurrent ? std::optional(recurrent_layer(*model.constant(node.inputs[weight.slot]))) : std::nullopt;
+          is_fused ? std::optional(fused_layer(*model.constant(node.inputs[weight.slot]))) : std::nullopt;
       plan.uses[{id, weight.slot}] = plan.add(choose_quantizer(draft, id, weight, layer));
     }
   }

@@ -164,9 +164,17 @@ class AttentionWriter {
     return add("Reshape", {add("Transpose", {operand}, {{"perm", order}}), list({0, 0, -1})});
   }
 
-  ValueId positions(ValueId operand) {
+  ValueId extent(ValueId operand, std::int64_t axis) {
     const ValueId shape = cursor_.add("Shape", {operand}, name_ + "_shape", ElemType::int64);
-    return cursor_.add("Gather", {shape, list({1})}, name_ + "_positions", ElemType::int64);
+    return cursor_.add("Gather", {shape, list({axis})}, name_ + "_extent", ElemType::int64);
+  }
+
+  /// Before release 1.22, the kernel misreads a mask that has several batches and one head. So such a mask gets all
+  /// heads.
+  ValueId mask_heads(ValueId joined_queries) {
+    const ValueId several =
+        cursor_.add("Greater", {extent(joined_queries, 0), list({1})}, name_ + "_batched", ElemType::boolean);
+    return cursor_.add("Where", {several, list({attention_.heads}), list({1})}, name_ + "_heads", ElemType::int64);
   }
 
   /// The kernel broadcasts it over batches and heads alone.
@@ -174,8 +182,9 @@ class AttentionWriter {
     const Node& masking = model_[scores.node];
     const ValueId mask =
         masking.is("Add") ? masking.input(1 - scores.slot) : add("Where", {masking.input(0), masking.input(1), zero()});
-    const ValueId shape = cursor_.add("Concat", {list({1, 1}), positions(joined_queries), positions(joined_keys)},
-                                      name_ + "_mask_shape", ElemType::int64, {{"axis", std::int64_t{0}}});
+    const ValueId shape = cursor_.add(
+        "Concat", {list({1}), mask_heads(joined_queries), extent(joined_queries, 1), extent(joined_keys, 1)},
+        name_ + "_mask_shape", ElemType::int64, {{"axis", std::int64_t{0}}});
     return add("Expand", {mask, shape});
   }
 

@@ -2,6 +2,7 @@
 
 #include "bitwright/graph/operators.h"
 #include "bitwright/quant/draft.h"
+#include "bitwright/quant/support.h"
 
 namespace bitwright {
 namespace {
@@ -42,18 +43,25 @@ void guard_bias(Draft& draft, NodeId id) {
 }  // namespace
 
 void add_guards(Draft& draft) {
+  const bool has_integer_convolutions =
+      std::ranges::any_of(draft.order, [&](NodeId id) { return draft.is_static(id) && draft.model[id].is("Conv"); });
   for (const NodeId id : draft.order) {
     const Node& node = draft.model[id];
-    // The runtime would fuse it, and then refuse the model.
-    if (node.is("AveragePool") && node.attributes.contains("dilations") && comes_from_codes(draft, node.input(0)) &&
+    const Precision precision = draft.kernels.at(id).precision;
+    const bool is_product = has(node, Trait::product) && !has(node, Trait::quantized);
+    if (is_product && draft.is_static(id) && draft.target.guard_matmul_bias) guard_bias(draft, id);
+
+    const bool is_misquantized =
+        integer_kernel_fault(draft.model, node) || (is_product && draft.target.guard_float_layers);
+    if (is_misquantized && !computes_in_integers(precision) && comes_from_codes(draft, node.input(0)) &&
         goes_into_codes(draft, node.output()))
       draft.plan.guarded.push_back({id, 0});
-    if (!has(node, Trait::product) || has(node, Trait::quantized)) continue;
-    if (draft.is_static(id) && draft.target.guard_matmul_bias) guard_bias(draft, id);
-    if (!computes_in_integers(draft.kernels.at(id).precision) && draft.target.guard_float_layers &&
-        comes_from_codes(draft, node.input(0)) && goes_into_codes(draft, node.output())) {
-      draft.plan.guarded.push_back(Layer::input(id));
-    }
+    if (!draft.target.guard_float_layers) continue;
+    if (has_integer_convolutions && needs_channels_first(node) && !draft.model.constant(node.input(0)))
+      draft.plan.guarded.push_back({id, 0});
+    // The runtime would make it a MatMulNBits, which cuts its input to 8 bits.
+    if (const auto layer = as_layer(draft.model, node); layer && !layer->convolves && precision == Precision::w8a16)
+      draft.plan.guarded.push_back(Layer::weight(id));
   }
 }
 

@@ -22,18 +22,39 @@ bool may_be_quantized(const Model& model) {
   });
 }
 
-/// The no-op that keeps the runtime from quantizing a float layer.
+/// What goes into the no-op that lowering has put before this input; `ValueId::none` if there is no such no-op.
+ValueId before_guard(const Model& model, Use use) {
+  const auto producer_of = [&](ValueId id, std::string_view op) -> const Node* {
+    const NodeId producer = id == ValueId::none ? NodeId::none : model[id].producer;
+    return producer != NodeId::none && model[producer].is(op) && model.sole_consumer(id) != NodeId::none
+               ? &model[producer]
+               : nullptr;
+  };
+  const Node& reader = model[use.node];
+  if (const Node* reshape = needs_channels_first(reader) ? producer_of(reader.input(use.slot), "Reshape") : nullptr) {
+    const Node* flatten = producer_of(reshape->input(0), "Flatten");
+    const Node* shape = producer_of(reshape->input(1), "Shape");
+    return flatten && shape && shape->attributes.empty() && shape->inputs == flatten->inputs ? flatten->input(0)
+                                                                                             : ValueId::none;
+  }
+  const Node* min = has(reader, Trait::product) || integer_kernel_fault(model, reader)
+                        ? producer_of(reader.input(use.slot), "Min")
+                        : nullptr;
+  const bool is_guard = min && min->inputs.size() == 2 && !model.constant(min->input(0)) &&
+                        rank_of(model, min->input(1)) == 0 && number_of(model, min->input(1)) == INFINITY;
+  return is_guard ? min->input(0) : ValueId::none;
+}
+
 void import_guards(Model& model, Plan& plan) {
   for (const NodeId id : model.nodes()) {
-    const Node& node = model[id];
-    const NodeId reader = node.is("Min") && node.inputs.size() == 2 ? model.sole_consumer(node.output()) : NodeId::none;
-    if (reader == NodeId::none || !has(model[reader], Trait::product) || model[reader].input(0) != node.output() ||
-        model.constant(node.input(0)))
-      continue;
-    if (rank_of(model, node.input(1)) != 0 || number_of(model, node.input(1)) != INFINITY) continue;
-    model.set_input(Layer::input(reader), node.input(0));
-    remove_if_dead(model, id);
-    plan.guarded.push_back(Layer::input(reader));
+    for (const Use use : {Layer::input(id), Layer::weight(id)}) {
+      const ValueId source = before_guard(model, use);
+      if (source == ValueId::none) continue;
+      const NodeId guard = model[model[id].input(use.slot)].producer;
+      model.set_input(use, source);
+      remove_if_dead(model, guard);
+      plan.guarded.push_back(use);
+    }
   }
 }
 

@@ -107,7 +107,9 @@ std::set<ValueId> unfold_codes(Model& model) {
     const Tensor* stored = model.constant(model[id].input(0));
     if (!stored || output == ValueId::none || model[output].output_count > 0) continue;
     const bool widens = stored->type() == ElemType::int4 && is_cast_to(model, id, ElemType::int8);
-    const auto order = bit_width(stored->type()) == 8 ? permutation_of(model, model[id]) : std::nullopt;
+    const auto order = bit_width(stored->type()) == 8 || stored->type() == ElemType::float16
+                           ? permutation_of(model, model[id])
+                           : std::nullopt;
     if (!widens && !(order && is_cast_to(model, model.sole_consumer(output), ElemType::float32))) continue;
     const ValueId codes = model.add_constant(model[output].scope, model[widens ? model[id].input(0) : output].name,
                                              order ? transposed(*stored, *order) : from_int4(*stored));

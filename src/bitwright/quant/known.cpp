@@ -87,7 +87,7 @@ void add_encodings(KnownEncodings& known, const Encodings& encodings, const Mode
   }
   warn_of(monitor, encodings, absent, "the model has no such tensors");
   warn_of(monitor, encodings, changed, "rewrites have changed those weights; --disable all keeps them");
-  warn_of(monitor, encodings, encodings.skipped, "they are not plain integers of 8 or 16 bits");
+  warn_of(monitor, encodings, encodings.skipped, "they are not plain integers of 8 or 16 bits with a finite scale");
 }
 
 }  // namespace bitwright

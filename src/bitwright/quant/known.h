@@ -13,8 +13,9 @@ namespace bitwright {
 struct KnownEncodings {
   std::map<ValueId, Encoding> activations;
   std::map<Use, Encoding> weights;
-  /// Layers that stay in float, whatever the global rule says.
+  /// Layers that go on computing in float, whatever the global rule says, and how their weights are stored.
   std::set<NodeId> float_layers;
+  Precision float_storage = Precision::float32;
 
   bool empty() const { return activations.empty() && weights.empty(); }
 };

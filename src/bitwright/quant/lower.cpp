@@ -11,6 +11,7 @@
 #include "bitwright/quant/fake_quant.h"
 #include "bitwright/quant/integer_ports.h"
 #include "bitwright/quant/lower_steps.h"
+#include "bitwright/quant/tables.h"
 
 namespace bitwright {
 namespace {
@@ -37,6 +38,7 @@ Lowered lower(const Model& model, const Plan& plan) {
   write_dynamic_kernels(lowered.model, plan, constants);
   write_block_kernels(lowered.model, plan, constants);
   write_stored_weights(lowered.model, plan, constants);
+  share_float_tables(lowered.model);
   if (plan.notation.fused_attention) fuse_attention(lowered.model);
   if (std::ranges::any_of(lowered.model.nodes(),
                           [&](NodeId id) { return !model.holds(id) && has(lowered.model[id], Trait::quantized); }))

@@ -17,7 +17,7 @@ void write_dynamic_lstm(Model& model, const Plan& plan, NodeId id, ConstantPool&
   fused.inputs.resize(inputs_of_lstm, ValueId::none);
   for (const int slot : {1, 2}) {
     const std::string& name = model[fused.inputs[slot]].name;
-    const Layer layer = recurrent_layer(*model.constant(fused.inputs[slot]));
+    const Layer layer = fused_layer(*model.constant(fused.inputs[slot]));
     const Quantizer& quantizer = plan[plan.uses.at({id, slot})];
     const Shape gates{layer.weights.shape()[0], layer.channels};
     // The kernel repacks only the weights that are in its own graph.
@@ -27,6 +27,25 @@ void write_dynamic_lstm(Model& model, const Plan& plan, NodeId id, ConstantPool&
     fused.inputs.push_back(pool.add(name + "_scale", broadcast_to(Tensor::list(quantizer.encoding.scales), gates)));
     fused.inputs.push_back(pool.add("zero_point", broadcast_to(zero_points(quantizer.encoding), gates)));
   }
+  replace_node(model, id, std::move(fused));
+}
+
+void write_dynamic_attention(Model& model, const Plan& plan, NodeId id, ConstantPool& constants) {
+  const Node& node = model[id];
+  const std::string& name = model[node.input(1)].name;
+  const Quantizer& quantizer = plan[plan.uses.at(Layer::weight(id))];
+  const Tensor zeros = zero_points(quantizer.encoding);
+  const DynamicInput input = quantize_dynamically(model, id, node.input(0), model[node.input(0)].name);
+  Node fused{
+      .op = "QAttention",
+      .inputs = {input.codes,
+                 constants.add(name + "_q", encode_weights(fused_layer(*model.constant(node.input(1))), quantizer)),
+                 node.input(2), input.scale, constants.add(name + "_scale", {zeros.shape(), quantizer.encoding.scales}),
+                 node.input(3), input.zero_point, constants.add("zero_point", zeros), node.input(4)},
+      .outputs = node.outputs,
+      .attributes = node.attributes,
+      .domain = contrib_domain};
+  for (const char* unused : {"qkv_hidden_sizes", "do_rotary", "rotary_embedding_dim"}) fused.attributes.erase(unused);
   replace_node(model, id, std::move(fused));
 }
 
@@ -78,12 +97,12 @@ void write_dynamic_kernels(Model& model, const Plan& plan, ConstantPool& constan
   for (const Kernel& kernel : plan.kernels) {
     const NodeId id = kernel.node;
     const Node& node = model[id];
-    if (kernel.precision == Precision::w8_dynamic && node.is("LSTM")) {
-      write_dynamic_lstm(model, plan, id, constants);
+    if (kernel.precision != Precision::w8_dynamic) continue;
+    const auto layer = as_layer(model, node);
+    if (!layer) {
+      (node.is("LSTM") ? write_dynamic_lstm : write_dynamic_attention)(model, plan, id, constants);
       continue;
     }
-    const auto layer = kernel.precision == Precision::w8_dynamic ? as_layer(model, node) : std::nullopt;
-    if (!layer) continue;
     const auto [input, is_new] = inputs.try_emplace({node.input(0), node.scope});
     if (is_new) input->second = quantize_before(model, id);
     write_dynamic_product(model, plan, id, *layer, input->second, constants);

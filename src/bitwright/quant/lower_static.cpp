@@ -6,6 +6,7 @@
 #include "bitwright/plan/weights.h"
 #include "bitwright/quant/converters.h"
 #include "bitwright/quant/lower_steps.h"
+#include "bitwright/quant/support.h"
 
 namespace bitwright {
 namespace {
@@ -132,6 +133,17 @@ class StaticWriter {
            std::ranges::find(plan_.kernels, id, &Kernel::node)->precision == Precision::w4a8;
   }
 
+  /// Some runtimes know a quantized constant by its name alone, so equal codes with other scales are stored again.
+  ValueId add_codes(ConstantPool& pool, const std::string& name, const Tensor& codes, const Encoding& encoding) {
+    const ValueId first = pool.add(name, codes);
+    std::vector<std::pair<Encoding, ValueId>>& copies = copies_of_codes_[first];
+    if (const auto known = std::ranges::find(copies, encoding, &std::pair<Encoding, ValueId>::first);
+        known != copies.end())
+      return known->second;
+    return copies.emplace_back(encoding, copies.empty() ? first : model_.add_constant(model_[first].scope, name, codes))
+        .second;
+  }
+
   ValueId read_constant(Use use, const Quantizer& quantizer, const std::optional<Layer>& layer) {
     const ValueId value = model_[use.node].inputs[use.slot];
     const std::string& name = model_[value].name;
@@ -148,7 +160,7 @@ class StaticWriter {
     const auto dequantized = [&](ValueId codes) { return here.dequantize(codes, encoding, name, parameters, contrib); };
     if (stores_codes(plan_.notation) || encoding.type == ElemType::int32) {
       const Tensor codes = layer ? encode_weights(*layer, quantizer) : encode(*model_.constant(value), quantizer);
-      if (!is_packed(use.node, encoding)) return dequantized(pool.add(name + "_q", codes));
+      if (!is_packed(use.node, encoding)) return dequantized(add_codes(pool, name + "_q", codes, encoding));
       // The runtime widens them once, when it loads the model, and then fuses the kernel as it does for 8 bits.
       return dequantized(here.cast(pool.add(name + "_q", to_int4(codes)), ElemType::int8));
     }
@@ -218,19 +230,24 @@ class StaticWriter {
   /// The values that exist only as codes.
   std::map<ValueId, Rounding> rounded_;
   std::map<std::pair<ValueId, QuantizerId>, ValueId> codes_;
+  std::map<ValueId, std::vector<std::pair<Encoding, ValueId>>> copies_of_codes_;
   /// By the codes.
   std::map<std::pair<ValueId, GraphId>, ValueId> dequantized_;
 };
 
-void write_guards(Model& model, const Plan& plan, ConstantPool& constants) {
-  for (const Use use : plan.guarded) {
-    const ValueId input = model[use.node].inputs[use.slot];
-    const ElemType type = model[input].type.elem;
-    const ValueId infinity =
-        constants.add("infinity", convert(Tensor::scalar(std::numeric_limits<float>::infinity()), type));
-    model.set_input(
-        use, Cursor::before(model, use.node).add("Min", {input, infinity}, model[input].name + "_kept_float", type));
+/// Returns the same values, through nodes that the runtime's patterns do not see through.
+ValueId guarded(Model& model, NodeId reader, ValueId input, ConstantPool& constants) {
+  const ElemType type = model[input].type.elem;
+  const std::string& name = model[input].name;
+  Cursor cursor = Cursor::before(model, reader);
+  if (needs_channels_first(model[reader])) {
+    // The runtime moves a Transpose through a Min, but not through a Flatten.
+    const ValueId shape = cursor.add("Shape", {input}, name + "_shape", ElemType::int64);
+    return cursor.add("Reshape", {cursor.add("Flatten", {input}, name + "_flat", type), shape}, name + "_kept", type);
   }
+  const ValueId infinity =
+      constants.add("infinity", convert(Tensor::scalar(std::numeric_limits<float>::infinity()), type));
+  return cursor.add("Min", {input, infinity}, name + "_kept_float", type);
 }
 
 void write_bias_ranks(Model& model, const Plan& plan, ConstantPool& constants) {
@@ -255,8 +272,9 @@ void write_static_kernels(Model& model, const Plan& plan, ConstantPool& constant
     const ValueId witness = writer.write(kernel);
     if (is_static(kernel.precision) && !has(model[kernel.node], Trait::moves_values)) fused_away[kernel.node] = witness;
   }
-  write_guards(model, plan, constants);
   writer.finish();
+  for (const Use use : plan.guarded)
+    model.set_input(use, guarded(model, use.node, model[use.node].inputs[use.slot], constants));
 }
 
 }  // namespace bitwright

@@ -15,12 +15,14 @@ struct StoredWeight {
   auto operator<=>(const StoredWeight&) const = default;
 };
 
-/// A table that is tied to a layer reads that layer's codes.
-ValueId store_codes(const std::string& name, const Tensor& codes, bool is_table, Model& model,
-                    ConstantPool& constants) {
-  const ValueId tied = is_table && codes.rank() == 2 ? constants.find(transposed(codes, {1, 0})) : ValueId::none;
-  if (tied == ValueId::none) return constants.add(name + "_q", codes);
-  return Cursor::after_definition(model, tied).add("Transpose", {tied}, name + "_q", codes.type());
+/// A table that is tied to a layer reads what is stored for that layer.
+ValueId store(const std::string& name, const Tensor& values, bool is_table, Model& model, ConstantPool& constants) {
+  const ValueId tied = is_table && values.rank() == 2 ? constants.find(transposed(values, {1, 0})) : ValueId::none;
+  if (tied == ValueId::none) return constants.add(name, values);
+  for (const Use use : model[tied].uses) {
+    if (model[use.node].is("Transpose")) return model[use.node].output();
+  }
+  return Cursor::after_definition(model, tied).add("Transpose", {tied}, name, values.type());
 }
 
 StoredWeight store_integers(const std::string& name, const Tensor& tensor, const Quantizer& quantizer, bool is_table,
@@ -28,7 +30,7 @@ StoredWeight store_integers(const std::string& name, const Tensor& tensor, const
   const Encoding& encoding = quantizer.encoding;
   const int trailing = tensor.rank() - 1 - encoding.axis.value_or(0);
   const Tensor scales = encoding.axis ? Tensor::list(encoding.scales) : Tensor::scalar(encoding.scales[0]);
-  StoredWeight stored{.values = store_codes(name, encode(tensor, quantizer), is_table, model, constants),
+  StoredWeight stored{.values = store(name + "_q", encode(tensor, quantizer), is_table, model, constants),
                       .scales = constants.add(name + "_scale", along_channels(scales, trailing))};
   if (encoding.zero_point != 0 || !encoding.zero_points.empty()) {
     stored.zeros =
@@ -67,7 +69,8 @@ void write_stored_weights(Model& model, const Plan& plan, ConstantPool& constant
       const Tensor& tensor = *model.constant(original);
       const StoredWeight stored =
           kernel.precision == Precision::fp16
-              ? StoredWeight{constants.add(name + "_half", convert(tensor, ElemType::float16))}
+              ? StoredWeight{store(name + "_half", convert(tensor, ElemType::float16), is_table(kernel), model,
+                                   constants)}
               : store_integers(name, tensor, plan[plan.uses.at(use)], is_table(kernel), model, constants);
       const auto [known, is_new] = expanded.try_emplace({stored, tensor.type()});
       if (is_new) known->second = expand(model, stored, name, tensor.type());

@@ -98,7 +98,10 @@ Kernel first_choice(const Draft& draft, NodeId id, const std::optional<std::stri
   }
   const KnownEncodings* known = draft.options.known;
   if (known && known->float_layers.contains(id) && rule.kind <= RuleKind::global) {
-    kernel.precision = Precision::float32;
+    const bool is_stored = draft.target.offers(known->float_storage) &&
+                           weight_count(model, model[id]) >= least_stored_weights &&
+                           !obstacle_to(known->float_storage, model, id, draft.target, true);
+    kernel.precision = is_stored ? known->float_storage : Precision::float32;
     kernel.reason = "the model has it in float";
     return kernel;
   }

@@ -11,9 +11,11 @@
 
 namespace bitwright {
 
+/// With fewer weights, the nodes that expand them take the room that storing them smaller saves.
+constexpr std::int64_t least_stored_weights = 128;
+
 struct PlanOptions {
-  /// Weights fewer than this stay as they are where they would only be stored smaller: the nodes that expand them
-  /// take room too.
+  /// Weights fewer than this stay as they are where they would only be stored smaller.
   std::int64_t least_stored_weights = 0;
   /// They take precedence over the statistics.
   const KnownEncodings* known = nullptr;

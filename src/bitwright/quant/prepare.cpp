@@ -19,7 +19,9 @@ Prepared run(const Model& model, const std::vector<Pass>& passes, Preparation pr
   std::vector<Pass> common = passes;
   std::erase_if(common, [](const Pass& pass) { return std::ranges::count(pass.groups, "all") == 0; });
   const auto settle = [&](const std::vector<Pass>& round) {
-    const RewriteSettings settings{.approximate = prepared.preparation.approximate, .for_quantizing = true};
+    const RewriteSettings settings{.approximate = prepared.preparation.approximate,
+                                   .for_quantizing = true,
+                                   .revision = prepared.preparation.revision};
     std::ranges::move(rewrite(prepared.model, prepared.imported, round, {}, runtime, settings).changes,
                       back_inserter(prepared.changes));
   };
@@ -34,15 +36,17 @@ Prepared run(const Model& model, const std::vector<Pass>& passes, Preparation pr
 Prepared prepare(const Model& model, const Target& target, const RewriteOptions& options, const Runtime& runtime) {
   std::vector<Pass> passes = enabled_passes(target.rewrites, options);
   std::erase_if(passes, [](const Pass& pass) { return pass.records_only; });
-  Preparation preparation{
-      .rewrites = std::vector<std::string>{}, .approximate = options.approximate, .opset = options.opset};
+  Preparation preparation{.rewrites = std::vector<std::string>{},
+                          .approximate = options.approximate,
+                          .opset = options.opset,
+                          .revision = options.revision};
   std::ranges::transform(passes, back_inserter(*preparation.rewrites), &Pass::name);
   return run(model, passes, preparation, runtime);
 }
 
 Prepared prepare(const Model& model, const Preparation& preparation, const Runtime& runtime) {
   return preparation.rewrites ? run(model, passes_named(*preparation.rewrites), preparation, runtime)
-                              : prepare(model, {}, {}, runtime);
+                              : prepare(model, {}, {.revision = preparation.revision}, runtime);
 }
 
 RewriteLog adapt(const Model& model, Plan& plan, const Target& target, const RewriteOptions& options,
@@ -51,6 +55,11 @@ RewriteLog adapt(const Model& model, Plan& plan, const Target& target, const Rew
   std::erase_if(passes, [](const Pass& pass) { return !pass.records_only; });
   Model same = model;
   return rewrite(same, plan, passes, target, runtime);
+}
+
+RewriteOptions as_observed(RewriteOptions options, const Statistics* statistics) {
+  if (statistics) options.revision = statistics->rewrite_revision;
+  return options;
 }
 
 RewriteOptions with_integer_io(RewriteOptions options, bool wanted) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "bitwright/core/monitor.h"
+#include "bitwright/observe/statistics.h"
 #include "bitwright/plan/portable.h"
 #include "bitwright/rewrite/schedule.h"
 
@@ -28,6 +29,9 @@ Prepared prepare(const Model& model, const Preparation& preparation, const Runti
 /// Runs the passes that edit the plan's records.
 RewriteLog adapt(const Model& model, Plan& plan, const Target& target, const RewriteOptions& options,
                  const Runtime& runtime);
+
+/// The options that make the graph on which the statistics were taken, if there are any.
+RewriteOptions as_observed(RewriteOptions options, const Statistics* statistics);
 
 /// The options, with the pass that makes inputs and outputs integers if that is `wanted`.
 RewriteOptions with_integer_io(RewriteOptions options, bool wanted);

@@ -7,21 +7,28 @@
 #include "bitwright/core/convert.h"
 #include "bitwright/core/kernels.h"
 #include "bitwright/graph/operators.h"
+#include "bitwright/graph/parameters.h"
 #include "bitwright/onnx/check.h"
 #include "bitwright/plan/plan.h"
+#include "bitwright/quant/converters.h"
 
 namespace bitwright {
 namespace {
 
-bool is_unknown(const Model& model, const Node& node) {
-  return !node.domain.empty() || (!is_standard_operator(node.op, model.opset()) && data_slots(node).empty());
-}
-
-bool reads_codes(const Model& model, const Node& node) {
+bool reads_dequantized(const Model& model, const Node& node) {
   return std::ranges::any_of(node.inputs, [&](ValueId input) {
     return input != ValueId::none && model[input].producer != NodeId::none &&
-           has(model[model[input].producer], Trait::quantized);
+           is_dequantize(model[model[input].producer]);
   });
+}
+
+/// Whether even the largest weight would be subnormal in float16.
+bool underflows_half(const Tensor& tensor) {
+  constexpr float least_normal = 0x1p-14F;
+  const Tensor floats = convert(tensor, ElemType::float32);
+  const Summary all = summarize(floats.values<float>());
+  const float peak = std::max(-all.min, all.max);
+  return peak > 0 && peak < least_normal;
 }
 
 bool can_be_activation(const Model& model, ValueId id) {
@@ -47,6 +54,7 @@ std::optional<std::string> storage_obstacle(Precision precision, const Model& mo
     if (precision != Precision::fp16) continue;
     if (bit_width(tensor.type()) == 16) return "its weights already take 16 bits";
     if (!fits(tensor, ElemType::float16)) return "its weights are too large for fp16";
+    if (underflows_half(tensor)) return "its weights are too small for fp16";
   }
   return std::nullopt;
 }
@@ -75,9 +83,18 @@ std::optional<std::string> recurrent_obstacle(const Model& model, const Node& no
   return storage_obstacle(Precision::w8, model, node);
 }
 
+std::optional<std::string> attention_obstacle(const Model& model, const Node& node) {
+  const Ints sizes = node.get("qkv_hidden_sizes", Ints{});
+  const Tensor* weights = model.constant(node.input(1));
+  if (!weights || weights->type() != ElemType::float32 || weights->rank() != 2 || node.input(2) == ValueId::none ||
+      node.input(5) != ValueId::none || node.input(6) != ValueId::none || node.get_int("do_rotary") != 0 ||
+      std::ranges::adjacent_find(sizes, std::not_equal_to()) != sizes.end())
+    return "the dynamic kernel takes only float32 with a bias, heads of one size, and no positional terms";
+  return storage_obstacle(Precision::w8, model, node);
+}
+
 std::optional<std::string> operator_obstacle(const Model& model, const Node& node, const OperatorSupport& support) {
   if (data_slots(node).empty()) return "Bitwright does not know which of its inputs are data";
-  if (node.is("AveragePool") && node.attributes.contains("dilations")) return "the integer kernel takes no dilations";
   if (support.same_scale && has(node, Trait::expands) && !has(node, Trait::moves_values)) return "it interpolates";
   if (!std::ranges::all_of(node.outputs, [&](ValueId output) { return can_be_activation(model, output); }))
     return "it also gives indices";
@@ -96,21 +113,48 @@ std::optional<std::string> obstacle_to(Precision precision, const Model& model, 
                                        bool is_imported) {
   const Node& node = model[id];
   if (precision == Precision::float32) return std::nullopt;
-  if (has(node, Trait::quantized) || (has(node, Trait::product) && !is_imported && reads_codes(model, node)))
+  if (has(node, Trait::quantized) || (has(node, Trait::product) && !is_imported && reads_dequantized(model, node)))
     return "it is already quantized";
-  if (is_unknown(model, node)) return "Bitwright does not know this operator";
+  if (is_unknown(model, node)) return std::string(unknown_operator_reason);
   if (!target.subgraphs && node.scope != GraphId::main) return "it is in a sub-graph";
   if (!computes_in_integers(precision)) return storage_obstacle(precision, model, node);
 
   const OperatorSupport* support = target.kernel(node.op, precision);
-  if (!support) return fmt::format("{} has no {} kernel for {}", target.name, to_string(precision), node.op);
+  if (support && precision == Precision::w8_dynamic && is_fused_attention(node)) return attention_obstacle(model, node);
+  if (!support || !node.domain.empty())
+    return fmt::format("{} has no {} kernel for {}", target.name, to_string(precision), node.op);
   if (node.is("LSTM") && precision == Precision::w8_dynamic) return recurrent_obstacle(model, node);
   if (!can_be_activation(model, node.output())) return "it computes in neither float32 nor float16";
   const bool is_plain_product =
       support->any_operands && is_static(precision) && !as_layer(model, node) && node.inputs.size() == 2;
   if (has(node, Trait::product) && !is_plain_product) return layer_obstacle(precision, model, node);
   if (precision == Precision::w8_dynamic) return "only a plain matrix product can be dynamic";
+  if (auto fault = target.guard_float_layers ? integer_kernel_fault(model, node) : std::nullopt) return fault;
+  if (target.guard_float_layers && needs_channels_first(node)) return "the runtime cannot put its channels last";
+  if (node.is("AveragePool") && node.attributes.contains("dilations")) return integer_kernel_fault(model, node);
   return operator_obstacle(model, node, *support);
+}
+
+bool is_unknown(const Model& model, const Node& node) {
+  if (!node.domain.empty()) return weights_of(model, node).empty();
+  return !is_standard_operator(node.op, model.opset()) && data_slots(node).empty();
+}
+
+std::optional<std::string> integer_kernel_fault(const Model& model, const Node& node) {
+  if (!node.is("AveragePool")) return std::nullopt;
+  if (node.attributes.contains("dilations")) return "the integer kernel takes no dilations";
+  const Ints kernel = node.get("kernel_shape", Ints{});
+  bool may_overhang = node.get_int("ceil_mode") != 0;
+  for (std::int64_t axis = 0; axis < std::ssize(kernel); ++axis)
+    may_overhang |= extent_of(model, node.input(0), axis + 2).value_or(kernel[axis]) < kernel[axis];
+  if (may_overhang && node.get_int("count_include_pad") != 0)
+    return "the integer kernel counts the part of a window that lies past the padding";
+  return std::nullopt;
+}
+
+bool needs_channels_first(const Node& node) {
+  if (node.is("Pad")) return node.input(3) != ValueId::none;
+  return node.is("Resize") && (node.attributes.contains("axes") || node.get("mode", std::string()) == "cubic");
 }
 
 bool counts_as_layer(const Model& model, NodeId id) {

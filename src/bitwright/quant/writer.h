@@ -5,12 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "bitwright/graph/model.h"
+#include "bitwright/graph/operators.h"
 #include "bitwright/plan/plan.h"
 
 namespace bitwright {
-
-constexpr const char* contrib_domain = "com.microsoft";
 
 class ConstantPool;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "bitwright/core/convert.h"
 #include "bitwright/plan/weights.h"
@@ -44,6 +45,55 @@ std::optional<Decline> obstacle_to_folding(const Rewriter& rewriter, NodeId prod
   return std::nullopt;
 }
 
+/// The largest weight of the widest channel, over that of the narrowest.
+double channel_spread(const Layer& layer, const Tensor& weights) {
+  const std::vector<double> values = to_vector<double>(weights);
+  const AxisSplit split(weights.shape(), layer.channel_axis);
+  std::vector<double> peaks(split.channels);
+  split.for_each([&](std::size_t index, std::size_t channel) {
+    peaks[channel] = std::max(peaks[channel], std::abs(values[index]));
+  });
+  std::erase(peaks, 0.0);
+  return peaks.empty() ? 1 : std::ranges::max(peaks) / std::ranges::min(peaks);
+}
+
+bool reaches_a_layer(const Model& model, NodeId start) {
+  std::set<NodeId> seen;
+  for (std::vector<NodeId> next{start}; !next.empty();) {
+    const Node& node = model[next.back()];
+    next.pop_back();
+    if (as_layer(model, node)) return true;
+    for (const ValueId output : node.outputs) {
+      if (output == ValueId::none) continue;
+      for (const Use& use : model[output].uses) {
+        if (seen.insert(use.node).second) next.push_back(use.node);
+      }
+    }
+  }
+  return false;
+}
+
+/// After the last layers a factor runs in float. Folded, its channels would share the layer's one output quantizer.
+bool spoils_output_range(const Model& model, const Layer& layer, const Tensor& weights, NodeId follower) {
+  constexpr double most_widening = 16;
+  return model[follower].op != "BatchNormalization" &&
+         channel_spread(layer, weights) > most_widening * channel_spread(layer, layer.weights) &&
+         !reaches_a_layer(model, follower);
+}
+
+/// Whether the weights of some channel become so small that even its largest is subnormal in float16.
+bool sinks_a_channel(const std::vector<double>& before, const std::vector<double>& after, const AxisSplit& split) {
+  static constexpr double least_normal = 0x1p-14;
+  std::vector<std::pair<double, double>> peaks(split.channels);
+  split.for_each([&](std::size_t index, std::size_t channel) {
+    auto& [old_peak, peak] = peaks[channel];
+    old_peak = std::max(old_peak, std::abs(before[index]));
+    peak = std::max(peak, std::abs(after[index]));
+  });
+  return std::ranges::any_of(
+      peaks, [](const auto& pair) { return pair.second > 0 && pair.second < std::min(least_normal, pair.first / 2); });
+}
+
 }  // namespace
 
 std::optional<std::vector<double>> per_channel_values(const Tensor& constant, std::optional<int> rank, int axis,
@@ -61,6 +111,17 @@ std::optional<Tensor> finite_tensor(Shape shape, std::vector<double> values, Ele
   return tensor && all_finite(*tensor) ? tensor : std::nullopt;
 }
 
+std::optional<Tensor> changed_weights(const Layer& layer, std::vector<double> values) {
+  const ElemType type = layer.weights.type();
+  if (type == ElemType::float16) {
+    const std::vector<double> before = to_vector<double>(layer.weights);
+    for (const int axis : {layer.channel_axis, layer.reduction_axis}) {
+      if (sinks_a_channel(before, values, AxisSplit(layer.weights.shape(), axis))) return std::nullopt;
+    }
+  }
+  return finite_tensor(layer.weights.shape(), std::move(values), type);
+}
+
 std::optional<Tensor> scaled_weights(const Layer& layer, const std::vector<double>& scales) {
   std::vector<double> values = to_vector<double>(layer.weights);
   const AxisSplit split(layer.weights.shape(), layer.channel_axis);
@@ -69,7 +130,7 @@ std::optional<Tensor> scaled_weights(const Layer& layer, const std::vector<doubl
   split.for_each([&](std::size_t index, std::size_t channel) {
     values[index] *= scales[index / group_size * split.channels + channel];
   });
-  return finite_tensor(layer.weights.shape(), std::move(values), layer.weights.type());
+  return changed_weights(layer, std::move(values));
 }
 
 std::vector<double> bias_of(const Model& model, NodeId id, const Layer& layer) {
@@ -111,7 +172,11 @@ Rewrite fold_into_layer(const Rewriter& rewriter, NodeId producer, const Layer& 
     values[i] = values[i] * (scales ? map.scales[i] : 1) + (map.shifts.empty() ? 0 : map.shifts[i]);
   const auto bias = finite_tensor({layer.channels}, std::move(values), layer.weights.type());
   const auto weights = scales ? scaled_weights(layer, map.scales) : std::nullopt;
-  if (!bias || (scales && !weights)) return Decline{infinite_parameters_reason};
+  if (!bias || (scales && !weights)) return Decline{unfit_parameters_reason};
+  const RewriteSettings& settings = rewriter.settings();
+  if (scales && settings.for_quantizing && settings.revision >= 2 &&
+      spoils_output_range(model, layer, *weights, follower))
+    return Decline{"the layer's output would be harder to quantize"};
 
   Change change(model);
   change.float_bias = rewriter.target().float_bias_for(node.op);

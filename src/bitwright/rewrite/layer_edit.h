@@ -12,7 +12,7 @@ namespace bitwright {
 constexpr const char* irregular_bias_reason = "the layer's bias is not one constant per channel";
 constexpr const char* cannot_have_bias_reason = "only a MatMul of matrices can take a bias";
 constexpr const char* shared_weights_reason = "the layer shares its weights, which would be stored twice";
-constexpr const char* infinite_parameters_reason = "the folded parameters would not be finite";
+constexpr const char* unfit_parameters_reason = "the folded parameters would be too large or too small for their type";
 
 /// value · scale + shift, per channel. Either may be empty.
 struct ChannelMap {
@@ -36,7 +36,10 @@ inline bool can_have_bias(const Layer& layer) {
 /// The values in that type and shape; nothing unless all are finite in it.
 std::optional<Tensor> finite_tensor(Shape shape, std::vector<double> values, ElemType type);
 
-/// The layer's weights, with each output channel's multiplied by its scale; nothing if they overflow their type.
+/// The same for new values of the layer's weights; also nothing if those of an input or output channel underflow.
+std::optional<Tensor> changed_weights(const Layer& layer, std::vector<double> values);
+
+/// The layer's weights, with each output channel's multiplied by its scale; nothing if their type cannot hold them.
 std::optional<Tensor> scaled_weights(const Layer& layer, const std::vector<double>& scales);
 
 /// Zeros if it has none.

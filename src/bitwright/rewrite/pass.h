@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "bitwright/plan/portable.h"
 #include "bitwright/plan/target.h"
 #include "bitwright/rewrite/change.h"
 #include "bitwright/rewrite/shapes.h"
@@ -36,6 +37,7 @@ struct RewriteSettings {
   /// cover.
   bool for_quantizing = false;
   std::optional<std::size_t> stop_after;
+  int revision = newest_rewrite_revision;
 };
 
 /// Passes read the model and its records here, and change both through it, in one step or not at all.
@@ -103,6 +105,8 @@ struct Pass {
   std::vector<std::string> excludes;
   /// It leaves the graph alone, and runs once, when that has settled.
   bool records_only = false;
+  /// The revision of the rewrites that first had it.
+  int revision = 1;
 };
 
 /// Looks at one node, and touches nothing.

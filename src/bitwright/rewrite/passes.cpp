@@ -5,6 +5,8 @@ namespace bitwright {
 std::vector<Pass> builtin_passes() {
   return {remove_dead_code(),
           inline_constant_if(),
+          densify_weights(),
+          unfuse_runtime_layers(),
           fold_shapes(),
           fold_constants(),
           fold_reshape_targets(),
@@ -22,6 +24,8 @@ std::vector<Pass> builtin_passes() {
           fuse_scaled_clip(),
           fuse_gelu(),
           fuse_layer_norm(),
+          einsum_to_matmul(),
+          squeeze_weights(),
           normalize_gemm(),
           fold_pad(),
           fold_batch_norm(),

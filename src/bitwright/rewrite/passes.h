@@ -12,6 +12,8 @@ std::vector<Pass> builtin_passes();
 
 Pass remove_dead_code();
 Pass inline_constant_if();
+Pass densify_weights();
+Pass unfuse_runtime_layers();
 Pass fold_shapes();
 Pass fold_constants();
 Pass fold_reshape_targets();
@@ -29,6 +31,8 @@ Pass fuse_hard_sigmoid();
 Pass fuse_scaled_clip();
 Pass fuse_gelu();
 Pass fuse_layer_norm();
+Pass einsum_to_matmul();
+Pass squeeze_weights();
 Pass normalize_gemm();
 Pass fold_pad();
 Pass fold_batch_norm();

@@ -167,7 +167,7 @@ std::vector<ScheduledPass> schedule(const TargetRewrites& target, const RewriteO
 std::vector<Pass> enabled_passes(const TargetRewrites& target, const RewriteOptions& options) {
   std::vector<Pass> passes;
   for (ScheduledPass& scheduled : schedule(target, options)) {
-    if (scheduled.enabled) passes.push_back(std::move(scheduled.pass));
+    if (scheduled.enabled && scheduled.pass.revision <= options.revision) passes.push_back(std::move(scheduled.pass));
   }
   return passes;
 }

@@ -19,6 +19,8 @@ struct RewriteOptions {
   bool approximate = false;
   /// Raises an older model to this opset first, so that newer operators can be made.
   std::optional<std::int64_t> opset;
+  /// An older one makes the graph that older statistics were taken on.
+  int revision = newest_rewrite_revision;
 };
 
 struct ScheduledPass {

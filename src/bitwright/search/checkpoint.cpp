@@ -57,6 +57,12 @@ void Checkpoint::store(const std::string& key, nlohmann::json value, bool is_of_
 
 std::string digest(std::string_view text) { return fmt::format("{:016x}", hash_of(text)); }
 
+std::string target_key(Target target, const Model& model) {
+  // Stored checkpoints predate this operator of the built-in targets, and still hold for models without it.
+  if (std::ranges::count(model.origins, "Attention", &Origin::op) == 0) target.operators.erase("Attention");
+  return digest(serialize(target));
+}
+
 std::string machine_key(const Runtime& runtime) {
   return " on " + digest(runtime.version() + runtime.options().provider + cpu_name());
 }

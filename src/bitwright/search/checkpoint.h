@@ -8,6 +8,8 @@
 
 #include "bitwright/core/files.h"
 #include "bitwright/core/json.h"
+#include "bitwright/graph/model.h"
+#include "bitwright/plan/target.h"
 #include "bitwright/runtime/runtime.h"
 
 namespace bitwright {
@@ -65,6 +67,9 @@ class Checkpoint {
 
 /// Short, for a key or a fingerprint.
 std::string digest(std::string_view text);
+
+/// For the keys of what is measured on this model for this target.
+std::string target_key(Target target, const Model& model);
 
 /// For the keys of what is timed, which another runtime or CPU must measure again.
 std::string machine_key(const Runtime& runtime);

@@ -13,7 +13,6 @@ namespace {
 constexpr Caution default_caution{.least_db = 2, .standard_errors = 2, .most_db = 10};
 /// Anything less is within the noise of timing.
 constexpr double least_gain = 1.05;
-constexpr std::int64_t least_stored_weights = 128;
 
 Choice choose_unmeasured(Workbench& workbench, const Mapping& mapping) {
   const Target& target = workbench.target();
@@ -35,6 +34,29 @@ Choice choose_unmeasured(Workbench& workbench, const Mapping& mapping) {
 }
 
 }  // namespace
+
+Candidate with_float_layers_stored(Workbench& workbench, const Mapping& mapping) {
+  const auto build = [&](Precision storage) {
+    workbench.store_float_layers_as(storage);
+    Candidate candidate = workbench.build(mapping);
+    if (workbench.can_measure()) workbench.measure_quality(candidate);
+    return candidate;
+  };
+  Candidate plain = build(Precision::float32);
+  const Quality before = plain.verdict.quality.value_or(Quality{});
+  for (const Precision storage : {Precision::w8, Precision::fp16}) {
+    if (!workbench.has_float_layers() || !workbench.target().offers(storage)) continue;
+    Candidate stored = build(storage);
+    const Quality after = stored.verdict.quality.value_or(Quality{});
+    // Another target's encodings may have cost more than the floor allows already.
+    const bool is_accurate =
+        after.sqnr_db
+            ? *after.sqnr_db >= std::min(least_sqnr_db + default_caution.least_db, before.sqnr_db.value_or(0) - 0.5)
+            : after.agreement.value_or(1) >= std::min(least_agreement, before.agreement.value_or(1));
+    if (is_accurate && stored.verdict.bytes < plain.verdict.bytes) return stored;
+  }
+  return plain;
+}
 
 Mapping with_precision(Mapping mapping, Precision precision) {
   return mapping.set_global(Config{precision}.over(mapping.global().value_or(Config{})));

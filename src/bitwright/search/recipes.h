@@ -25,4 +25,8 @@ Mapping with_precision(Mapping mapping, Precision precision);
 /// `mapping`, without the steps whose work a search does itself, at an effort that would take them.
 Mapping for_searching(Mapping mapping, Effort effort);
 
+/// For a model that came partly quantized: builds it with the weights of its float layers in the fewest bits that
+/// measure accurate. They still compute in float, as whoever left them out may have had a reason.
+Candidate with_float_layers_stored(Workbench& workbench, const Mapping& mapping);
+
 }  // namespace bitwright

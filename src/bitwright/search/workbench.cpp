@@ -31,9 +31,9 @@ Workbench::Workbench(const Model& original, const Target& target, const RewriteO
       target_(target),
       evidence_(evidence),
       measures_(measures),
-      rewrites_(rewrites),
+      rewrites_(as_observed(rewrites, evidence.statistics)),
       context_(context_for(target, context)),
-      prepared_(prepare(original, target, rewrites, context.runtime)),
+      prepared_(prepare(original, target, rewrites_, context.runtime)),
       known_(known_encodings(prepared_.model, prepared_.imported)) {
   tell_of(prepared_.changes, context.monitor());
   if (evidence.encodings) add_encodings(known_, *evidence.encodings, original, prepared_.model, context.monitor());
@@ -110,7 +110,8 @@ std::optional<Precision> Workbench::keep_imported_layers() {
   std::map<Precision, int> counts;
   for (const Kernel& kernel : prepared_.imported.kernels) {
     if (!kernel.is_layer) continue;
-    if (kernel.precision == Precision::float32) known_.float_layers.insert(kernel.node);
+    if (kernel.precision == Precision::float32 && !has(prepared_.model[kernel.node], Trait::quantized))
+      known_.float_layers.insert(kernel.node);
     if (kernel.precision != Precision::float32)
       counts[kernel.precision] += computes_in_integers(kernel.precision) ? 2 : 1;
   }
@@ -118,6 +119,7 @@ std::optional<Precision> Workbench::keep_imported_layers() {
     known_.float_layers.clear();
     return std::nullopt;
   }
+  known_.float_storage = Precision::w8;
   const Precision most = std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
   return target_.offers(most) ? most : target_.first_static();
 }

@@ -70,9 +70,11 @@ class Workbench {
   /// needs it.
   bool calibrate_for(std::span<const Mapping> mappings);
 
-  /// For a model that came quantized: its float layers stay so from now on. Returns the precision of most of the
-  /// others.
+  /// For a model that came quantized: its float layers compute in float from now on, with their weights in 8 bits.
+  /// Returns the precision of most of the others.
   std::optional<Precision> keep_imported_layers();
+  bool has_float_layers() const { return !known_.float_layers.empty(); }
+  void store_float_layers_as(Precision storage) { known_.float_storage = storage; }
   /// Calibrates first, if the rules need it and that has not been done.
   Candidate plan(const Mapping& mapping, PlanOptions options = {});
   /// What `plan` would give each node.

@@ -167,6 +167,9 @@ class Checker {
       report("its output must cover {} to {}", rules.output_range->min, rules.output_range->max);
     if (rules.output_min && output.range().min > *rules.output_min + step)
       report("its output must reach down to {}", *rules.output_min);
+    const bool is_symmetric = rules.symmetric.value_or(target_.activations_at(records_.precision(id_)).symmetric);
+    if (rules.output_min && !is_symmetric && output.range().min < std::min(*rules.output_min, 0.0F) - step / 2)
+      report("its output's range must start at {}, and starts at {:.3g}", *rules.output_min, output.range().min);
   }
 
   void check_kernel(const OperatorSupport& rules) {
@@ -198,6 +201,22 @@ class Checker {
   NodeId id_ = NodeId::none;
 };
 
+/// One violation for each DQ that reads a constant with other parameters than the first one does.
+void check_shared_codes(const Model& model, const Target& target, std::vector<Violation>& found) {
+  std::map<ValueId, std::optional<Encoding>> first;
+  for (const NodeId id : model.nodes()) {
+    const ValueId codes = model[id].input(0);
+    if (!is_dequantize(model[id]) || !model.constant(codes)) continue;
+    const auto encoding = converter_encoding(model, id);
+    if (first.emplace(codes, encoding).first->second == encoding) continue;
+    const std::vector<Use>& readers = model[model[id].output()].uses;
+    const NodeId reader = readers.empty() ? id : readers[0].node;
+    found.push_back({model.label(reader), model[reader].op,
+                     fmt::format("it reads the codes '{}' with a second scale, and {} keeps one for each constant",
+                                 model[codes].name, target.name)});
+  }
+}
+
 }  // namespace
 
 std::vector<Violation> violations_of(const Model& quantized, const Target& target) {
@@ -210,6 +229,7 @@ std::vector<Violation> violations_of(const Model& quantized, const Target& targe
           {quantized.label(id), node.op,
            fmt::format("{} does not run this operator{}", target.name, is_integer ? "; write Q and DQ" : "")});
   }
+  if (!target.shared_codes) check_shared_codes(quantized, target, found);
   Model model = quantized;
   const Records records(import_quantization(model));
   Checker checker(model, records, target, found);

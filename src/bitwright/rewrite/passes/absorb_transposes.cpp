@@ -25,8 +25,7 @@ Rewrite match_absorb_transposes(const Rewriter& rewriter, NodeId id, bool fused)
 
   Change change(model);
   const ValueId result = change.add_value(node.op);
-  Node product{fused ? "FusedMatMul" : "Gemm", node.inputs, {result}, node.attributes, {},
-               fused ? "com.microsoft" : ""};
+  Node product{fused ? "FusedMatMul" : "Gemm", node.inputs, {result}, node.attributes, {}, fused ? contrib_domain : ""};
   product.inputs[1] = model[transpose].input(0);
   product.attributes["transB"] = std::int64_t{node.get_int("transB") == 0 ? 1 : 0};
   change.add_node(std::move(product), id);

@@ -73,9 +73,9 @@ Rewrite match_fold_input_affine(const Rewriter& rewriter, NodeId id) {
     if (!map.shifts.empty()) biases[output] += weights[index] * map.shifts[input];
     if (!map.scales.empty()) weights[index] *= map.scales[input];
   });
-  const auto new_weights = finite_tensor(layer->weights.shape(), std::move(weights), layer->weights.type());
+  const auto new_weights = changed_weights(*layer, std::move(weights));
   const auto new_bias = finite_tensor({layer->channels}, std::move(biases), layer->weights.type());
-  if (!new_weights || !new_bias) return Decline{infinite_parameters_reason};
+  if (!new_weights || !new_bias) return Decline{unfit_parameters_reason};
   Change change(model);
   change.replace(model[id].output(),
                  add_changed_layer(change, model, id, affine->operand, map.scales.empty() ? std::nullopt : new_weights,

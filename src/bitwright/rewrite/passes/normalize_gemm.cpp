@@ -16,7 +16,7 @@ Rewrite match_normalize_gemm(const Rewriter& rewriter, NodeId id) {
   std::vector<ValueId> inputs{node.input(0), node.input(1)};
   if (const double alpha = node.get("alpha", 1.0F); alpha != 1) {
     const auto weights = scaled_weights(*layer, std::vector(layer->channels, alpha));
-    if (!weights) return Decline{"its scaled weights would not be finite"};
+    if (!weights) return Decline{unfit_parameters_reason};
     inputs[1] = change.add_constant(model[node.input(1)].name, *weights);
   }
   if (node.input(2) != ValueId::none) {
@@ -25,7 +25,7 @@ Rewrite match_normalize_gemm(const Rewriter& rewriter, NodeId id) {
     if (!values) return Decline{"its bias is not one constant per channel"};
     for (double& value : *values) value *= node.get("beta", 1.0F);
     const auto bias = finite_tensor({layer->channels}, *std::move(values), layer->weights.type());
-    if (!bias) return Decline{"its scaled bias would not be finite"};
+    if (!bias) return Decline{unfit_parameters_reason};
     inputs.push_back(change.add_constant(model[node.input(2)].name, *bias));
   }
   Attributes attributes = node.attributes;
