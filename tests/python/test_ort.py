@@ -74,7 +74,7 @@ def test_signatures_are_the_runtimes(name):
     assert positional(ours)[: len(positional(theirs))] == positional(theirs)
 
 
-@pytest.mark.parametrize("name", ["QuantType", "QuantFormat", "CalibrationMethod"])
+@pytest.mark.parametrize("name", ["QuantType", "QuantFormat", "QuantizationMode", "CalibrationMethod"])
 def test_enumerations_are_the_runtimes(name):
     assert {(each.name, each.value) for each in getattr(ours, name)} >= {
         (each.name, each.value) for each in getattr(theirs, name)

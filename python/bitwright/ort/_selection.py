@@ -16,10 +16,6 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
-def _is_under(paths: list[str], names: set[str]) -> bool:
-    return any(path.rsplit(".", cut)[0] in names for path in paths for cut in range(path.count(".") + 1))
-
-
 class Selection:
     """As in ONNX Runtime, a node must pass each list that is not empty, and a name means that one node."""
 
@@ -41,15 +37,14 @@ class Selection:
         settings.set_operators(settings.target["operators"] if self._included else self._op_types, anywhere=True)
 
         config = settings.config
-        named = (self._included or self._excluded) & present
         return {
             "global": None if self._op_types or self._included else config,
             "op_types": {op: config for _, op, _ in nodes if op in self._op_types and not self._included},
-            # A name rule also selects the nodes under its path, so those get rules of their own.
+            # Each node has a rule, so that a layer is decided by its own name and not by one that is folded into it.
             "names": {
                 name: config if self._selects(name, op) else None
-                for name, op, paths in nodes
-                if name in named or _is_under(paths, named)
+                for name, op, _ in nodes
+                if self._included or self._excluded
             },
             "tensors": settings.tensors,
         }

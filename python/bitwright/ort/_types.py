@@ -42,6 +42,13 @@ class QuantFormat(_Choice):
     QDQ = 1
 
 
+class QuantizationMode(_Choice):
+    """What `ONNXQuantizer` writes: dynamic operators such as MatMulInteger, or static ones such as QLinearConv."""
+
+    IntegerOps = 0
+    QLinearOps = 1
+
+
 class CalibrationMethod(_Choice):
     """How ranges are chosen. Distribution serves only 8-bit floats, and is not honoured."""
 

@@ -1,5 +1,5 @@
 """For scripts that import these from where ONNX Runtime defines them."""
 
-from ._types import QuantFormat, QuantType
+from ._types import QuantFormat, QuantizationMode, QuantType
 
-__all__ = ["QuantFormat", "QuantType"]
+__all__ = ["QuantFormat", "QuantType", "QuantizationMode"]

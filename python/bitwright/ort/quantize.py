@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -10,23 +11,25 @@ from typing import Any
 from .. import _arguments
 from .._samples import Data
 from ..commands import calibrate
-from ..errors import InputError, UnsupportedError
-from ..mapping import native_mapping, native_target
-from ..model import Model, ModelLike, load
+from ..errors import InputError
+from ..model import ModelLike
 from ..options import PathLike
-from ..stages import lower, plan
 from ..statistics import Statistics
+from ._configs import DynamicQuantConfig, QuantConfig, StaticQuantConfig, get_qdq_config
+from ._quantization import Quantization
 from ._selection import Selection
 from ._settings import Settings
-from ._types import ACTIVATION_TYPES, WEIGHT_TYPES, CalibrationMethod, QuantFormat, QuantType, translate
+from ._types import CalibrationMethod, QuantFormat, QuantType
 
-_FORMATS = {QuantFormat.QDQ: "qdq", QuantFormat.QOperator: "qoperator"}
-_CALIBRATORS = {
-    CalibrationMethod.MinMax: "minmax",
-    # ONNX Runtime's search for the least divergence has one candidate, the extremes. A real one costs accuracy.
-    CalibrationMethod.Entropy: "mse",
-    CalibrationMethod.Percentile: "percentile",
-}
+__all__ = [
+    "DynamicQuantConfig",
+    "QuantConfig",
+    "StaticQuantConfig",
+    "get_qdq_config",
+    "quantize",
+    "quantize_dynamic",
+    "quantize_static",
+]
 
 
 def quantize_static(
@@ -52,22 +55,17 @@ def quantize_static(
     The arguments mean what they do in `onnxruntime.quantization`, whose enumerations are accepted too. The cache
     is a Bitwright statistics file: read if it exists, and written if not.
     """
-    settings = Settings("w8a8", translate("weight_type", weight_type, WEIGHT_TYPES), per_channel, reduce_range)
-    _set_format_and_activations(settings.target, quant_format, activation_type)
-    settings.config["calibrator"] = translate("calibrate_method", calibrate_method, _CALIBRATORS)
-    settings.read_extra_options(extra_options)
+    settings = Settings.static(
+        quant_format, activation_type, weight_type, per_channel, reduce_range, calibrate_method, extra_options
+    )
     provider = _first_provider(calibration_providers)
     cache = (
         None if calibration_cache_path is None else _arguments.path("calibration_cache_path", calibration_cache_path)
     )
-    job = _Quantization(
-        model_input,
-        model_output,
-        use_external_data_format,
-        Selection(op_types_to_quantize, nodes_to_quantize, nodes_to_exclude),
-        settings,
-        cache,
-    )
+    job = Quantization(model_input, Selection(op_types_to_quantize, nodes_to_quantize, nodes_to_exclude), settings)
+    _check_output(job, model_output, use_external_data_format)
+    if cache and not cache.exists():
+        _arguments.output("calibration_cache_path", cache, "json", *job.model._inputs)
 
     if cache and cache.exists():
         statistics = _load_cache(cache)
@@ -80,7 +78,7 @@ def quantize_static(
         statistics = calibrate(job.model, data, calibrator=settings.config["calibrator"], provider=provider)
         if cache:
             statistics.save(cache)
-    job.finish(statistics)
+    job.finish(statistics).save(model_output, external_data=use_external_data_format)
 
 
 def quantize_dynamic(
@@ -100,54 +98,24 @@ def quantize_dynamic(
     The arguments mean what they do in `onnxruntime.quantization`, whose enumerations are accepted too. Matrix
     products run as integers. Other weights are stored in 8 bits, and run in float.
     """
-    settings = Settings("w8-dynamic", translate("weight_type", weight_type, WEIGHT_TYPES), per_channel, reduce_range)
-    settings.read_extra_options(extra_options)
-    selection = Selection(op_types_to_quantize, nodes_to_quantize, nodes_to_exclude)
-    _Quantization(model_input, model_output, use_external_data_format, selection, settings).finish(None)
+    settings = Settings.dynamic(weight_type, per_channel, reduce_range, extra_options)
+    job = Quantization(model_input, Selection(op_types_to_quantize, nodes_to_quantize, nodes_to_exclude), settings)
+    _check_output(job, model_output, use_external_data_format)
+    job.finish(None).save(model_output, external_data=use_external_data_format)
 
 
-class _Quantization:
-    """Checks all that it can before the samples are read."""
-
-    def __init__(
-        self,
-        model: ModelLike,
-        output: PathLike,
-        external_data: bool,
-        selection: Selection,
-        settings: Settings,
-        cache: Path | None = None,
-    ) -> None:
-        self._output = _arguments.path("model_output", output)
-        self._external_data = _arguments.flag("use_external_data_format", external_data)
-        self.model: Model = load(model)
-        self.model._native.check_outputs([self._output, *([cache] if cache and not cache.exists() else [])])
-        self._selection = selection
-        self._rules = selection.apply(self.model, settings)
-        self._target = settings.target
-        self.model._native.check_rules(native_mapping("config", self._rules), native_target(self._target))
-
-    def finish(self, statistics: Statistics | None) -> None:
-        planned = plan(self.model, self._rules, self._target, statistics)
-        if idle := planned._native.idle_tensor_rules():
-            raise UnsupportedError(
-                f"extra_options['TensorQuantOverrides'] is not honoured for {', '.join(map(repr, idle))}, "
-                "since no quantized node reads or writes them as data; leave them out"
-            )
-        self._selection.report(planned)
-        lower(self.model, planned).save(self._output, external_data=self._external_data)
+def quantize(model_input: ModelLike, model_output: PathLike, quant_config: QuantConfig) -> None:
+    """Calls `quantize_static` or `quantize_dynamic` with the config's fields."""
+    if not isinstance(quant_config, StaticQuantConfig | DynamicQuantConfig):
+        _arguments.refuse_type("quant_config", quant_config, "bitwright.ort's StaticQuantConfig or DynamicQuantConfig")
+    arguments = {field.name: getattr(quant_config, field.name) for field in dataclasses.fields(quant_config)}
+    function = quantize_static if isinstance(quant_config, StaticQuantConfig) else quantize_dynamic
+    function(model_input, model_output, **arguments)
 
 
-def _set_format_and_activations(target: dict[str, Any], quant_format: enum.Enum, activation_type: enum.Enum) -> None:
-    target["format"] = translate("quant_format", quant_format, _FORMATS)
-    activations = target["activations"]["type"] = translate("activation_type", activation_type, ACTIVATION_TYPES)
-    is_wide = activations not in WEIGHT_TYPES.values()
-    if is_wide and target["format"] != "qdq":
-        raise UnsupportedError(f"activation_type={activation_type.name} has no integer operators; use QuantFormat.QDQ")
-    if (activations, target["weights"]["type"]) == ("int8", "uint8"):
-        raise UnsupportedError("no kernel takes activation_type=QInt8 with weight_type=QUInt8; change one of the two")
-    if is_wide:
-        target["weights"]["pair_sum_limit"] = None
+def _check_output(job: Quantization, output: PathLike, external_data: bool) -> None:
+    _arguments.flag("use_external_data_format", external_data)
+    _arguments.output("model_output", _arguments.path("model_output", output), "onnx", *job.model._inputs)
 
 
 def _first_provider(providers: Any) -> str | None:

@@ -47,4 +47,4 @@ def quant_pre_process(
     )
     model = load(source) if _arguments.flag("skip_optimization", skip_optimization) else simplify(source)
     job = Job()
-    job.run(lambda: model._native.save(job.monitor, output, *layout))
+    job.run(lambda: model._native.save(job.monitor, output, model._inputs, *layout))

@@ -1,0 +1,1 @@
+"""What ONNX Runtime has for single execution providers."""
