@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 import shutil
 import struct
 import subprocess
@@ -16,7 +17,9 @@ from pathlib import Path
 LIBSTDCXX = "libstdc++.so.6"
 # A process has one unwinder, so this stays the system's.
 LIBGCC = "libgcc_s.so.1"
-HEADER_ONLY_PACKAGES = ("cli11", "nlohmann_json", "xxhash")
+# Systems with glibc 2.28 have the libgcc_s of GCC 8.
+SYSTEM_GCC = 8
+HEADER_ONLY_PACKAGES = ("cli11", "libboost-headers", "nlohmann_json", "xxhash")
 
 SHT_DYNSYM = 11
 STB_WEAK = 2
@@ -59,10 +62,20 @@ class Bundler:
             weaken_unique_symbols(file)
         needed = self.tool("patchelf", "--print-needed", file).split()
         ours = [name for name in needed if name != LIBGCC and (self.toolchain / "lib" / name).is_file()]
+        if LIBGCC in needed and self.needs_own_libgcc(file):
+            ours.append(LIBGCC)
         if renames := [word for name in ours for word in ("--replace-needed", name, self.bundle(name))]:
             self.tool("patchelf", *renames, file)
         # Unlike a RUNPATH, an RPATH is searched before LD_LIBRARY_PATH.
         self.tool("patchelf", "--force-rpath", "--set-rpath", run_path, file)
+
+    def needs_own_libgcc(self, file: Path) -> bool:
+        """A library that uses newer arithmetic than the system's gets a copy, provided that it never unwinds."""
+        symbols = self.tool("x86_64-conda-linux-gnu-nm", "--dynamic", "--undefined-only", file)
+        newer = any(int(release) > SYSTEM_GCC for release in re.findall(r"@GCC_(\d+)", symbols))
+        if newer and "_Unwind_" in symbols:
+            raise SystemExit(f"{file} needs a newer libgcc_s than that of GCC {SYSTEM_GCC}; link it with -lgcc")
+        return newer
 
     def bundle(self, library: str) -> str:
         keeps_name = library == LIBSTDCXX and not self.own_libstdcxx

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from conftest import ROOT, call
 DEMO = ROOT / "examples" / "demo"
 
 
-@pytest.fixture(params=["from_git", "from_wheel"])
+@pytest.fixture(params=[pytest.param("from_git", marks=pytest.mark.slow), "from_wheel"])
 def environment(request):
     return request.getfixturevalue(request.param)
 
@@ -29,6 +30,19 @@ def test_the_package_brings_its_types_and_uses_no_library_of_the_toolchain(envir
     assert {"py.typed", "_core.pyi"} <= {file.name for file in package.iterdir()}
 
 
+def test_the_wheel_needs_no_newer_system_than_one_with_glibc_2_28(from_wheel):
+    newest = {"GLIBC": (2, 28), "GCC": (8,)}
+    (package,) = from_wheel.folder.glob("lib/python*/site-packages/bitwright")
+    readelf = ROOT / ".toolchain/prefix/bin/x86_64-conda-linux-gnu-readelf"
+    needs = set()
+    for file in [package / "bin" / "bitwright", *package.rglob("*.so*")]:
+        for library in call(readelf, "--version-info", file).split("File: ")[1:]:
+            if not library.startswith("libbitwright"):
+                needs |= {(file.name, *need) for need in re.findall(r"Name: ([A-Z]+)_([\d.]+)", library)}
+    assert {family for _, family, _ in needs} == newest.keys()
+    assert [need for need in needs if tuple(map(int, need[2].split("."))) > newest[need[1]]] == []
+
+
 def test_import_order_does_not_matter(environment):
     environment.pip("install", "onnx")
     both = f"""
@@ -39,6 +53,7 @@ def test_import_order_does_not_matter(environment):
         assert environment.run(f"if 1:\n        import {first}, {', '.join(rest)}, numpy{both}") == "(1, 10)\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", ["text_encoder.py", "image_classifier.py"])
 def test_an_example_runs_as_its_docstring_says(from_git, script):
     lines = (ROOT / "examples" / script).read_text().splitlines()
@@ -49,6 +64,7 @@ def test_an_example_runs_as_its_docstring_says(from_git, script):
     assert from_git.run("import onnxruntime as o; print(len(o.InferenceSession('small.onnx').get_outputs()))") == "1\n"
 
 
+@pytest.mark.slow
 def test_pytorch_can_come_before_or_after(from_git):
     from_git.pip("install", "--no-compile", "torch")
     job = f"""
