@@ -10,8 +10,12 @@ export ORT_DISABLE_TELEMETRY := 1
 export NNCF_CI := 1
 
 PREFIX := $(HOME)/.local
+PYTEST_SELECTION = $(if $(ALL),,-m 'not slow') $(if $(FILTER),-k '$(FILTER)')
+WITHOUT_VNNI := LD_PRELOAD=$(CURDIR)/build/tests/libhide_vnni.so
+# The corpus tests also judge on other runtimes.
+CORPUS_PACKAGES := $(if $(wildcard ../shared),$(TOOLCHAIN)/runtimes.done)
 
-.PHONY: build python install wheel demo test test-cpp test-python test-install sanitize fuzz lint format bench bench-kernels check-neon clean
+.PHONY: build python install wheel demo test test-all test-without-vnni test-cpp test-python test-install sanitize fuzz lint format bench bench-kernels check-neon clean
 
 build: build/build.ninja
 	$(CMAKE) --build --preset release --target bitwright_cli
@@ -32,18 +36,28 @@ demo: build
 
 test: test-cpp test-python test-install
 
+# This adds the slow tests, which download PyTorch and two models.
+test-all:
+	$(MAKE) test ALL=1
+	if grep -q vnni /proc/cpuinfo; then $(MAKE) test-without-vnni; fi
+
+test-without-vnni: python $(TOOLCHAIN)/test.done $(CORPUS_PACKAGES)
+	$(CMAKE) --build --preset release
+	$(WITHOUT_VNNI) build/bin/bitwright_tests --gtest_brief=1
+	$(WITHOUT_VNNI) $(PY) -m pytest $(PYTEST_SELECTION)
+
 # FILTER narrows a run, as in: make test-cpp FILTER='Mapping.*'
 test-cpp: build/build.ninja
 	$(CMAKE) --build --preset release
 	build/bin/bitwright_tests --gtest_brief=1 $(if $(FILTER),--gtest_filter='$(FILTER)')
 
-test-python: python $(TOOLCHAIN)/test.done
+test-python: python $(TOOLCHAIN)/test.done $(CORPUS_PACKAGES)
 	$(CMAKE) --build --preset release --target custom_operator file_faults
-	$(PY) -m pytest $(if $(FILTER),-k '$(FILTER)')
+	$(PY) -m pytest $(PYTEST_SELECTION)
 
-# The installs and the examples, in clean environments. These download packages and models.
+# The installs and the examples, in clean environments.
 test-install: python $(TOOLCHAIN)/test.done
-	$(PY) -m pytest -n 2 --dist loadgroup tests/install $(if $(FILTER),-k '$(FILTER)')
+	$(PY) -m pytest -n 2 --dist loadgroup tests/install $(PYTEST_SELECTION)
 
 sanitize: $(TOOLCHAIN)/prefix.done
 	$(CMAKE) --preset sanitize

@@ -1,6 +1,8 @@
 """Real models and a stress suite, from a folder beside the project. Skipped where that is absent."""
 
+import importlib.util
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -16,12 +18,21 @@ PEER_DB = {"resnet8": 17.1, "kws_dscnn": 27.0, "vww_mobilenet": 25.4, "fastestde
 SLIM_NODES = {"basic_pitch": 241, "gtcrn": 379, "magika": 93, "ppocr_cls": 126, "silero_vad": 152, "yunet": 163}
 
 
-def script(path, *arguments):
+def python(*arguments):
+    environment = os.environ | {"BITWRIGHT": str(BITWRIGHT), "PYTHONPATH": f"{ROOT / 'python'}:{SHARED / 'cases'}"}
     result = subprocess.run(
-        [sys.executable, "-B", SHARED / path, *arguments], capture_output=True, text=True, check=False
+        [sys.executable, "-B", *arguments], env=environment, capture_output=True, text=True, check=False
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout.splitlines()
+
+
+def script(path, *arguments):
+    return python(SHARED / path, *arguments)
+
+
+def needs(package):
+    return pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"needs {package}")
 
 
 def prepared(name):
@@ -87,3 +98,44 @@ def test_resnet8_suits_each_target():
 def test_stress_suite():
     cases = {line.split(":")[0] for line in script("faults/run.py", "--list")}
     assert script("faults/run.py", "--tool", BITWRIGHT, *cases) == [f"{len(cases)} passed, 0 failed"]
+
+
+# Their kit looks for two of their variables among its own, so `cases/run.py` fails them whatever is written.
+RUN_INSIDE_THEIR_KIT = ["files/link_external_data", "files/two_jobs_external_data"]
+
+
+@pytest.mark.parametrize("group", ["graphs", "files"])
+def test_cases(group):
+    cases = {f"{group}/{path.stem}" for path in (SHARED / "cases" / group).glob("*.py")} - set(RUN_INSIDE_THEIR_KIT)
+    assert script("cases/run.py", *cases) == [f"{len(cases)} passed, 0 failed"]
+
+
+@pytest.mark.parametrize("case", RUN_INSIDE_THEIR_KIT)
+def test_a_case_inside_its_kit(case):
+    source = (SHARED / "cases" / f"{case}.py").read_text()
+    assert python("-c", f"import kits.jobs; exec({source!r}, vars(kits.jobs))")[-1].startswith("ok")
+
+
+@needs("onnxruntime_qnn")
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["resnet8", "kws_dscnn", "vww_mobilenet", "ultraface", "fastestdet", "yunet"])
+def test_qualcomms_emulator_bears_out_the_verdict(name):
+    workload = prepared(name)
+    job = ["quantize", workload / "model.onnx", "--data", workload / "calib", "-o", "out.onnx"]
+    verdict = report_of(*job, "--target", "qnn", "--precision", "w8a8")["verdict"]
+    score = json.loads(script("workloads/runtimes.py", "htp", workload, "out.onnx", "--limit", "16")[-1])
+    assert score["sqnr_db"] == pytest.approx(verdict["sqnr_db"], abs=5)
+
+
+@needs("openvino")
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*PEER_DB, *sorted(SLIM_NODES.keys() - PEER_DB), "mnist", "superres", "ultraface"])
+def test_openvino_loads_each_result(name):
+    workload = prepared(name)
+    precisions = ["w8a8", "w8a16", "w4a8", "w8-dynamic", "w8", "w4", "fp16", "float"]
+    for precision in precisions:
+        job = ["quantize", workload / "model.onnx", "--data", workload / "calib", "--effort", "low", "--no-verify"]
+        run(*job, "--precision", precision, "-o", f"{precision}.onnx")
+    models = [f"{precision}.onnx" for precision in precisions]
+    scores = script("workloads/runtimes.py", "openvino", workload, *models, "--limit", "2")
+    assert [json.loads(line)["model"] for line in scores] == models
