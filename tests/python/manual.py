@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import soundfile
 from PIL import Image
 from support import ROOT, build, outputs, save_samples
 
@@ -41,6 +42,9 @@ def lay_out_examples():
     Path("photos").mkdir()
     for index in range(4):
         Image.fromarray(rng.integers(0, 255, (40, 30, 3), "u1")).save(f"photos/{index}.png")
+    onnx.save(build("(float[n,400] sound) => (float[n,8] y) { y = MatMul(sound, w) }", w=(400, 8)), "speech.onnx")
+    Path("recordings").mkdir()
+    soundfile.write("recordings/0.wav", rng.uniform(-1, 1, 4000), 8000)
     quantized = bitwright.quantize(model, samples, precision="w8a8", effort="low")
     for name in ("small.onnx", "theirs.onnx"):
         quantized.save(name)

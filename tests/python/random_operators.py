@@ -213,6 +213,11 @@ class RandomOperator:
             **dict.fromkeys(["var", "input_var"], lambda: abs(channels)),
         }
 
+    def kernel_exceeds(self, shape):
+        """Whether a window is larger than the padded input. ONNX does not define that, though the runtime runs it."""
+        padded = np.add(shape[2:], np.reshape(self.drawn.get("pads", [0] * 4), (2, 2)).sum(0))
+        return not self.drawn.get("auto_pad", "").startswith("SAME") and any(padded < self.drawn["kernel"])
+
     def noise(self, *shape):
         return self.rng.uniform(0.2, 0.6, shape) * self.rng.choice([-1, 1], shape)
 

@@ -112,7 +112,7 @@ def test_raising_the_opset_keeps_the_results(op):
         empty = operator.rng.integers(len(operator.shape))
         for shape in (operator.shape, [0 if axis == empty else size for axis, size in enumerate(operator.shape)]):
             x = inputs_of(operator, shape)
-            if not (wanted := accepted(model, x)):
+            if op == "AveragePool" and operator.kernel_exceeds(shape) or not (wanted := accepted(model, x)):
                 continue
             for opset in {max(13, operator.opset + 1), 21}:
                 judged += 1

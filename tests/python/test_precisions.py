@@ -17,6 +17,7 @@ from support import (
     quantize,
     refuses,
     residual_net,
+    run,
     sqnr,
 )
 

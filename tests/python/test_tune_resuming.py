@@ -27,7 +27,7 @@ def unseen(in_own_folder):
 def test_a_command_is_the_metric():
     report = tune(*JOB, "--metric-command", script(BY_SIZE))
     assert report["goals"][0]["value"] == Path("out.onnx").stat().st_size >= 40000
-    assert report["goals"][0]["low"] is None and "may flatter" in report["warnings"][0]
+    assert report["goals"][0]["low"] is None and any("may flatter" in warning for warning in report["warnings"])
     assert Path("out.onnx").stat().st_size < Path("model.onnx").stat().st_size
 
 

@@ -160,7 +160,7 @@ def test_a_matrix_with_unit_axes_takes_four_bits(shape):
 def warnings_of(model, *options):
     lay_out(model)
     job = ["quantize", "model.onnx", "--data", "samples", "--precision", "w8", "-o", "out.onnx", *options]
-    return [line for line in run(*job).stderr.splitlines() if line.startswith("warning") and "bytes" in line]
+    return [line for line in run(*job).stderr.splitlines() if line.startswith("warning") and "of the result" in line]
 
 
 def test_what_stays_in_float_is_named_with_its_reason():

@@ -41,7 +41,7 @@ class CalibraterBase:
 
     def set_execution_providers(self, execution_providers: Iterable[str] | None = None) -> None:
         """The first of these runs the model."""
-        names = _arguments.texts("execution_providers", execution_providers or [])
+        names = [] if execution_providers is None else _arguments.texts("execution_providers", execution_providers)
         self._provider = names[0] if names else None
 
     def collect_data(self, data_reader: Data) -> None:

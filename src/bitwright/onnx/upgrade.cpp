@@ -129,8 +129,9 @@ void upgrade_old_resize(Model& model, NodeId id) {
 
 void upgrade_resize(Model& model, NodeId id) {
   if (model.opset() < 11) return upgrade_old_resize(model, id);
-  if (const Tensor* scales = model.constant(model[id].input(2)); scales && scales->size() == 0)
-    model.set_input({id, 2}, ValueId::none);
+  // Of its scales and its sizes, the one that does not count was empty. From opset 13 on it must be absent.
+  if (const ValueId sizes = model[id].input(3); sizes != ValueId::none)
+    model.set_input({id, extent_of(model, sizes, 0) == 0 ? 3 : 2}, ValueId::none);
 }
 
 /// The axes from `axis` on become one, which is the last. A Reshape takes a 0 in its shape for "as in the input", so an

@@ -68,10 +68,9 @@ std::vector<FloatRemainder> float_remainders(const Model& model, const Plan& pla
   std::multimap<std::uint64_t, FloatRemainder, std::greater<>> largest_first;
   for (const auto& [cause, holders] : by_cause) {
     if (holders.bytes < std::max(least_bytes, bytes / 20 + 1)) continue;
-    const auto message =
-        fmt::format("{} ({}% of the result) stay in float in the {} {}, as {}", byte_size(holders.bytes),
-                    std::min<std::uint64_t>(100 * holders.bytes / bytes, 100), cause.first,
-                    quoted_list(holders.names, 3), cause.second);
+    const auto message = fmt::format("{} ({}% of the result) stay in float in the {} {}: {}", byte_size(holders.bytes),
+                                     std::min<std::uint64_t>(100 * holders.bytes / bytes, 100), cause.first,
+                                     quoted_list(holders.names, 3), cause.second);
     largest_first.emplace(holders.bytes, FloatRemainder{message, holders.is_chosen});
   }
   std::vector<FloatRemainder> found;
