@@ -52,6 +52,17 @@ def test_samples_are_held_out_where_there_are_enough():
         assert any("may flatter" in warning for warning in report["warnings"])
 
 
+def test_lucky_held_out_samples_do_not_give_the_verdict():
+    # Whole numbers from 0 to 255 are rounded exactly, so each sample's noise is that of its offset.
+    codes = np.linspace(0, 255, 16, dtype="f4")[None]
+    offsets = [0.45, *np.random.default_rng(0).permutation(np.geomspace(0.001, 0.03, 23))]
+    samples = [{"x": np.clip(codes + offset, 0, 255).astype("f4")} for offset in offsets]
+    lay_out(build("(float[n,16] x) => (float[n,16] y) { y = MatMul(x, w) }", w=np.eye(16)), samples)
+    verdict = quantize("--effort", "low")["verdict"]
+    assert (verdict["samples"], verdict["held_out"]) == (24, False)
+    assert verdict["sqnr_db"] == pytest.approx(sqnr(samples), abs=0.1)
+
+
 def one_loud_feature():
     """The output ignores it, yet it takes the whole range of any quantizer on the input."""
     weights = np.random.default_rng(0).normal(size=(64, 64))

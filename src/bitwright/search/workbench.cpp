@@ -241,6 +241,21 @@ Quality Workbench::measure(Candidate& candidate, const Samples& samples, std::st
   return evaluator().measure(session_of(candidate), samples, stage);
 }
 
+/// A model does no worse on the samples that it was fitted to than on new ones. So if those show much more error than
+/// the few that were held out, the few were lucky.
+void Workbench::check_for_lucky_samples(Candidate& candidate) {
+  constexpr double sure_error_db = 0.75;
+  constexpr double least_gap_db = 1.5;
+  constexpr std::size_t most_batches = 256;
+  const Quality few = candidate.verdict.quality.value_or(Quality{});
+  if (std::ranges::none_of(few.outputs, [](const OutputQuality& output) { return output.error_db > sure_error_db; }))
+    return;
+  Quality all = measure(candidate, Samples::all_of(*evaluation_.dataset).spread(most_batches), "verifying");
+  if (!(all.sqnr_db < few.sqnr_db.value_or(0) - least_gap_db)) return;
+  candidate.verdict.quality = std::move(all);
+  candidate.verdict.held_out = false;
+}
+
 void Workbench::measure_quality(Candidate& candidate) {
   const bool calibrated = candidate.has_seen_samples();
   const bool widens = !calibrated && !evidence_.eval_data;
@@ -253,6 +268,7 @@ void Workbench::measure_quality(Candidate& candidate) {
   const bool overlaps = evidence_.eval_data ? same_files || evidence_.data == evidence_.eval_data
                                             : calibration_.indices == evaluation_.indices;
   candidate.verdict.held_out = !calibrated || !overlaps;
+  if (calibrated && !overlaps && !evidence_.eval_data) check_for_lucky_samples(candidate);
 }
 
 }  // namespace bitwright

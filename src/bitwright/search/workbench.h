@@ -99,6 +99,7 @@ class Workbench {
  private:
   const Statistics* statistics_for(const Mapping& mapping);
   Calibration calibrate(const Model& model, const CollectOptions& options, bool in_halves) const;
+  void check_for_lucky_samples(Candidate& candidate);
   Quality judge(const Model& model, Plan plan);
   const Session& session_of(Candidate& candidate) const;
 
