@@ -115,6 +115,8 @@ class Comparison {
     const bool taps_matter = b_.graphs().size() > 1 || std::ranges::any_of(samples.spread(2).indices, taps_change);
     // A Clip cuts a rescaled channel off sooner.
     const bool has_clips = rescaled_ && std::ranges::any_of(a_.nodes(), [&](NodeId id) { return a_[id].is("Clip"); });
+    // Taps change what the runtime fuses, and a quantizer turns a change in the last bit into a whole step.
+    const bool reruns_a = has_clips || first_.is_quantized();
     const Session reference = context_.open(a_);
     std::vector<BatchScore> scores(samples.indices.size());
     std::vector<BatchScore> tapped(scores.size());
@@ -122,7 +124,7 @@ class Comparison {
                         [&](std::size_t position, const Batch& batch, const Outputs& outputs) {
                           tapped[position] = score_batch(outputs.a, outputs.b, batch);
                           scores[position] =
-                              score_batch(has_clips ? run_on_samples(reference, batch.inputs) : outputs.a,
+                              score_batch(reruns_a ? run_on_samples(reference, batch.inputs) : outputs.a,
                                           taps_matter ? untapped(batch) : outputs.b, batch);
                         });
     Verdict& verdict = result_.verdict;

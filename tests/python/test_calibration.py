@@ -119,6 +119,15 @@ def test_damaged_statistics_are_named():
     refuses("merge stats -o stats", "stats")
 
 
+def test_files_from_before_a_rewrite_existed_get_the_graph_without_it():
+    model = STORED / "einsum.onnx"
+    run("lower", model, "--plan", STORED / "einsum-plan-1.json", "-o", "planned.onnx")
+    run("quantize", model, "--stats", STORED / "einsum-statistics-1.json", "--precision", "w8a8", "-o", "observed.onnx")
+    samples = draw(onnx.load(model), 3)
+    for result in ("planned.onnx", "observed.onnx"):
+        assert sqnr(samples, result, reference=str(STORED / "einsum-lowered-1.onnx")) > 100
+
+
 def test_files_stored_by_version_one_still_serve():
     shutil.copy(STORED / "model.onnx", "model.onnx")
     files = ["--stats", STORED / "statistics-1.json", "--config", STORED / "config-1.yaml"]

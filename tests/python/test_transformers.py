@@ -14,6 +14,7 @@ from support import (
     precisions,
     quantize,
     refuses,
+    report_of,
     run,
     save_samples,
     sqnr,
@@ -26,6 +27,13 @@ def steps(report):
 
 def stored_bytes(path="out.onnx"):
     return [len(tensor.raw_data) for tensor in onnx.load(path).graph.initializer]
+
+
+def test_a_quantized_model_compares_exactly_with_itself():
+    lay_out(decoder(), texts(16))
+    quantize("--effort", "low")
+    report = report_of("compare", "out.onnx", "out.onnx", "--data", "samples", "--no-diagnosis")
+    assert report["verdict"]["sqnr_db"] == 300
 
 
 def test_only_weighted_products_are_dynamic_and_three_share_an_input():
