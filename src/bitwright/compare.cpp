@@ -123,9 +123,8 @@ class Comparison {
     compare_activations(result_.layers, models, samples, options_.logging, context_,
                         [&](std::size_t position, const Batch& batch, const Outputs& outputs) {
                           tapped[position] = score_batch(outputs.a, outputs.b, batch);
-                          scores[position] =
-                              score_batch(reruns_a ? run_on_samples(reference, batch.inputs) : outputs.a,
-                                          taps_matter ? untapped(batch) : outputs.b, batch);
+                          scores[position] = score_batch(reruns_a ? run_on_samples(reference, batch.inputs) : outputs.a,
+                                                         taps_matter ? untapped(batch) : outputs.b, batch);
                         });
     Verdict& verdict = result_.verdict;
     verdict.loaded = true;

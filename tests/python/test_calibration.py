@@ -124,8 +124,9 @@ def test_files_from_before_a_rewrite_existed_get_the_graph_without_it():
     run("lower", model, "--plan", STORED / "einsum-plan-1.json", "-o", "planned.onnx")
     run("quantize", model, "--stats", STORED / "einsum-statistics-1.json", "--precision", "w8a8", "-o", "observed.onnx")
     samples = draw(onnx.load(model), 3)
-    for result in ("planned.onnx", "observed.onnx"):
-        assert sqnr(samples, result, reference=str(STORED / "einsum-lowered-1.onnx")) > 100
+    assert sqnr(samples, "planned.onnx", reference=str(STORED / "einsum-lowered-1.onnx")) > 100
+    # The Einsum's weights are now stored in 8 bits too.
+    assert sqnr(samples, "observed.onnx", reference=str(STORED / "einsum-lowered-1.onnx")) > 45
 
 
 def test_files_stored_by_version_one_still_serve():

@@ -78,6 +78,27 @@ def test_recurrent_weights_and_tables_are_stored_in_eight_bits():
     assert sqnr(samples) > 35
 
 
+def test_recurrent_weights_beside_static_layers_are_cast_through_int32_and_import_again():
+    """OpenVINO needs that."""
+    graph = "(float[5,1,16] x) => (float[5,1,1,16] y) { e = MatMul(x, m)  y = GRU<hidden_size=16>(e, w, r) }"
+    samples = draw(lay_out(build(graph, m=(16, 16), w=(1, 48, 16), r=(1, 48, 16))), 8)
+    assert precisions(quantize()) == {"e": "w8a8", "y": "w8"}
+    casts = [node.attribute[0].i for node in onnx.load("out.onnx").graph.node if node.op_type == "Cast"]
+    assert casts.count(onnx.TensorProto.INT32) == 2 and sqnr(samples) > 30
+    run("optimize", "out.onnx", "-o", "again.onnx")
+    assert sqnr(samples, "again.onnx", "out.onnx") > 100
+    assert Path("again.onnx").stat().st_size < 1.2 * Path("out.onnx").stat().st_size
+
+
+def test_a_file_starts_with_fields_that_do_not_repeat():
+    """OpenVINO knows the format by three of them."""
+    lay_out(perceptron())
+    quantize("--effort", "low", precision="w8a16")
+    model = onnx.load("out.onnx")
+    assert len(model.opset_import) == 2
+    assert Path("out.onnx").read_bytes()[:3] == model.SerializeToString()[:3]
+
+
 def test_stored_pairs_cannot_saturate_without_vnni():
     lay_out(residual_net())
     quantize()

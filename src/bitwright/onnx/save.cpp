@@ -85,8 +85,14 @@ class WholeFile {
     graph.clear_initializer();
     parts_.insert(parts_.begin(), keep(bytes_of(graph)));
     exported_.proto.clear_graph();
+    // OpenVINO knows the format by its first fields, and gives up at one that repeats. So the opsets follow the graph.
+    onnx::ModelProto repeated;
+    repeated.mutable_opset_import()->Swap(exported_.proto.mutable_opset_import());
+    repeated.mutable_metadata_props()->Swap(exported_.proto.mutable_metadata_props());
+    repeated.mutable_functions()->Swap(exported_.proto.mutable_functions());
     parts_.insert(parts_.begin(),
                   keep(bytes_of(exported_.proto) + field_header(onnx::ModelProto::kGraphFieldNumber, size())));
+    parts_.push_back(keep(bytes_of(repeated)));
   }
 
   const std::vector<std::string_view>& parts() const { return parts_; }

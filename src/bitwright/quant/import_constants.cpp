@@ -99,7 +99,8 @@ void import_stored_halves(Model& model, Records& records, NodeId cast, const Ten
   mark_as_stored(model, records, readers, Precision::fp16);
 }
 
-/// Makes constants of the codes that are stored in 4 bits, which it returns, or as another's transpose.
+/// Makes constants of the codes that are stored in 4 bits, which it returns, as another's transpose, or
+/// behind a Cast to int32.
 std::set<ValueId> unfold_codes(Model& model) {
   std::set<ValueId> four_bit;
   for (const NodeId id : model.nodes()) {
@@ -107,6 +108,12 @@ std::set<ValueId> unfold_codes(Model& model) {
     const Tensor* stored = model.constant(model[id].input(0));
     if (!stored || output == ValueId::none || model[output].output_count > 0) continue;
     const bool widens = stored->type() == ElemType::int4 && is_cast_to(model, id, ElemType::int8);
+    if (bit_width(stored->type()) == 8 && is_cast_to(model, id, ElemType::int32) &&
+        is_cast_to(model, model.sole_consumer(output), ElemType::float32)) {
+      model.replace_uses(output, model[id].input(0));
+      remove_if_dead(model, id);
+      continue;
+    }
     const auto order = bit_width(stored->type()) == 8 || stored->type() == ElemType::float16
                            ? permutation_of(model, model[id])
                            : std::nullopt;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "bitwright/core/convert.h"
+#include "bitwright/graph/operators.h"
 #include "bitwright/plan/weights.h"
 #include "bitwright/quant/lower_steps.h"
 
@@ -40,9 +41,11 @@ StoredWeight store_integers(const std::string& name, const Tensor& tensor, const
 }
 
 // DequantizeLinear would expand the weights on every run. Cast and Mul are folded once, when the model loads.
-ValueId expand(Model& model, const StoredWeight& stored, const std::string& name, ElemType type) {
+ValueId expand(Model& model, const StoredWeight& stored, const std::string& name, ElemType type, bool must_fold) {
   ValueId value = stored.values;
   Cursor cursor = Cursor::after_definition(model, value);
+  // Beside Q and DQ, OpenVINO keeps a Cast from 8 bits for its integer kernels. It folds one that goes through int32.
+  if (must_fold && stored.scales != ValueId::none) value = cursor.cast(value, ElemType::int32);
   if (stored.zeros != ValueId::none)
     value =
         cursor.add("Sub", {cursor.cast(value, ElemType::float32), stored.zeros}, name + "_centred", ElemType::float32);
@@ -59,6 +62,7 @@ void write_stored_weights(Model& model, const Plan& plan, ConstantPool& constant
   std::ranges::copy_if(plan.kernels, back_inserter(kernels), [](const Kernel& kernel) {
     return kernel.precision == Precision::w8 || kernel.precision == Precision::fp16;
   });
+  const bool has_static_kernels = std::ranges::any_of(plan.kernels, is_static, &Kernel::precision);
   const auto is_table = [&](const Kernel& kernel) { return model[kernel.node].is("Gather"); };
   std::ranges::stable_sort(kernels, {}, is_table);
   for (const Kernel& kernel : kernels) {
@@ -73,7 +77,8 @@ void write_stored_weights(Model& model, const Plan& plan, ConstantPool& constant
                                    constants)}
               : store_integers(name, tensor, plan[plan.uses.at(use)], is_table(kernel), model, constants);
       const auto [known, is_new] = expanded.try_emplace({stored, tensor.type()});
-      if (is_new) known->second = expand(model, stored, name, tensor.type());
+      const bool must_fold = has(model[use.node], Trait::recurrent) && has_static_kernels;
+      if (is_new) known->second = expand(model, stored, name, tensor.type(), must_fold);
       model.set_input(use, known->second);
     }
   }
