@@ -112,7 +112,8 @@ class Comparison {
       return within(batch.source,
                     [&] { return models.run(batch.inputs, [](std::size_t, const PairRun&) {}).b != untapped(batch); });
     };
-    const bool taps_matter = b_.graphs().size() > 1 || std::ranges::any_of(samples.spread(2).indices, taps_change);
+    const bool taps_matter =
+        b_.graphs().size() > 1 || first_.is_quantized() || std::ranges::any_of(samples.spread(2).indices, taps_change);
     // A Clip cuts a rescaled channel off sooner.
     const bool has_clips = rescaled_ && std::ranges::any_of(a_.nodes(), [&](NodeId id) { return a_[id].is("Clip"); });
     // Taps change what the runtime fuses, and a quantizer turns a change in the last bit into a whole step.

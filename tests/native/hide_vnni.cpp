@@ -19,8 +19,8 @@ bool allow_cpuid(bool allowed) { return syscall(SYS_arch_prctl, ARCH_SET_CPUID, 
 void answer_cpuid(int, siginfo_t* info, void* context) {
   auto& registers = static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the register holds the instruction's address.
-  if (info->si_code != SI_KERNEL ||
-      std::memcmp(reinterpret_cast<const void*>(registers[REG_RIP]), "\x0f\xa2", 2) != 0) {
+  const auto* instruction = reinterpret_cast<const void*>(registers[REG_RIP]);
+  if (info->si_code != SI_KERNEL || std::memcmp(instruction, "\x0f\xa2", 2) != 0) {
     std::ignore = std::signal(SIGSEGV, SIG_DFL);
     return;
   }

@@ -193,7 +193,8 @@ class RandomOperator:
             ),
             "scales": lambda: [self.pick(*factors) if spatial else 1.0 for spatial in is_spatial],
             "sizes": lambda: [
-                self.pick(3, 7, 16) if spatial else self.shape[axis] for axis, spatial in zip(axes, is_spatial)
+                self.pick(3, 7, 16) if spatial else self.shape[axis]
+                for axis, spatial in zip(axes, is_spatial, strict=True)
             ],
             "roi": lambda: [0.25 * spatial for spatial in is_spatial] + [1 + 0.25 * spatial for spatial in is_spatial],
             "shape": lambda: self.several(len(axes), 3, 4, 7),

@@ -31,10 +31,12 @@ def stored_bytes(path="out.onnx"):
 
 def test_a_quantized_model_compares_exactly_with_itself():
     graph = """(float[1,256,256] x) => (float[1,256,256] y) {
-        a = MatMul(x, w)  mean = ReduceMean<axes=[-1]>(a)  c = Sub(a, mean)  s = Pow(c, two)
+        p = MatMul(x, w)  q = Add(p, bias)  a = Add(q, x)
+        mean = ReduceMean<axes=[-1]>(a)  c = Sub(a, mean)  s = Pow(c, two)
         variance = ReduceMean<axes=[-1]>(s)  safe = Add(variance, epsilon)  root = Sqrt(safe)  n = Div(c, root)
-        g = Mul(n, gain)  h = Add(g, bias)  y = MatMul(h, v) }"""
-    weights = {"w": (256, 256), "v": (256, 256), "bias": (256,), "gain": (256,)}
+        g = Mul(n, gain)  h = Add(g, bias)  k = MatMul(h, v)
+        half = Div(k, two)  e = Erf(half)  f = Add(e, two)  m = Mul(k, f)  y = MatMul(m, u) }"""
+    weights = {"w": (256, 256), "u": (256, 256), "v": (256, 256), "bias": (256,), "gain": (256,)}
     lay_out(build(graph, opset=14, two=2.0, epsilon=1e-5, **weights))
     quantize("--effort", "low")
     report = report_of("compare", "out.onnx", "out.onnx", "--data", "samples", "--no-diagnosis")

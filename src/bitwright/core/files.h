@@ -54,7 +54,7 @@ class StagedFiles {
   /// The same for a file that must lie beside `owner`, and so replaces a link. If it is new, it gets the permissions of
   /// `owner`.
   void add_companion(const Path& path, const std::vector<std::string_view>& parts, const Path& owner);
-  void add_link(const Path& path, const Path& target);
+  void add_link(const Path& link, const Path& target);
 
   /// Files take their names in the order in which they were added, while other jobs wait. What killed jobs have left
   /// beside them is then removed, and an interrupt no longer ends the program. A file that only saves work is no

@@ -115,9 +115,9 @@ void StagedFiles::add_companion(const Path& path, const std::vector<std::string_
   stage(path, parts, fs::exists(path, ignored) ? path : owner);
 }
 
-void StagedFiles::add_link(const Path& path, const Path& target) {
-  check_outputs({path}, inputs_);
-  links_.emplace_back(destination(fs::absolute(path).parent_path()) / path.filename(), target);
+void StagedFiles::add_link(const Path& link, const Path& target) {
+  check_outputs({link}, inputs_);
+  links_.emplace_back(destination(fs::absolute(link).parent_path()) / link.filename(), target);
 }
 
 void StagedFiles::stage(const Path& final, const std::vector<std::string_view>& parts, const Path& predecessor) {

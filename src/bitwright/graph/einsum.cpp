@@ -1,6 +1,7 @@
 #include "bitwright/graph/einsum.h"
 
 #include <algorithm>
+#include <set>
 
 #include "bitwright/core/text.h"
 
