@@ -157,6 +157,7 @@ def test_no_argument_of_any_function_escapes_the_hierarchy():
         **dict.fromkeys(["model_output", "output_model_path"], "out.onnx"),
         **dict.fromkeys(["data", "calibration_data_reader"], SAMPLES[:1]),
         "plan": bitwright.plan("model.onnx"),
+        "quant_config": bitwright.ort.DynamicQuantConfig(),
         "callback": lambda name, array: None,
         "shapes": {},
         "records": {},

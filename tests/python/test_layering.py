@@ -1,5 +1,6 @@
 """The rules of docs/architecture.md about what may include what."""
 
+import functools
 import re
 
 from support import ROOT
@@ -30,16 +31,16 @@ def layer_of(file):
     return LAYERS.index(file.relative_to(LIBRARY.parent).parts[:-1][:2][-1])
 
 
+@functools.cache
 def includes(file):
     return re.findall(r'^#include [<"](.+)[>"]', file.read_text(), re.MULTILINE)
 
 
+@functools.cache
 def reached(file):
     """All that a file includes, through our own headers too."""
-    for name in includes(file):
-        yield name
-        if name.startswith("bitwright/"):
-            yield from reached(LIBRARY.parent / name)
+    own = [name for name in includes(file) if name.startswith("bitwright/")]
+    return set(includes(file)).union(*(reached(LIBRARY.parent / name) for name in own))
 
 
 def sources():

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support import build, draw, operators, perceptron, residual_net, run, session, sqnr
+from support import ROOT, build, draw, operators, perceptron, residual_net, run, session, sqnr
 
 import bitwright
 from bitwright import ort as ours
@@ -245,7 +245,8 @@ def test_every_argument_of_the_runtimes_is_taken_with_its_default(path):
     assert defaults(OURS).items() >= defaults(THEIRS).items()
 
 
-def test_preprocessing_as_a_command_and_for_qnn():
+def test_preprocessing_as_a_command_and_for_qnn(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"), prepend=":")
     onnx.save(residual_net(), "model.onnx")
     command = [sys.executable, "-m", "bitwright.ort.preprocess", "--output", "out.onnx", "--input"]
     for skip, norms in (("True", 1), ("False", 0)):

@@ -86,15 +86,17 @@ def get_qdq_config(
     if callable(nodes_to_exclude):
         proto: Any = model_input if is_proto(model_input, "ModelProto") else model.to_proto()
         nodes_to_exclude = [node.name or node.output[0] for node in proto.graph.node if nodes_to_exclude(proto, node)]
-    if extra_options is not None and not isinstance(extra_options, Mapping):
-        _arguments.refuse_type("extra_options", extra_options, "a dict")
+    for name, table in {"extra_options": extra_options, "tensor_quant_overrides": tensor_quant_overrides}.items():
+        if table is not None and not isinstance(table, Mapping):
+            _arguments.refuse_type(name, table, "a dict")
+    op_types = [] if op_types_to_quantize is None else _arguments.texts("op_types_to_quantize", op_types_to_quantize)
     return StaticQuantConfig(
         calibration_data_reader,
         calibrate_method=calibrate_method,
         activation_type=activation_type,
         weight_type=weight_type,
-        op_types_to_quantize=op_types_to_quantize or sorted({op for _, op, _ in model._native.nodes()} - _NEVER_LISTED),
-        nodes_to_exclude=nodes_to_exclude,
+        op_types_to_quantize=op_types or sorted({op for _, op, _ in model._native.nodes()} - _NEVER_LISTED),
+        nodes_to_exclude=None if nodes_to_exclude is None else _arguments.texts("nodes_to_exclude", nodes_to_exclude),
         per_channel=per_channel,
         reduce_range=reduce_range,
         use_external_data_format=len(model._native.files()) > 1,
