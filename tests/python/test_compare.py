@@ -98,10 +98,12 @@ def test_each_form_of_ours_ends_at_the_error_of_its_verdict(options):
 
 
 def test_the_figures_agree_with_the_runtimes_own_debugger():
-    samples = by_peer(perceptron(), 24, activation_type=UNSIGNED, reduce_range=True)
-    if np.abs(constants_of(onnx.load("out.onnx"))["w1_quantized"]).max() > 64:
-        # ONNX Runtime 1.20 ignores `reduce_range` here. Without VNNI its kernels then saturate, unlike its debugger.
-        samples = by_peer(perceptron(), 24, activation_type=UNSIGNED, weight_type=UNSIGNED)
+    # Without VNNI, larger codes would saturate in the kernels and not in the debugger. Version 1.20 ignores
+    # `reduce_range` here, so the weights get twice their range instead.
+    peaks = {name: 2 * np.abs(weights).max() for name, weights in constants_of(perceptron()).items()}
+    ranges = {name: [{"rmin": -peak, "rmax": peak}] for name, peak in peaks.items()}
+    samples = by_peer(perceptron(), 24, activation_type=UNSIGNED, extra_options={"TensorQuantOverrides": ranges})
+    assert np.abs(constants_of(onnx.load("out.onnx"))["w1_quantized"]).max() <= 64
     layers = bitwright.compare("model.onnx", "out.onnx", samples, diagnose=False).layers
     weights = qdq_loss_debug.compute_weight_error(qdq_loss_debug.create_weight_matching("model.onnx", "out.onnx"))
     assert [layer.weight_sqnr_db for layer in layers] == pytest.approx([weights["w1"], weights["w2"]], abs=0.01)

@@ -67,7 +67,8 @@ void write_dynamic_product(Model& model, const Plan& plan, NodeId id, const Laye
   const std::string name = model[output].name;
   Cursor cursor = Cursor::before(model, id);
   std::vector operands{input.codes, weights, input.zero_point};
-  if (encoding.zero_point != 0 || !encoding.zero_points.empty()) {
+  // Without the weight's zero point, the exact products of ONNX Runtime 1.20 still saturate, or abort.
+  if (!layer.convolves || encoding.zero_point != 0 || !encoding.zero_points.empty()) {
     const Encoding one{encoding.type, {}, {1}, encoding.zero_point};
     operands.push_back(
         constants.add("zero_point", zero_points(layer.convolves && encoding.zero_points.empty() ? one : encoding)));
