@@ -9,7 +9,7 @@
 #include <random>
 
 #include "bitwright/observe/ranges.h"
-#include "bitwright/refine/gram.h"
+#include "bitwright/refine/hessian.h"
 
 namespace bitwright {
 namespace {
@@ -77,11 +77,11 @@ void rounding(benchmark::State& state) {
 }
 
 /// XᵀX of 1,024 rows.
-void gram(benchmark::State& state) {
+void hessian(benchmark::State& state) {
   const std::int64_t depth = state.range();
   const std::vector<float> rows = normal_values(1024 * depth);
   const Products products({});
-  Gram sums({.depth = depth, .width = 1}, depth);
+  HessianAccumulator sums({.depth = depth, .width = 1}, depth);
   repeat(state, rows, [&] { sums.add(rows, products); });
 }
 
@@ -116,7 +116,7 @@ void add_cases() {
     if ((hwy::SupportedTargets() & target) == 0) continue;
     for (const auto& [name, kernel] : kernels) add_case(name + "/" + hwy::TargetName(target), kernel, target);
   }
-  benchmark::RegisterBenchmark("gram", gram)->Arg(256)->Arg(1024);
+  benchmark::RegisterBenchmark("hessian", hessian)->Arg(256)->Arg(1024);
   for (const Calibrator calibrator : {Calibrator::percentile, Calibrator::mse, Calibrator::entropy})
     benchmark::RegisterBenchmark("range_search/" + to_string(calibrator), range_search, calibrator);
 }

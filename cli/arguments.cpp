@@ -170,7 +170,7 @@ void add_numeric_commands(CLI::App& app, Arguments& arguments) {
 void add_steps(CLI::App& command, Arguments& arguments) {
   const Section steps{command, "Winning accuracy back"};
   std::vector<std::string> names;
-  for (const Step step : all_steps) names.push_back(to_string(step));
+  for (const StepInfo& row : all_steps) names.emplace_back(row.name);
   steps.add("--effort", arguments.effort, "LEVEL",
             "low: calibration alone; normal (the default): the cheap steps; high: all");
   steps.add("--with", arguments.with, "STEP,...", fmt::format("Also try these: {}", fmt::join(names, ", ")))

@@ -56,7 +56,7 @@ class Command {
     const auto data = samples(arguments_.data, source);
     const auto eval_data = samples(arguments_.eval_data, source);
     const auto stats = statistics(source);
-    const Evidence evidence{data.get(), eval_data.get(), stats ? &*stats : nullptr};
+    const CalibrationData evidence{data.get(), eval_data.get(), stats ? &*stats : nullptr};
     finish_quantized(bitwright::quantize(source, evidence, options, context()), source, evidence, options);
   }
 
@@ -193,7 +193,7 @@ class Command {
     files_.add(arguments_.save_config, {config_file_text(to_string(config), arguments_.save_config)});
   }
 
-  void finish_quantized(const auto& result, const Model& source, const Evidence& evidence,
+  void finish_quantized(const auto& result, const Model& source, const CalibrationData& evidence,
                         const QuantizeOptions& options) {
     if (!arguments_.save_config.empty()) stage_config(result.config);
     if (arguments_.report.empty()) return finish(result);

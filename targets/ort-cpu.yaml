@@ -10,6 +10,9 @@ weights: {per_channel: true, pair_sum_limit: 128}
 # The runtime has no 16-bit kernels, so w8a16 is accurate, and slower than float.
 wide_activations: {type: uint16, symmetric: false}
 
+# Float fallback estimates time from these, in multiplications of a wide float layer.
+costs: {integer_product: 0.48, depthwise_product: 5, integer_result: 12, conversion: 30}
+
 rewrites: {enable: [absorb-transposes]}
 
 guard_float_layers: true

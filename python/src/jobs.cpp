@@ -26,8 +26,8 @@ auto run_quantize(const Model& model, AnySamples* data, AnySamples* eval_data, c
                   QuantizeOptions options, bool verify, const Context& context) {
   options.verify = verify;
   // This comes first, since both may be the same stream.
-  Evidence evidence{.eval_data = eval_data ? eval_data->repeatable(context.monitor()) : nullptr,
-                    .statistics = statistics};
+  CalibrationData evidence{.eval_data = eval_data ? eval_data->repeatable(context.monitor()) : nullptr,
+                           .statistics = statistics};
   if (data) {
     evidence.data = data->dataset.get();
     evidence.stream = data->dataset ? nullptr : &data->stream;

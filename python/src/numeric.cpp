@@ -64,7 +64,7 @@ std::vector<double> scores_of(const ShadowResult& result, std::size_t layer, std
 auto run_quantize_and_explain(const Model& model, AnySamples* data, AnySamples* eval_data, const Statistics* statistics,
                               QuantizeOptions options, bool verify, const Context& context) {
   options.verify = verify;
-  const Evidence evidence{dataset_of(data, context), dataset_of(eval_data, context), statistics};
+  const CalibrationData evidence{dataset_of(data, context), dataset_of(eval_data, context), statistics};
   QuantizeResult result = quantize(model, evidence, options, context);
   CompareResult explanation = explain(model, result, evidence, options, context);
   std::string page = to_html(result, explanation);

@@ -23,8 +23,8 @@ void set_metric(TuneOptions& options, const std::string& role, nb::handle functi
 
 auto run_tune(const Model& model, AnySamples& data, AnySamples* eval_data, const TuneOptions& options, bool explains,
               const Context& context) {
-  const Evidence evidence{data.repeatable(context.monitor()),
-                          eval_data ? eval_data->repeatable(context.monitor()) : nullptr};
+  const CalibrationData evidence{data.repeatable(context.monitor()),
+                                 eval_data ? eval_data->repeatable(context.monitor()) : nullptr};
   TuneResult result = tune(model, *evidence.data, evidence.eval_data, options, context);
   std::optional<std::tuple<CompareResult, std::string>> explained;
   if (explains) {

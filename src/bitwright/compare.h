@@ -1,6 +1,7 @@
 /// Finding where the error of a quantized model comes from.
 #pragma once
 
+#include "bitwright/measure/split.h"
 #include "bitwright/options.h"
 #include "bitwright/report/numeric.h"
 
@@ -24,12 +25,12 @@ CompareResult compare(const Model& a, const Model& b, Dataset* data = nullptr, c
                       const Context& context = {});
 
 /// The same for a model and what `quantize` made of it with these arguments, on up to 64 batches. Remedies start from
-/// its rules. The evidence's stream is not read.
-CompareResult explain(const Model& model, const QuantizeResult& result, const Evidence& evidence,
+/// its rules. A stream is not read.
+CompareResult explain(const Model& model, const QuantizeResult& result, const CalibrationData& given,
                       const QuantizeOptions& options, const Context& context = {});
 
-/// All the stages of `Shadows`. It scores on `eval_data`, or else on `data`. The evidence's stream is not read.
-ShadowResult shadow(const Model& model, const Evidence& evidence, const ShadowOptions& options,
+/// All the stages of `Shadows`. It scores on `eval_data`, or else on `data`. A stream is not read.
+ShadowResult shadow(const Model& model, const CalibrationData& given, const ShadowOptions& options,
                     const Context& context = {});
 
 }  // namespace bitwright

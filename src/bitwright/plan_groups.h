@@ -3,7 +3,7 @@
 
 #include "bitwright/plan/portable.h"
 #include "bitwright/runtime/context.h"
-#include "bitwright/search/grouped/groups.h"
+#include "bitwright/search/mixed_precision_greedy/groups.h"
 
 namespace bitwright {
 

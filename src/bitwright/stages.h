@@ -1,26 +1,25 @@
-/// The stages of `quantize`, one at a time. Each takes the model as it was loaded, and throws `Error` for bad input.
+/// The stages of `quantize`. `stages/build.h` and `stages/verify.h` have them as a job runs them, on what they share.
+/// Each of these four runs some by themselves, on the model as it was loaded, and throws `Error` for bad input.
 #pragma once
 
-#include "bitwright/observe/statistics.h"
 #include "bitwright/options.h"
-#include "bitwright/plan/portable.h"
-#include "bitwright/verify/verdict.h"
+#include "bitwright/stages/verify.h"
 
 namespace bitwright {
 
-/// The exact float rewrites that every job starts with, as a model of its own.
+/// Returns the model after the exact float rewrites that every job starts with.
 Model simplify_model(const Model& model, const Context& context = {});
 
-/// Decides by fixed rules, and runs nothing. If the options name no precision, it is w8a8 with `statistics` and w8
-/// without.
+/// Decides by fixed rules, and runs nothing. If the options name no precision, layers are static with `statistics`,
+/// and only store their weights in 8 bits without.
 PortablePlan plan_model(const Model& model, const Statistics* statistics, const QuantizeOptions& options = {},
                         const Context& context = {});
 
 /// Writes the plan into the model that it was made for.
 Model lower_model(const Model& model, const PortablePlan& plan, const Context& context = {});
 
-/// Checks and loads `quantized`, whoever made it. With `data`, also runs and times it against the float `model`; if the
-/// target is not this machine, by simulation.
+/// Checks and loads `quantized`, whoever made it. With `data`, it also runs and times it against the float `model`.
+/// A target that is not this machine is simulated.
 Verdict verify_model(const Model& model, const Model& quantized, Dataset* data, const Context& context = {},
                      const Target& target = load_target());
 

@@ -14,7 +14,7 @@ double coverage(const Goal& goal, double truth, std::size_t batches, const std::
     std::vector<BatchScore> scores(batches);
     std::ranges::generate(scores, [&] { return draw(draws); });
     const auto [low, high] =
-        read_goals({goal}, quality_of(scores, {{"y"}}), {}).at(0).interval.value_or(std::pair{1, 0});
+        judge_goals({goal}, quality_of(scores, {{"y"}}), {}).at(0).interval.value_or(std::pair{1, 0});
     covered += low <= truth && truth <= high ? 1 : 0;
   }
   return static_cast<double>(covered) / rounds;
@@ -34,8 +34,8 @@ TEST(Intervals, OfTheSqnrHoldTheTruthAsOftenAsTheySay) {
 
 TEST(Intervals, OfSharesAllowForRowsThatGoTogether) {
   const auto draw = [](Draws& draws) {
-    const std::uint64_t hits = draws.below(10) == 0 ? 0 : 20;
-    return BatchScore{{std::nullopt}, {hits, 20}, {hits, 20}, {20, 20}, false, 1};
+    const Tensor right = Tensor::list(Ints(20, 1));
+    return score_batch({right}, {draws.below(10) == 0 ? Tensor::list(Ints(20, 0)) : right}, {.labels = right});
   };
   EXPECT_NEAR(coverage({Goal::Kind::min_agreement}, 0.9, 60, draw), 0.95, 0.04);
   EXPECT_NEAR(coverage({Goal::Kind::max_drop}, 0.1, 60, draw), 0.95, 0.04);

@@ -2,8 +2,8 @@
 #include <unordered_set>
 
 #include "bitwright/bitwright.h"
-#include "bitwright/search/grouped/candidates.h"
-#include "bitwright/search/work.h"
+#include "bitwright/measure/cost_model.h"
+#include "bitwright/search/mixed_precision_greedy/candidates.h"
 #include "support.h"
 
 namespace bitwright {
@@ -160,7 +160,7 @@ TEST(BitOps, AreMultiplicationsTimesBothWidths) {
   const Model model = model_of(
       "(float[1,20] x, float[20,50] k1, float[50,60] k2) => (float[1,60] y) { a = MatMul(x, k1)  y = MatMul(a, k2) }");
   const auto data = dataset_of({feeds_of(model)}, model);
-  const Work work = measure_work(model, Samples::all_of(*data), {});
+  const MacCounts work = count_macs(model, Samples::all_of(*data), {});
   const auto bit_ops = [&](Precision first, Precision second) {
     return work.bit_ops(model, {.kernels = {{.node = model.nodes()[0], .precision = first},
                                             {.node = model.nodes()[1], .precision = second}}});
@@ -175,7 +175,7 @@ TEST(BitOps, CountEveryRankAndComputedOperands) {
       model_of(R"((float[1,4,10] x, float[6,2,3] k1, float[6,5,2] k2, float[1,9,7] m) => (float[1,5,7] y) {
       a = Conv<group=2>(x, k1)  b = ConvTranspose(a, k2)  y = MatMul(b, m) })");
   const auto data = dataset_of({feeds_of(model)}, model);
-  const Work work = measure_work(model, Samples::all_of(*data), {});
+  const MacCounts work = count_macs(model, Samples::all_of(*data), {});
   std::vector<double> counts;
   for (const NodeId id : model.nodes()) counts.push_back(work.multiplications_of(id));
   EXPECT_THAT(counts, ElementsAre(36 * 8, 60 * 8, 5 * 9 * 7));

@@ -1,5 +1,5 @@
 // The three phases of a search by group, on scores that the tests make up.
-#include "bitwright/search/grouped/phases.h"
+#include "bitwright/search/mixed_precision_greedy/phases.h"
 
 #include "support.h"
 
@@ -9,9 +9,9 @@ namespace {
 using testing::ElementsAre;
 using Visits = std::vector<std::size_t>;
 
-constexpr Widths a8w8{{8}, Width{8}};
-constexpr Widths a16w8{{16}, Width{8}};
-constexpr Widths a16w16{{16}, Width{16}};
+constexpr Widths a8w8{{8}, NumberFormat{8}};
+constexpr Widths a16w8{{16}, NumberFormat{8}};
+constexpr Widths a16w16{{16}, NumberFormat{16}};
 
 std::pair<std::optional<std::size_t>, Visits> walk_list(const std::vector<double>& scores, Search search) {
   Visits visits;
@@ -61,7 +61,7 @@ GroupProblem problem_of(const std::vector<double>& losses, std::optional<double>
             double sum = 0;
             for (std::size_t group = 0; group < all.size(); ++group)
               sum += static_cast<double>(group + 1) * all[group].activation.bits *
-                     all[group].weight.value_or(Width{}).bits;
+                     all[group].weight.value_or(NumberFormat{}).bits;
             return sum;
           },
           [loss](std::size_t group, const Widths& widths) { return 100 - loss(group, widths); },

@@ -16,13 +16,16 @@ LAYERS = [
     "rewrite",
     "observe",
     "quant",
-    "verify",
+    "backend",
+    "measure",
     "refine",
+    "stages",
     "compare",
     "search",
     "diagnose",
     "report",
     "bitwright",
+    "jobs",
 ]
 OWNERS = {"onnx/": "onnx", "google/protobuf/": "onnx", "onnxruntime": "runtime", "hwy/": "core"}
 

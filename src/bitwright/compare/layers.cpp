@@ -102,15 +102,15 @@ std::optional<ErrorSums> LayerComparison::error(Track::Kind kind) const {
 
 std::optional<Precision> precision_of(const View& view, const Unit& unit) {
   if (has(view.canonical()[unit.base()], Trait::quantized)) return std::nullopt;
-  const auto piece = piece_of(view, unit);
-  if (!piece)
+  const auto isolated = isolated_layer_of(view, unit);
+  if (!isolated)
     return view.graph().holds(unit.base()) ? std::optional(view.records().precision(unit.base())) : std::nullopt;
-  const Model& model = piece->model;
+  const Model& model = isolated->model;
   if (is_quantized(model)) return std::nullopt;
-  Precision precision = Precision::float32;
-  for (const Kernel& kernel : piece->plan.kernels) {
+  Precision precision = Kernel{}.precision;
+  for (const Kernel& kernel : isolated->plan.kernels) {
     if (has(model[kernel.node], Trait::product)) return kernel.precision;
-    if (kernel.precision != Precision::float32) precision = kernel.precision;
+    if (is_quantized(kernel.precision)) precision = kernel.precision;
   }
   return precision;
 }

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "bitwright/compare/side_by_side.h"
-#include "bitwright/verify/quality.h"
+#include "bitwright/measure/quality.h"
 
 namespace bitwright {
 

@@ -13,7 +13,6 @@
 #include "bitwright/quant/planner.h"
 #include "bitwright/quant/prepare.h"
 #include "bitwright/quant/rules.h"
-#include "bitwright/verify/audit.h"
 
 namespace bitwright {
 namespace {
@@ -43,10 +42,8 @@ bool is_worth_trying(const Model& model, const Node& node, const SlotConfigs& ca
   const auto support = target.operators.find(node.op);
   const bool has_weights = !weights_of(model, node).empty();
   return std::ranges::any_of(candidates, [&](const auto& candidate) {
-    return candidate &&
-           (has_weights ||
-            (support != target.operators.end() && !support->second.same_scale &&
-             support->second.precisions.contains(candidate->config.precision.value_or(Precision::float32))));
+    return candidate && (has_weights || (support != target.operators.end() && !support->second.same_scale &&
+                                         support->second.precisions.contains(candidate->config.precision_or_float())));
   });
 }
 
@@ -59,7 +56,7 @@ std::size_t twin_of(const SlotConfigs& candidates, const Config& config) {
 Mapping winners_of(const Mapping& first, const std::vector<ShadowLayer>& layers) {
   // What lies between the layers follows the first slot. Other settings would fill the gaps of the winners.
   Mapping winners;
-  if (const auto precision = first.global().value_or(Config{}).precision) winners.set_global(Config{precision});
+  if (const auto precision = first.global_config().precision) winners.set_global(Config{precision});
   for (const auto& [key, config] : first.op_types()) winners.set_op_type(key, config);
   for (const auto& [key, config] : first.regexes()) winners.set_regex(key, config);
   for (const auto& [key, config] : first.names()) winners.set_name(key, config);
@@ -129,10 +126,10 @@ void Shadows::find_layers() {
     for (std::size_t slot = 0; slot < slots.size(); ++slot)
       candidates.push_back(candidate_of(base, matches[slot], fallback_global(options_.mapping, slots[slot])));
     if (!is_worth_trying(model_, base, candidates, options_.target)) continue;
-    auto piece = cut_piece(model_, Records(), unit.inputs, unit.output);
-    if (!piece) continue;
+    auto isolated = isolate_layer(model_, Records(), unit.inputs, unit.output);
+    if (!isolated) continue;
     layers_.push_back({origin_of(model_, unit.base()), std::move(candidates)});
-    entries_.push_back({std::move(unit), *std::move(piece)});
+    entries_.push_back({std::move(unit), *std::move(isolated)});
   }
 }
 
@@ -140,8 +137,7 @@ std::vector<Config> Shadows::static_configs() const {
   std::vector<Config> all;
   for (const ShadowLayer& layer : layers_) {
     for (const auto& candidate : layer.candidates) {
-      if (candidate && is_static(candidate->config.precision.value_or(Precision::float32)))
-        all.push_back(candidate->config);
+      if (candidate && is_static(candidate->config.precision_or_float())) all.push_back(candidate->config);
     }
   }
   return all;
@@ -174,12 +170,12 @@ void Shadows::convert(Entry& entry, ShadowLayer& layer, const Context& context) 
     if (!candidate) continue;
     Mapping mapping;
     for (const auto& [name, rule] : options_.mapping.slots()[slot].tensors()) mapping.set_tensor(name, rule);
-    Piece piece = entry.piece;
-    piece.plan =
-        make_plan(piece.model, mapping.set_global(candidate->config), target, statistics_ ? &*statistics_ : nullptr);
-    adapt(piece.model, piece.plan, target, options_.rewrites, context.runtime);
-    candidate->precision = piece.plan.kernels.at(0).precision;
-    if (twin_of(layer.candidates, candidate->config) == slot) entry.runners[slot].emplace(piece, context);
+    IsolatedLayer isolated = entry.isolated;
+    isolated.plan =
+        make_plan(isolated.model, mapping.set_global(candidate->config), target, statistics_ ? &*statistics_ : nullptr);
+    adapt(isolated.model, isolated.plan, target, options_.rewrites, context.runtime);
+    candidate->precision = isolated.plan.kernels.at(0).precision;
+    if (twin_of(layer.candidates, candidate->config) == slot) entry.runners[slot].emplace(isolated, context);
   }
 }
 

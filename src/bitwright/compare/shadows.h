@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "bitwright/compare/piece.h"
+#include "bitwright/compare/isolated_layer.h"
 #include "bitwright/compare/recorder.h"
 #include "bitwright/compare/units.h"
 #include "bitwright/data/dataset.h"
@@ -77,10 +77,10 @@ class Shadows {
  private:
   struct Entry {
     Unit unit;
-    Piece piece;
+    IsolatedLayer isolated;
     UnitTaps taps;
     /// By slot. A candidate that an earlier slot has too has none.
-    std::vector<std::optional<PieceRunner>> runners;
+    std::vector<std::optional<LayerRunner>> runners;
   };
   struct Trial;
 

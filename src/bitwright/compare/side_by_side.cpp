@@ -56,9 +56,9 @@ std::vector<Tensor> in_order_of(const Model& a, const Model& b, const std::vecto
   return ordered;
 }
 
-std::optional<Piece> piece_of(const View& view, const Unit& unit) {
+std::optional<IsolatedLayer> isolated_layer_of(const View& view, const Unit& unit) {
   const ValueId output = view.running(unit.output);
-  return cut_piece(view.graph(), view.records(), running_inputs(view, unit), output);
+  return isolate_layer(view.graph(), view.records(), running_inputs(view, unit), output);
 }
 
 SideBySide::SideBySide(const View& a, const View& b, const Matching& matching, bool records_inputs_of_a,
@@ -69,9 +69,9 @@ SideBySide::SideBySide(const View& a, const View& b, const Matching& matching, b
     Tapped& tapped =
         pairs_.emplace_back(tap_unit(first_, a, pair.a, records_inputs_of_a), tap_unit(second_, b, pair.b, true));
     if (!tapped.a || !tapped.b || tapped.b->inputs.size() != pair.a.inputs.size()) continue;
-    auto piece = pair.has_one_form ? piece_of(a, pair.a) : piece_of(b, pair.b);
-    if (piece && !pair.has_one_form) piece->plan = {};
-    if (piece) tapped.shadow.emplace(*piece, context);
+    auto isolated = pair.has_one_form ? isolated_layer_of(a, pair.a) : isolated_layer_of(b, pair.b);
+    if (isolated && !pair.has_one_form) isolated->plan = {};
+    if (isolated) tapped.shadow.emplace(*isolated, context);
   }
   first_.open(a.plan(), context);
   second_.open(b.plan(), context);

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "bitwright/compare/isolated_layer.h"
 #include "bitwright/compare/match.h"
-#include "bitwright/compare/piece.h"
 #include "bitwright/compare/recorder.h"
 #include "bitwright/compare/view.h"
 
@@ -51,7 +51,7 @@ class SideBySide {
   struct Tapped {
     std::optional<UnitTaps> a;
     std::optional<UnitTaps> b;
-    std::optional<PieceRunner> shadow;
+    std::optional<LayerRunner> shadow;
   };
 
   static PairRun collect(const Tapped& tapped, const Recording& first, const Recording& second);
@@ -65,6 +65,6 @@ class SideBySide {
 };
 
 /// The unit's nodes in the view's running graph, with their records.
-std::optional<Piece> piece_of(const View& view, const Unit& unit);
+std::optional<IsolatedLayer> isolated_layer_of(const View& view, const Unit& unit);
 
 }  // namespace bitwright

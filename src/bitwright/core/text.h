@@ -32,6 +32,13 @@ std::string lower_case(std::string text);
 /// Where `name` is among `names`, in any case and with '_' for '-'. Throws `Error` listing them, as a `kind` of thing.
 std::size_t position_of(std::string_view name, std::span<const std::string_view> names, std::string_view kind);
 
+/// Returns the `name` of each row of a table.
+std::vector<std::string_view> names_in(const auto& table) {
+  std::vector<std::string_view> names;
+  for (const auto& row : table) names.push_back(row.name);
+  return names;
+}
+
 /// The parts of `text` between separators, empty ones included.
 std::vector<std::string> split(std::string_view text, char separator);
 

@@ -14,19 +14,19 @@ namespace {
 /// Two products of 255 and a weight must fit 16 bits.
 constexpr int most_pair_sum = 128;
 
-Piece in_float(Piece piece) {
-  piece.plan = {};
-  return piece;
+IsolatedLayer in_float(IsolatedLayer isolated) {
+  isolated.plan = {};
+  return isolated;
 }
 
-/// The piece in Q and DQ, which a simulation computes exactly.
-Piece spelled_out(Piece piece, bool rounds_output) {
-  if (piece.plan.kernels.empty()) return piece;
-  Records records(std::move(piece.plan));
+/// The isolated in Q and DQ, which a simulation computes exactly.
+IsolatedLayer spelled_out(IsolatedLayer isolated, bool rounds_output) {
+  if (isolated.plan.kernels.empty()) return isolated;
+  Records records(std::move(isolated.plan));
   records.plan.notation.format = Format::qdq;
-  if (!rounds_output) records.plan.values.erase(piece.model.outputs()[0].value);
-  piece.plan = std::move(records).close(piece.model);
-  return piece;
+  if (!rounds_output) records.plan.values.erase(isolated.model.outputs()[0].value);
+  isolated.plan = std::move(records).close(isolated.model);
+  return isolated;
 }
 
 double distance(const Tensor& a, const Tensor& b) {
@@ -35,21 +35,22 @@ double distance(const Tensor& a, const Tensor& b) {
 
 class Examination {
  public:
-  Examination(const View& view, const Unit& unit, Piece piece, const Context& context, const Context& simulation)
+  Examination(const View& view, const Unit& unit, IsolatedLayer isolated, const Context& context,
+              const Context& simulation)
       : model_(view.canonical()),
         unit_(unit),
-        piece_(std::move(piece)),
-        with_weights_(in_float(piece_), context),
-        with_inputs_(spelled_out(piece_, false), simulation),
-        with_output_(spelled_out(piece_, true), simulation),
-        unsaturated_(piece_, context, true) {
-    const Records records(piece_.plan);
+        isolated_(std::move(isolated)),
+        with_weights_(in_float(isolated_), context),
+        with_inputs_(spelled_out(isolated_, false), simulation),
+        with_output_(spelled_out(isolated_, true), simulation),
+        unsaturated_(isolated_, context, true) {
+    const Records records(isolated_.plan);
     const auto encoding = [&](std::optional<QuantizerId> id) {
       return id ? std::optional(records.plan[*id].encoding) : std::nullopt;
     };
-    output_ = Rounding(encoding(records.written(piece_.model.outputs()[0].value)));
-    for (const Port& port : piece_.model.inputs())
-      inputs_.emplace_back(encoding(records.read(piece_.model[port.value].uses.at(0))));
+    output_ = Rounding(encoding(records.written(isolated_.model.outputs()[0].value)));
+    for (const Port& port : isolated_.model.inputs())
+      inputs_.emplace_back(encoding(records.read(isolated_.model[port.value].uses.at(0))));
   }
 
   void add(const std::vector<Tensor>& inputs, const Tensor& ideal, const Tensor& actual) {
@@ -63,7 +64,7 @@ class Examination {
     unsaturated_kernel_ += distance(rounded, unsaturated_.run(inputs));
     output_.add(unrounded, channel_axis_of(model_, unit_, unrounded.rank()));
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
-      const Tensor& input = inputs[piece_.inputs[i]];
+      const Tensor& input = inputs[isolated_.inputs[i]];
       inputs_[i].add(input, channel_axis_of(model_, unit_, input.rank()));
     }
     if (ideal.rank() > 0 && ideal.size() == weighted.size())
@@ -96,10 +97,10 @@ class Examination {
 
   /// The layer and the quantizer of its weights, if it computes in integers.
   std::optional<std::pair<Layer, Quantizer>> integer_layer() const {
-    for (const Kernel& kernel : piece_.plan.kernels) {
-      const auto layer = as_layer(piece_.model, piece_.model[kernel.node]);
-      const auto weights = piece_.plan.uses.find(Layer::weight(kernel.node));
-      if (layer && weights != piece_.plan.uses.end()) return std::pair(*layer, piece_.plan[weights->second]);
+    for (const Kernel& kernel : isolated_.plan.kernels) {
+      const auto layer = as_layer(isolated_.model, isolated_.model[kernel.node]);
+      const auto weights = isolated_.plan.uses.find(Layer::weight(kernel.node));
+      if (layer && weights != isolated_.plan.uses.end()) return std::pair(*layer, isolated_.plan[weights->second]);
     }
     return std::nullopt;
   }
@@ -140,11 +141,11 @@ class Examination {
 
   const Model& model_;
   const Unit& unit_;
-  Piece piece_;
-  PieceRunner with_weights_;
-  PieceRunner with_inputs_;
-  PieceRunner with_output_;
-  PieceRunner unsaturated_;
+  IsolatedLayer isolated_;
+  LayerRunner with_weights_;
+  LayerRunner with_inputs_;
+  LayerRunner with_output_;
+  LayerRunner unsaturated_;
   /// The squared change that each step makes.
   double weights_ = 0;
   double input_rounding_ = 0;
@@ -174,8 +175,8 @@ void name_causes(std::vector<Finding>& findings, const SideBySide& models, const
   std::map<std::size_t, Examination> examinations;
   for (Finding& finding : findings) {
     const Unit& unit = models.matching().pairs[finding.layer].b;
-    if (auto piece = piece_of(models.b(), unit)) {
-      examinations.try_emplace(finding.layer, models.b(), unit, *std::move(piece), context, simulation);
+    if (auto isolated = isolated_layer_of(models.b(), unit)) {
+      examinations.try_emplace(finding.layer, models.b(), unit, *std::move(isolated), context, simulation);
     } else {
       finding.evidence = "its nodes cannot be run by themselves, so this is a guess";
     }

@@ -5,12 +5,8 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/graph/operators.h"
-#include "bitwright/observe/collect.h"
-#include "bitwright/quant/lower.h"
-#include "bitwright/quant/planner.h"
-#include "bitwright/quant/prepare.h"
 #include "bitwright/quant/rules.h"
-#include "bitwright/refine/refinery.h"
+#include "bitwright/stages/build.h"
 
 namespace bitwright {
 namespace {
@@ -19,10 +15,10 @@ constexpr std::size_t most_judged_batches = 16;
 constexpr std::size_t most_calibration_batches = 16;
 
 bool has_one_scale(const View& view, const Unit& unit) {
-  const auto piece = piece_of(view, unit);
-  return piece && std::ranges::any_of(piece->plan.uses, [&](const auto& entry) {
-           const auto layer = as_layer(piece->model, piece->model[entry.first.node]);
-           return layer && entry.first.slot == 1 && layer->channels > 1 && !piece->plan[entry.second].encoding.axis;
+  const auto isolated = isolated_layer_of(view, unit);
+  return isolated && std::ranges::any_of(isolated->plan.uses, [&](const auto& entry) {
+           const auto layer = as_layer(isolated->model, isolated->model[entry.first.node]);
+           return layer && entry.first.slot == 1 && layer->channels > 1 && !isolated->plan[entry.second].encoding.axis;
          });
 }
 
@@ -78,115 +74,77 @@ bool spans_layers(const Config& change) { return change.step(Step::rescaling) ||
 /// Whether the change can do anything for a node that has `current`.
 bool applies(const Config& change, const Config& current, const Node& node, const Target& target) {
   const Config defaults{.calibrator = Calibrator::minmax, .per_channel = target.per_channel};
-  const Precision precision = current.precision.value_or(Precision::float32);
+  const Precision precision = current.precision_or_float();
   if (change.over(current).over(defaults) == current.over(defaults)) return false;
   if (change.calibrator || change.step(Step::rescaling)) return is_static(precision);
-  if (change.step(Step::smoothing)) return precision == Precision::w8_dynamic;
-  if (change.steps != Config{}.steps && (precision == Precision::float32 || precision == Precision::fp16)) return false;
+  if (change.step(Step::smoothing)) return is_dynamic(precision);
+  if (change.steps != Config{}.steps && !has_integer_weights(precision)) return false;
   if (!change.precision || !computes_in_integers(*change.precision))
     return change.precision == Precision::float32 ||
-           (has(node, Trait::product) && target.offers(change.precision.value_or(Precision::float32)));
+           (has(node, Trait::product) && target.offers(change.precision_or_float()));
   const auto support = target.operators.find(node.op);
   return support != target.operators.end() && support->second.precisions.contains(*change.precision);
 }
 
-class Laboratory {
+/// Returns the rules to try for these layers, the first of which is at fault.
+std::vector<Mapping> rules_for(Cause cause, const std::vector<std::string>& names, const Job& job,
+                               const Mapping& base) {
+  const Model& model = job.prepared.model;
+  std::map<std::string, std::pair<NodeId, Config>> nodes;
+  for (const auto& [id, rule] : resolve_rules(model, base, job.target)) nodes[model.label(id)] = {id, rule.config};
+  std::vector<Config> changes = changes_for(cause);
+  changes.push_back(Config::in_float());
+  std::vector<Mapping> all;
+  for (const Config& change : changes) {
+    Mapping rules;
+    for (const std::string& name : names) {
+      const auto found = nodes.find(name);
+      if (found != nodes.end() && applies(change, found->second.second, model[found->second.first], job.target)) {
+        rules.set_name(name, change == Config::in_float() ? change : change.over(found->second.second));
+      } else if (name == names[0] && !change.calibrator && !spans_layers(change)) {
+        // A calibrator helps even from a reader, since the strongest rule on either side of a tensor picks its range.
+        break;
+      }
+    }
+    if (!rules.names().empty()) all.push_back(std::move(rules));
+  }
+  return all;
+}
+
+/// Unlike other datasets, it can be read by several threads at once.
+class LoadedBatches : public Dataset {
  public:
-  Laboratory(const Model& model, Mapping base, const Provenance& provenance, const Context& context)
-      : provenance_(provenance),
-        context_(context),
-        base_(std::move(base)),
-        model_(prepare(model, provenance.target, provenance.rewrites, context.runtime).model) {
-    for (const auto& [id, rule] : resolve_rules(model_, base_, provenance.target))
-      nodes_[model_.label(id)] = {id, rule.config};
+  explicit LoadedBatches(const Samples& samples) {
+    for (const std::size_t index : samples.indices) batches_.push_back(samples.dataset->read(index));
   }
-
-  /// The rules to try for these layers, the first of which is at fault.
-  std::vector<Mapping> rules_for(Cause cause, const std::vector<std::string>& names) const {
-    std::vector<Config> changes = changes_for(cause);
-    changes.push_back({Precision::float32});
-    std::vector<Mapping> all;
-    for (const Config& change : changes) {
-      Mapping rules;
-      for (const std::string& name : names) {
-        const auto found = nodes_.find(name);
-        if (found != nodes_.end() &&
-            applies(change, found->second.config, model_[found->second.id], provenance_.target)) {
-          rules.set_name(name, change.precision == Precision::float32 ? change : change.over(found->second.config));
-        } else if (name == names[0] && !change.calibrator && !spans_layers(change)) {
-          // A calibrator helps even from a reader: the strongest rule on either side of a tensor picks its range.
-          break;
-        }
-      }
-      if (!rules.names().empty()) all.push_back(std::move(rules));
-    }
-    return all;
-  }
-
-  void calibrate(const Samples& samples, const std::vector<Remedy*>& trials) {
-    const std::vector<Config> configs = base_.configs();
-    if (provenance_.statistics) {
-      calibration_ = {*provenance_.statistics};
-    } else if (std::ranges::count(configs, Calibrator::moving_average, &Config::calibrator) > 0) {
-      calibration_ = {collect_statistics(model_, samples.stream(), {.moving_average = true}, context_)};
-    } else {
-      const auto halves = collect_folds(model_, samples.stream(), 2, [](std::size_t i) { return i % 2; }, {}, context_);
-      calibration_ = {halves[0], std::array{halves[0], halves[1]}};
-      calibration_.whole.merge(halves[1]);
-    }
-    std::vector<NodeId> layers;
-    for (const Remedy* remedy : trials) {
-      for (const auto& [id, rule] : resolve_rules(model_, Mapping(base_).set_all(remedy->rules), provenance_.target)) {
-        if (std::ranges::count(rule.config.steps, true) > 0 && std::ranges::count(layers, id) == 0)
-          layers.push_back(id);
-      }
-    }
-    if (layers.empty()) return;
-    // Remedies are tried on other threads, which must not speak to the monitor.
-    refinery_ = std::make_unique<Refinery>(model_, provenance_.target, samples, RefineOptions{Effort::low},
-                                           Context{context_.runtime, context_.threads, silent(), context_.stop});
-    refinery_->observe(layers, false);
-  }
-
-  void judge_on(const Samples& samples) {
-    const Session session = context_.open(model_);
-    for (const std::size_t index : samples.indices) {
-      batches_.push_back(samples.dataset->read(index));
-      expected_.push_back(run_on_samples(session, batches_.back().inputs));
-    }
-  }
-
-  /// Calls may overlap.
-  double sqnr_with(const Mapping& rules) const {
-    const Mapping mapping = Mapping(base_).set_all(rules);
-    Refined refined =
-        refinery_ && has_steps(model_, mapping, provenance_.target, Effort::low)
-            ? refinery_->refine({.mapping = mapping, .calibration = &calibration_})
-            : Refined{.model = model_, .plan = make_plan(model_, mapping, provenance_.target, &calibration_.whole)};
-    adapt(refined.model, refined.plan, provenance_.target, provenance_.rewrites, context_.runtime);
-    const Session session = context_.open(lower(refined.model, refined.plan).model);
-    std::vector<BatchScore> scores;
-    for (std::size_t i = 0; i < batches_.size(); ++i)
-      scores.push_back(score_batch(expected_[i], run_on_samples(session, batches_[i].inputs), batches_[i]));
-    return quality_of(scores, model_.outputs()).sqnr_db.value_or(0);
-  }
+  std::size_t size() const override { return batches_.size(); }
+  Batch read(std::size_t index) override { return batches_.at(index); }
 
  private:
-  struct RuledNode {
-    NodeId id = NodeId::none;
-    Config config;
-  };
-
-  const Provenance& provenance_;
-  const Context& context_;
-  Mapping base_;
-  Model model_;
-  std::map<std::string, RuledNode> nodes_;
-  Calibration calibration_;
-  std::unique_ptr<Refinery> refinery_;
   std::vector<Batch> batches_;
-  std::vector<std::vector<Tensor>> expected_;
 };
+
+/// Returns the SQNR that each mapping gives. They are tried side by side, so all that they share is gathered first.
+std::vector<double> try_mappings(const Job& job, const std::vector<Mapping>& mappings, const Context& context) {
+  job.calibration.collect_for(mappings);
+  std::set<NodeId> layers;
+  for (const Mapping& mapping : mappings) {
+    for (const auto& [id, rule] : resolve_rules(job.prepared.model, mapping, job.target)) {
+      if (rule.config.takes_any_step(Effort::low)) layers.insert(id);
+    }
+  }
+  job.calibration.observe_inputs({layers.begin(), layers.end()}, false);
+  const Samples& judged = job.split.evaluation;
+  for_each_batch(judged.stream(), context.workers(), "trying remedies", context.monitor(),
+                 [&](std::size_t index, const Batch& batch) { job.evaluator.expected(judged.dataset, index, batch); });
+  std::vector<double> sqnr_db(mappings.size());
+  for_each_task(mappings.size(), context.workers(), "trying remedies", context.monitor(), [&](std::size_t i) {
+    const auto executable =
+        job.evaluator.load(lower_candidate(job, refine_candidate(job, mappings[i])).lowered.model, {});
+    sqnr_db[i] = job.evaluator.score(*executable, judged, "").sqnr_db.value_or(0);
+  });
+  return sqnr_db;
+}
 
 Samples calibration_samples(const Provenance& provenance, const Samples& samples, const Samples& judged) {
   Samples others = provenance.data ? Samples::all_of(*provenance.data) : samples;
@@ -220,19 +178,29 @@ void try_remedies(Diagnosis& diagnosis, const Model& model, const SideBySide& mo
                   const std::vector<BatchScore>& scores, const Provenance& provenance, const Context& context) {
   const auto base = provenance.mapping ? provenance.mapping : mirrored(models, layers, provenance.target);
   if (!base || diagnosis.findings.empty()) return;
-  Laboratory laboratory(model, *base, provenance, context);
+  const Samples judged = samples.spread(most_judged_batches);
+  LoadedBatches loaded(judged);
+  const Samples others = calibration_samples(provenance, samples, judged);
+  const Split split{provenance.statistics, nullptr, others, others, {}, Samples::all_of(loaded)};
+  // Remedies are tried on other threads, which must not speak to the monitor.
+  const Context quiet{context.runtime, 1, silent(), context.stop};
+  const Prepared prepared = prepare_model(model, provenance.target, provenance.rewrites, quiet, provenance.statistics);
+  Calibration calibration(prepared.model, provenance.target, split, {Effort::low}, context);
+  Evaluator evaluator(model, provenance.target, quiet, true);
+  const Job job{provenance.target, prepared, split, calibration, evaluator, quiet};
+
   std::vector<Remedy*> trials{&diagnosis.baseline.emplace()};
   for (Finding& finding : diagnosis.findings) {
     const std::vector<std::string> names = layers_to_change(finding, models.matching(), layers);
-    for (Mapping& rules : laboratory.rules_for(finding.cause, names)) finding.remedies.push_back({std::move(rules)});
+    for (Mapping& rules : rules_for(finding.cause, names, job, *base)) finding.remedies.push_back({std::move(rules)});
     for (Remedy& remedy : finding.remedies) trials.push_back(&remedy);
   }
-  const Samples judged = samples.spread(most_judged_batches);
+  std::vector<Mapping> mappings;
+  for (const Remedy* remedy : trials) mappings.push_back(Mapping(*base).set_all(remedy->rules));
+  const std::vector<double> sqnr_db = try_mappings(job, mappings, context);
+  for (std::size_t i = 0; i < trials.size(); ++i) trials[i]->sqnr_db = sqnr_db[i];
+
   const Quality quality = quality_of(scores_of_part(judged, samples, scores), model.outputs());
-  laboratory.calibrate(calibration_samples(provenance, samples, judged), trials);
-  laboratory.judge_on(judged);
-  for_each_task(trials.size(), context.workers(), "trying remedies", context.monitor(),
-                [&](std::size_t turn) { trials[turn]->sqnr_db = laboratory.sqnr_with(trials[turn]->rules); });
   for (Remedy* remedy : trials) {
     const double before_db = remedy == trials[0] ? quality.sqnr_db.value_or(0) : trials[0]->sqnr_db;
     remedy->gain_db = remedy->sqnr_db == before_db ? 0 : remedy->sqnr_db - before_db;

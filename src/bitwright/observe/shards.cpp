@@ -11,7 +11,7 @@ constexpr std::size_t most_shard_bytes = std::size_t{64} << 20;
 /// Of all the shards that the job holds at one time.
 constexpr std::size_t most_bytes_in_flight = std::size_t{2} << 30;
 
-Crew crew_for(const TappedModel& tapped, const Context& context) {
+WorkerPool crew_for(const TappedModel& tapped, const Context& context) {
   Packer packer;
   nlohmann::json header{
       {"model", packer.add(tapped.model)}, {"taps", nlohmann::json::array()}, {"folds", tapped.folds}};
@@ -91,7 +91,7 @@ std::vector<Sighting> collect_shards(const TappedModel& tapped, const BatchStrea
                                      const std::function<std::size_t(std::size_t)>& fold_of, const Context& context) {
   if (tapped.moving_average)
     fail("moving averages depend on the order of samples, so an engine cannot share them out; run without the engine");
-  const Crew crew = crew_for(tapped, context);
+  const WorkerPool crew = crew_for(tapped, context);
   const auto width = static_cast<std::size_t>(crew.width());
   const std::size_t most_bytes = std::min(most_shard_bytes, most_bytes_in_flight / (2 * width));
   std::vector<Sighting> merged = blank_sightings(tapped);

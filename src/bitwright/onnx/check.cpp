@@ -97,4 +97,9 @@ bool is_standard_operator(const std::string& op, std::int64_t opset) {
   return schema && !schema->Deprecated();
 }
 
+void require_valid(const Model& result, const Model& original) {
+  if (const auto complaint = checker_complaint(result); complaint && !checker_complaint(original))
+    throw std::logic_error("the ONNX checker refuses the result: " + *complaint);
+}
+
 }  // namespace bitwright

@@ -20,4 +20,7 @@ std::optional<std::string> signature_complaint(const Node& node, std::int64_t op
 /// Whether the standard defines the operator, and has not withdrawn it, in that opset.
 bool is_standard_operator(const std::string& op, std::int64_t opset);
 
+/// Throws `std::logic_error` if the checker passes the `original` but not what we made of it, which is our fault.
+void require_valid(const Model& result, const Model& original);
+
 }  // namespace bitwright

@@ -50,7 +50,7 @@ void read_parameters(const Field& table, Parameters& parameters) {
   for (const auto& [role, entry] : table.entries()) parameters[role].read(entry);
 }
 
-Width read_width(const Field& table) {
+NumberFormat read_width(const Field& table) {
   int bits = 0;
   std::string type;
   require_fields(table, std::to_array<std::string_view>({"bitwidth", "dtype"}));
@@ -59,7 +59,7 @@ Width read_width(const Field& table) {
   const bool wide = bits == 16 || bits == 32;
   if (!(type == "int" && (wide || bits == 4 || bits == 8)) && !(type == "float" && wide))
     table.refuse("give an int of 4, 8, 16 or 32 bits, or a float of 16 or 32");
-  return {bits, type == "float"};
+  return type == "float" ? NumberFormat::ieee_float(bits) : NumberFormat{bits};
 }
 
 /// Returns the precisions of those that Bitwright can write.
@@ -227,7 +227,7 @@ Target read_aimet_config(const Field& top) {
   std::erase_if(target.operators, [](const auto& entry) { return entry.second.precisions.empty(); });
   std::erase_if(target.precisions, [&](Precision precision) {
     const auto takes_it = [&](const auto& entry) { return entry.second.precisions.contains(precision); };
-    return precision != Precision::float32 && std::ranges::none_of(target.operators, takes_it);
+    return is_quantized(precision) && std::ranges::none_of(target.operators, takes_it);
   });
   if (target.operators.empty())
     top.refuse("no kernel has 8-bit weights and 8- or 16-bit activations; add one to supported_kernels");

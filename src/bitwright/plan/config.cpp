@@ -13,22 +13,13 @@
 namespace bitwright {
 namespace {
 
-constexpr auto precision_names =
-    std::to_array<std::string_view>({"w8a8", "w8a16", "w4a8", "w8-dynamic", "w8", "w4", "fp16", "float"});
 constexpr auto calibrator_names =
     std::to_array<std::string_view>({"minmax", "moving-average", "percentile", "mse", "entropy"});
 constexpr auto hardware_names = std::to_array<std::string_view>({"cpu", "x86-vnni", "arm64", "accelerator"});
 constexpr auto format_names = std::to_array<std::string_view>({"qdq", "qoperator", "fake-quant"});
 constexpr auto effort_names = std::to_array<std::string_view>({"low", "normal", "high"});
-constexpr auto step_names =
-    std::to_array<std::string_view>({"clipping", "rounding", "equalization", "rescaling", "smoothing", "sparing",
-                                     "bias-correction", "narrowing", "attention"});
 
 }  // namespace
-
-std::string to_string(Precision precision) {
-  return std::string(precision_names.at(static_cast<std::size_t>(precision)));
-}
 
 std::string to_string(Calibrator calibrator) {
   return std::string(calibrator_names.at(static_cast<std::size_t>(calibrator)));
@@ -44,17 +35,11 @@ std::string to_string(Format format) { return std::string(format_names.at(static
 
 Format parse_format(std::string_view name) { return static_cast<Format>(position_of(name, format_names, "format")); }
 
-Precision parse_precision(std::string_view name) {
-  return static_cast<Precision>(position_of(name, precision_names, "precision"));
-}
-
 Calibrator parse_calibrator(std::string_view name) {
   return static_cast<Calibrator>(position_of(name, calibrator_names, "calibrator"));
 }
 
-std::string to_string(Step step) { return std::string(step_names.at(static_cast<std::size_t>(step))); }
-
-Step parse_step(std::string_view name) { return static_cast<Step>(position_of(name, step_names, "step")); }
+Step parse_step(std::string_view name) { return all_steps.at(position_of(name, names_in(all_steps), "step")).step; }
 
 Effort parse_effort(std::string_view name) {
   return static_cast<Effort>(position_of(name, effort_names, "level of effort"));
@@ -72,9 +57,8 @@ Config Config::with(Step which, bool on) const {
   return config;
 }
 
-bool Config::takes(Step which, Effort effort) const {
-  const bool is_dear = which == Step::sparing || which == Step::narrowing || which == Step::attention;
-  return step(which).value_or(effort >= (is_dear ? Effort::high : Effort::normal));
+bool Config::takes_any_step(Effort effort) const {
+  return std::ranges::any_of(all_steps, [&](const StepInfo& row) { return takes(row.step, effort); });
 }
 
 Config Config::over(const Config& base) const {
@@ -123,7 +107,7 @@ std::string to_string(const std::optional<Config>& config) {
   add("input", config->input);
   add("output", config->output);
   add("block_size", config->block_size);
-  for (const Step step : all_steps) add(field_name(step), config->step(step));
+  for (const StepInfo& row : all_steps) add(field_name(row.step), config->step(row.step));
   return fmt::format("{{{}}}", fmt::join(fields, ", "));
 }
 

@@ -7,29 +7,12 @@
 #include <string>
 #include <string_view>
 
+#include "bitwright/plan/precision.h"
+#include "bitwright/plan/step.h"
+
 namespace bitwright {
 
-enum class Precision : std::uint8_t { w8a8, w8a16, w4a8, w8_dynamic, w8, w4, fp16, float32 };
 enum class Calibrator : std::uint8_t { minmax, moving_average, percentile, mse, entropy };
-
-/// The ways of winning accuracy back, in the order in which they are tried; see docs/refining.md.
-enum class Step : std::uint8_t {
-  clipping,
-  rounding,
-  equalization,
-  rescaling,
-  smoothing,
-  sparing,
-  bias_correction,
-  narrowing,
-  attention,
-};
-constexpr std::array all_steps{Step::clipping,        Step::rounding,  Step::equalization,
-                               Step::rescaling,       Step::smoothing, Step::sparing,
-                               Step::bias_correction, Step::narrowing, Step::attention};
-
-/// Calibration alone; the cheap steps too; or all steps, on more samples.
-enum class Effort : std::uint8_t { low, normal, high };
 
 /// Float operators between QuantizeLinear and DequantizeLinear; integer ones such as QLinearConv; or float operators
 /// and float weights, with one node for each pair of those two.
@@ -38,17 +21,12 @@ enum class Format : std::uint8_t { qdq, qoperator, fake_quant };
 /// What a target runs on: any CPU, an x86 whose 8-bit products do not saturate, a 64-bit Arm, or something else.
 enum class Hardware : std::uint8_t { cpu, x86_vnni, arm64, accelerator };
 
-/// As users spell them: "w8-dynamic", "float", "moving-average". Parsing throws `Error` listing the choices.
-std::string to_string(Precision precision);
+/// As users spell them: "moving-average". Parsing throws `Error` listing the choices.
 std::string to_string(Calibrator calibrator);
 std::string to_string(Format format);
 std::string to_string(Hardware hardware);
-std::string to_string(Step step);
-Step parse_step(std::string_view name);
-Effort parse_effort(std::string_view name);
 Hardware parse_hardware(std::string_view name);
 Format parse_format(std::string_view name);
-Precision parse_precision(std::string_view name);
 Calibrator parse_calibrator(std::string_view name);
 
 /// How static kernels are written. It changes no result beyond rounding.
@@ -89,14 +67,18 @@ struct Config {
   std::optional<bool> reduce_range;
   std::optional<FixedEncoding> input;
   std::optional<FixedEncoding> output;
-  /// For w4: how many neighbouring weights share a scale.
+  /// For weights in blocks: how many neighbouring weights share a scale.
   std::optional<int> block_size;
   /// One switch for each step. The effort decides those that are not set.
   std::array<std::optional<bool>, all_steps.size()> steps;
 
+  static Config in_float() { return {Precision::float32}; }
+  Precision precision_or_float() const { return precision.value_or(Precision::float32); }
+
   std::optional<bool> step(Step which) const { return steps.at(static_cast<std::size_t>(which)); }
   [[nodiscard]] Config with(Step which, bool on = true) const;
-  bool takes(Step which, Effort effort) const;
+  bool takes(Step which, Effort effort) const { return step(which).value_or(effort >= info(which).least_effort); }
+  bool takes_any_step(Effort effort) const;
 
   /// This config, with its gaps filled from `base`.
   [[nodiscard]] Config over(const Config& base) const;
@@ -104,9 +86,6 @@ struct Config {
   void validate() const;
   bool operator==(const Config&) const = default;
 };
-
-/// The step's field in a config: "bias_correction".
-std::string field_name(Step step);
 
 /// As in a config file: "w8a8", or "{precision: w8a8, calibrator: mse}"; "null" for none.
 std::string to_string(const std::optional<Config>& config);

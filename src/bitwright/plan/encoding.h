@@ -88,7 +88,7 @@ struct Encoding {
 
 /// Weights, unless a target or a rule says otherwise.
 constexpr Scheme signed_weights{.type = ElemType::int8, .symmetric = true};
-/// Those of w4a8.
+/// Static kernels with 4-bit weights use these.
 constexpr Scheme four_bit_weights{.type = ElemType::int8, .symmetric = true, .custom_codes = CodeRange{-8, 7}};
 
 /// No scale chosen from a range is smaller.

@@ -55,6 +55,7 @@ class Mapping {
 
   /// Whether the global rule was set, even to nothing.
   bool has_global() const { return has_global_; }
+  Config global_config() const { return global().value_or(Config{}); }
   const std::optional<Config>& global() const { return global_; }
   const Rules<std::string>& op_types() const { return op_types_; }
   const Rules<std::string>& regexes() const { return regexes_; }
@@ -88,5 +89,9 @@ Mapping parse_mapping(std::string_view text);
 std::string to_string(const Mapping& mapping);
 /// That text as it goes into the file `path`: as JSON if the file is named so.
 std::string config_file_text(const std::string& yaml, const Path& path);
+
+inline Mapping with_precision(Mapping mapping, Precision precision) {
+  return mapping.set_global(Config{precision}.over(mapping.global_config()));
+}
 
 }  // namespace bitwright

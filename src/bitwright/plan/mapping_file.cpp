@@ -38,7 +38,7 @@ std::optional<Config> read_config(const Field& entry) {
   Field::Readers readers{
       {"precision",
        [&](const Field& field) {
-         config.precision = means_float(field) ? Precision::float32 : field.word(parse_precision);
+         config.precision = means_float(field) ? Config::in_float().precision : field.word(parse_precision);
        }},
       {"calibrator", [&](const Field& field) { config.calibrator = field.word(parse_calibrator); }},
       {"percentile", [&](const Field& field) { config.percentile = field.number(); }},
@@ -49,8 +49,8 @@ std::optional<Config> read_config(const Field& entry) {
       {"output", [&](const Field& field) { config.output = read_fixed(field); }},
       {"block_size", [&](const Field& field) { config.block_size = field.integer(); }},
   };
-  for (const Step step : all_steps)
-    readers[field_name(step)] = [&config, step](const Field& field) { config = config.with(step, field.boolean()); };
+  for (const StepInfo& row : all_steps)
+    readers[field_name(row.step)] = [&](const Field& field) { config = config.with(row.step, field.boolean()); };
   entry.read(readers);
   entry.blame([&] { config.validate(); });
   return config;

@@ -41,6 +41,14 @@ struct Quantizer {
   bool operator==(const Quantizer&) const = default;
 };
 
+/// Why a node has its precision. People read the text, and code asks for the kind. A plan file stores only the text.
+struct Reason {
+  enum class Kind : std::uint8_t { other, name_rule, unreached, no_range };
+
+  std::string text;
+  Kind kind = Kind::other;
+};
+
 /// One node, with the activation that runs as part of it.
 struct Kernel {
   NodeId node = NodeId::none;
@@ -49,9 +57,14 @@ struct Kernel {
   Precision precision = Precision::float32;
   /// Whether reports list it: it has weights, multiplies matrices, is unknown to us, or has a rule of its own.
   bool is_layer = false;
-  std::string reason;
+  Reason reason;
   /// For a layer on integer hardware: input scale times weight scale over output scale, for each weight scale.
   std::vector<Rescale> rescales;
+
+  void leave_in_float(std::string why = {}) {
+    precision = Precision::float32;
+    reason = {std::move(why)};
+  }
 };
 
 /// Nodes that run as one kernel.
@@ -94,22 +107,16 @@ struct Plan {
 
   const Quantizer& operator[](QuantizerId id) const { return quantizers.at(static_cast<std::size_t>(id)); }
 
+  /// A node that the plan lacks has a default `Kernel`, which is in float.
+  std::map<NodeId, Kernel> kernels_by_node() const {
+    std::map<NodeId, Kernel> all;
+    for (const Kernel& kernel : kernels) all[kernel.node] = kernel;
+    return all;
+  }
   QuantizerId add(Quantizer quantizer) {
     quantizers.push_back(std::move(quantizer));
     return static_cast<QuantizerId>(quantizers.size() - 1);
   }
 };
-
-constexpr std::string_view unreached_reason = "calibration never reached it";
-constexpr std::string_view no_range_reason = "neither statistics nor encodings cover it";
-
-/// Whether the ranges of its activations are fixed in advance.
-inline bool is_static(Precision precision) {
-  return precision == Precision::w8a8 || precision == Precision::w8a16 || precision == Precision::w4a8;
-}
-
-inline bool computes_in_integers(Precision precision) {
-  return is_static(precision) || precision == Precision::w8_dynamic;
-}
 
 }  // namespace bitwright

@@ -130,7 +130,7 @@ Json write_kernel(const PortablePlan& portable, const Kernel& kernel) {
             {"op", node.op},
             {"precision", to_string(kernel.precision)},
             {"is_layer", kernel.is_layer},
-            {"reason", kernel.reason}};
+            {"reason", kernel.reason.text}};
   if (kernel.absorbed != NodeId::none) json["absorbs"] = portable.nodes.at(kernel.absorbed).key;
   for (const Rescale& rescale : kernel.rescales) {
     json["multipliers"].push_back(rescale.multiplier);
@@ -184,8 +184,11 @@ class PlanReader {
     const NodeId id = node(entry.at("node"));
     portable_.nodes[id].name = entry.at("name");
     portable_.nodes[id].op = entry.at("op");
-    Kernel kernel{id, entry.contains("absorbs") ? node(entry.at("absorbs")) : NodeId::none,
-                  parse_precision(entry.at("precision").get<std::string>()), entry.at("is_layer"), entry.at("reason")};
+    Kernel kernel{id,
+                  entry.contains("absorbs") ? node(entry.at("absorbs")) : NodeId::none,
+                  parse_precision(entry.at("precision").get<std::string>()),
+                  entry.at("is_layer"),
+                  {entry.at("reason")}};
     for (std::size_t i = 0; entry.contains("multipliers") && i < list(entry, "multipliers").size(); ++i)
       kernel.rescales.push_back({entry.at("multipliers").at(i), entry.at("shifts").at(i)});
     return kernel;

@@ -94,25 +94,20 @@ bool can_write(const Kernel& kernel, const Plan& plan, const Model& model) {
   for (int slot = 0; slot < std::ssize(node.inputs); ++slot) {
     if (!has_quantizer(slot)) continue;
     const Encoding& encoding = plan[plan.uses.at({kernel.node, slot})].encoding;
-    const bool wants_blocks = kernel.precision == Precision::w4 && !weights.empty() && slot == weights[0].slot;
+    const bool wants_blocks = info(kernel.precision).has_blocks && !weights.empty() && slot == weights[0].slot;
     if (wants_blocks != (encoding.block != 0)) return false;
     if (wants_blocks && !can_write_blocks(encoding, model, node)) return false;
   }
-  switch (kernel.precision) {
-    case Precision::w4a8:
-    case Precision::w8a8:
-    case Precision::w8a16: return !data_slots(node).empty();
-    case Precision::w8_dynamic: {
-      if (node.is("LSTM")) return weights.size() == 2 && has_quantizer(1) && has_quantizer(2);
-      if (is_fused_attention(node))
-        return !weights.empty() && model.constant(node.input(1))->rank() == 2 && has_quantizer(1);
-      const auto layer = as_layer(model, node);
-      return layer && layer->plain && !node.is("ConvTranspose") && layer->input_axis != 0 && has_quantizer(1);
-    }
-    case Precision::w4: return !weights.empty() && has_quantizer(weights[0].slot);
-    case Precision::w8: return std::ranges::all_of(weights, has_quantizer, &Weight::slot);
-    default: return kernel.precision == Precision::fp16 || kernel.precision == Precision::float32;
+  if (is_static(kernel.precision)) return !data_slots(node).empty();
+  if (is_dynamic(kernel.precision)) {
+    if (node.is("LSTM")) return weights.size() == 2 && has_quantizer(1) && has_quantizer(2);
+    if (is_fused_attention(node))
+      return !weights.empty() && model.constant(node.input(1))->rank() == 2 && has_quantizer(1);
+    const auto layer = as_layer(model, node);
+    return layer && layer->plain && !node.is("ConvTranspose") && layer->input_axis != 0 && has_quantizer(1);
   }
+  if (info(kernel.precision).has_blocks) return !weights.empty() && has_quantizer(weights[0].slot);
+  return !has_integer_weights(kernel.precision) || std::ranges::all_of(weights, has_quantizer, &Weight::slot);
 }
 
 void validate_kernels(const Plan& plan, const Model& model) {

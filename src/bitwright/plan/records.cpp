@@ -63,7 +63,7 @@ bool Records::has_any(const Model& model, NodeId id) const {
 
 Precision Records::precision(NodeId id) const {
   const auto found = kernels.find(id);
-  return found == kernels.end() ? Precision::float32 : found->second.precision;
+  return found == kernels.end() ? Kernel{}.precision : found->second.precision;
 }
 
 const Fusion* Records::fusion_of(NodeId id) const {
@@ -83,8 +83,7 @@ void Records::settle_precision(const Model& model, NodeId id) {
   const Node& node = model[id];
   Kernel& kernel = kernels[id];
   kernel.node = id;
-  if (!is_static(kernel.precision) && kernel.precision != Precision::float32 && !weights_of(model, node).empty())
-    return;
+  if (!is_static(kernel.precision) && is_quantized(kernel.precision) && !weights_of(model, node).empty()) return;
   int coded = 0;
   int widest = 0;
   for (const int slot : data_slots(node)) {
@@ -96,8 +95,9 @@ void Records::settle_precision(const Model& model, NodeId id) {
   if (is_static(kernel.precision) && coded > 0) return;
   const bool all_coded = widest > 0 && coded == std::ssize(data_slots(node));
   const auto weights = as_layer(model, node) ? read(Layer::weight(id)) : std::nullopt;
-  const Precision narrow = weights && plan[*weights].encoding.has_four_bits() ? Precision::w4a8 : Precision::w8a8;
-  kernel.precision = !all_coded ? Precision::float32 : widest > 8 ? Precision::w8a16 : narrow;
+  const bool has_four_bits = widest <= 8 && weights && plan[*weights].encoding.has_four_bits();
+  kernel.precision = !all_coded ? Kernel{}.precision
+                                : precision_with({has_four_bits ? 4 : 8}, {widest > 8 ? 16 : 8}, Ranges::calibrated);
 }
 
 void Records::derive_bias(const Model& model, NodeId id) {
@@ -158,7 +158,7 @@ void Records::list_kernels(const Model& model) {
       kernel.absorbed = clamp;
       listed.insert(clamp);
     } else if (absorbed.contains(id)) {
-      kernel.precision = Precision::float32;
+      kernel.leave_in_float(kernel.reason.text);
     }
     kernel.rescales = rescales_of(model, kernel);
   }

@@ -18,14 +18,17 @@ bool own_or(const Target& target, const std::string& op, std::optional<bool> Ope
 }  // namespace
 
 const OperatorSupport* Target::kernel(const std::string& op, Precision precision) const {
-  // Four-bit weights are widened for the same kernels.
-  if (precision == Precision::w4a8) precision = Precision::w8a8;
   const auto found = operators.find(op);
-  return found != operators.end() && found->second.precisions.contains(precision) ? &found->second : nullptr;
+  return found != operators.end() && found->second.precisions.contains(info(precision).runs_as) ? &found->second
+                                                                                                : nullptr;
 }
 
 bool Target::offers(Precision precision) const {
-  return precision == Precision::float32 || std::ranges::count(precisions, precision) > 0;
+  return !is_quantized(precision) || std::ranges::count(precisions, precision) > 0;
+}
+
+Precision Target::first_static() const {
+  return offers(Precision::w8a8) || !offers(Precision::w8a16) ? Precision::w8a8 : Precision::w8a16;
 }
 
 void Target::require(Precision precision) const {

@@ -9,7 +9,7 @@
 
 #include "bitwright/plan/config.h"
 #include "bitwright/plan/encoding.h"
-#include "bitwright/plan/widths.h"
+#include "bitwright/plan/precision.h"
 
 namespace bitwright {
 
@@ -56,6 +56,19 @@ struct TargetRewrites {
   std::vector<std::pair<RewriteName, RewriteName>> order;
 };
 
+/// What a CPU's kernels take, in multiplications of a wide float layer. These are never timed, so choices repeat.
+struct KernelCosts {
+  double integer_product = 0.48;
+  double depthwise_product = 5;
+  /// These two are for each element that an integer layer gives, and for each that is quantized or dequantized.
+  double integer_result = 12;
+  double conversion = 30;
+
+  bool operator==(const KernelCosts&) const = default;
+};
+
+constexpr std::string_view default_backend = "onnxruntime";
+
 struct Target {
   std::string name;
   std::string description;
@@ -81,7 +94,10 @@ struct Target {
   std::map<std::string, OperatorSupport> operators;
 
   Hardware hardware = Hardware::cpu;
-  /// Those of w8a16.
+  /// This back end writes, runs and times its models.
+  std::string backend{default_backend};
+  KernelCosts costs;
+  /// Precisions with 16-bit activations use these.
   Scheme wide_activations{.type = ElemType::uint16};
   /// The width of the multipliers by which its layers rescale; 0 if they use floats.
   int multiplier_bits = 0;
@@ -109,15 +125,13 @@ struct Target {
   /// Null if the operator has no integer kernel at that precision.
   const OperatorSupport* kernel(const std::string& op, Precision precision) const;
   bool offers(Precision precision) const;
-  /// w8a8, unless it offers only w8a16.
-  Precision first_static() const {
-    return offers(Precision::w8a8) || !offers(Precision::w8a16) ? Precision::w8a8 : Precision::w8a16;
-  }
+  /// Returns its usual static precision, which has 8-bit activations unless it offers only wider ones.
+  Precision first_static() const;
   /// Throws `Error` listing what the target offers instead.
   void require(Precision precision) const;
 
   const Scheme& activations_at(Precision precision) const {
-    return precision == Precision::w8a16 ? wide_activations : activations;
+    return info(precision).activations.bits == 16 ? wide_activations : activations;
   }
   /// These three heed the operator's own fields.
   Scheme weights_of(const std::string& op) const;

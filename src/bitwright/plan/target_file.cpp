@@ -211,6 +211,26 @@ void read_wide_activations(const Field& table, Scheme& scheme) {
   if (bit_width(scheme.type) != 16) table.refuse("give them the type int16 or uint16");
 }
 
+const std::map<std::string, double KernelCosts::*>& cost_fields() {
+  static const std::map<std::string, double KernelCosts::*> fields{
+      {"integer_product", &KernelCosts::integer_product},
+      {"depthwise_product", &KernelCosts::depthwise_product},
+      {"integer_result", &KernelCosts::integer_result},
+      {"conversion", &KernelCosts::conversion}};
+  return fields;
+}
+
+void read_costs(const Field& table, KernelCosts& costs) {
+  Field::Readers readers;
+  for (const auto& [name, member] : cost_fields()) {
+    readers[name] = [&cost = costs.*member](const Field& field) {
+      cost = field.number();
+      if (!(cost > 0 && cost < 1e6)) field.refuse("give a number above 0 and under a million");
+    };
+  }
+  table.read(readers);
+}
+
 int read_multiplier_bits(const Field& field) {
   const int bits = field.integer();
   if (bits < 0 || bits > 30) field.refuse("give 1 to 30, or 0 for none");
@@ -241,6 +261,8 @@ Field::Readers target_readers(Target& target) {
       {"activations", [&](const Field& table) { read_activations(table, target.activations); }},
       {"wide_activations", [&](const Field& table) { read_wide_activations(table, target.wide_activations); }},
       {"weights", [&](const Field& table) { read_weights(table, target); }},
+      {"backend", [&](const Field& field) { target.backend = field.text(); }},
+      {"costs", [&](const Field& table) { read_costs(table, target.costs); }},
       {"multiplier_bits", [&](const Field& field) { target.multiplier_bits = read_multiplier_bits(field); }},
       {"format", [&](const Field& field) { target.notation.format = field.word(parse_format); }},
       {"contrib_qdq", flag_into(target.notation.contrib_qdq)},
@@ -332,6 +354,10 @@ std::string serialize(const Target& target) {
   for (const auto& [name, member] : target_flags()) json[name] = target.*member;
   // Stored checkpoints know a target by this text, which therefore has newer fields only where they are set.
   if (target.shared_codes) json.erase("shared_codes");
+  if (target.backend != default_backend) json["backend"] = target.backend;
+  for (const auto& [name, member] : cost_fields()) {
+    if (target.costs != KernelCosts{}) json["costs"][name] = target.costs.*member;
+  }
   for (const auto& [name, kernels] : target.supported_kernels) json["supported_kernels"][name] = names_json(kernels);
   for (const auto& [op, support] : target.operators) json["operators"][op] = operator_json(support);
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

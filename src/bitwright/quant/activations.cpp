@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "bitwright/core/convert.h"
+#include "bitwright/core/disjoint_sets.h"
 #include "bitwright/core/error.h"
 #include "bitwright/graph/operators.h"
 #include "bitwright/observe/observers.h"
@@ -53,12 +55,7 @@ class ActivationPlanner {
   }
 
  private:
-  ValueId root(ValueId id) const {
-    while (parents_.contains(id)) id = parents_.at(id);
-    return id;
-  }
-
-  Group& group_of(ValueId id) { return groups_.try_emplace(root(id), Group{{id}}).first->second; }
+  Group& group_of(ValueId id) { return groups_.try_emplace(shared_.root(id), Group{{id}}).first->second; }
 
   std::vector<Use> computed_inputs(NodeId id) const {
     std::vector<Use> uses;
@@ -102,7 +99,7 @@ class ActivationPlanner {
     const NodeId producer = model_[model_[id].input(0)].producer;
     // What goes into a clamp is not observed, and shares the quantizer of what comes out.
     if (producer != NodeId::none && following_clamp(model_, producer) == id)
-      parents_[model_[id].input(0)] = model_[id].output();
+      shared_.join(model_[id].input(0), model_[id].output());
     for (const Use use : computed_inputs(id)) {
       const ValueId input = model_[id].inputs[use.slot];
       touch(input, rule, rule.config.input);
@@ -110,7 +107,7 @@ class ActivationPlanner {
     }
     if (!writes_codes(id)) return;
     for (const ValueId result : draft_.results(id)) {
-      if (draft_.support(id).same_scale) parents_[result] = root(model_[id].input(0));
+      if (draft_.support(id).same_scale) shared_.join(result, model_[id].input(0));
       const auto demanded = support.fixed_output.find(precision_);
       touch(result, rule,
             rule.config.output || demanded == support.fixed_output.end() ? rule.config.output : demanded->second);
@@ -202,9 +199,9 @@ class ActivationPlanner {
       const ValueId input = model_[id].inputs[use.slot];
       const Group& part = group_of(input);
       Group joined = group_of(output);
-      if (root(input) == root(output) || part.fixed || joined.fixed || part.tensor_rule || joined.tensor_rule ||
-          part.is_constrained() || joined.is_constrained() || part.symmetric != joined.symmetric ||
-          part.rule->config != joined.rule->config)
+      if (shared_.root(input) == shared_.root(output) || part.fixed || joined.fixed || part.tensor_rule ||
+          joined.tensor_rule || part.is_constrained() || joined.is_constrained() ||
+          part.symmetric != joined.symmetric || part.rule->config != joined.rule->config)
         continue;
       std::ranges::copy(part.sources, back_inserter(joined.sources));
       joined.bounds = {std::max(part.bounds.low, joined.bounds.low), std::min(part.bounds.high, joined.bounds.high)};
@@ -214,12 +211,12 @@ class ActivationPlanner {
                             encoding.scales[0] > 2 * encoding_of(part).scales[0];
       if (coarsens || !enforces(encoding, joined.bounds)) continue;
       group_of(output) = joined;
-      parents_[root(input)] = root(output);
+      shared_.join(input, output);
     }
   }
 
   QuantizerId quantizer_of(ValueId id) {
-    const auto [known, is_new] = quantizers_.try_emplace(root(id));
+    const auto [known, is_new] = quantizers_.try_emplace(shared_.root(id));
     const Group& group = group_of(id);
     const bool is_fixed = group.fixed || group.range || group.tensor_rule;
     if (is_new)
@@ -289,7 +286,7 @@ class ActivationPlanner {
   const Model& model_;
   Precision precision_;
   std::set<NodeId> absorbed_;
-  std::map<ValueId, ValueId> parents_;
+  DisjointSets<ValueId> shared_;
   std::map<ValueId, Group> groups_;
   std::map<ValueId, QuantizerId> quantizers_;
   std::map<std::pair<ValueId, const NodeRule*>, Range> ranges_;
@@ -298,7 +295,9 @@ class ActivationPlanner {
 }  // namespace
 
 void assign_activations(Draft& draft) {
-  for (const Precision precision : {Precision::w8a16, Precision::w8a8}) ActivationPlanner(draft, precision).run();
+  for (const PrecisionInfo& row : all_precisions | std::views::reverse) {
+    if (is_static(row.precision)) ActivationPlanner(draft, row.precision).run();
+  }
 }
 
 }  // namespace bitwright

@@ -65,14 +65,14 @@ Quantizer choose_quantizer(Draft& draft, NodeId id, const Weight& weight, const 
   bool per_channel = draft.rules.at(id).config.per_channel.value_or(draft.target.per_channel_for(op));
   if (const auto* settled = draft.options.weights; settled && settled->contains({id, weight.slot}))
     return settled->at({id, weight.slot});
-  if (draft.kernels.at(id).precision == Precision::w4)
+  const PrecisionInfo& precision = info(draft.kernels.at(id).precision);
+  if (precision.has_blocks)
     return block_quantizer(tensor, weight.channel_axis,
                            draft.rules.at(id).config.block_size.value_or(default_block_size));
-  Scheme scheme = draft.kernels.at(id).precision == Precision::w4a8 ? four_bit_weights : draft.target.weights_of(op);
+  Scheme scheme = precision.weights.bits == 4 ? four_bit_weights : draft.target.weights_of(op);
   const auto axis = !layer || takes_channel_scales(*layer) ? std::optional(weight.channel_axis) : std::nullopt;
   // Only 8-bit activations are summed in 16 bits.
-  const auto pair_sum_limit =
-      draft.kernels.at(id).precision == Precision::w8a16 ? std::nullopt : draft.target.pair_sum_limit;
+  const auto pair_sum_limit = precision.activations.bits == 16 ? std::nullopt : draft.target.pair_sum_limit;
   if (const TensorRule* rule = draft.tensor_rule(value)) {
     draft.applied.insert(rule);
     scheme = rule->over(scheme);
@@ -91,11 +91,11 @@ Quantizer choose_quantizer(Draft& draft, NodeId id, const Weight& weight, const 
 
 void narrow_weights(Draft& draft, Kernel& kernel, const Layer& layer) {
   if (layer.depthwise() && draft.rules.at(kernel.node).kind <= RuleKind::global) {
-    kernel.reason = "a depthwise layer has too few weights to gain from 4 bits";
+    kernel.reason = {"a depthwise layer has too few weights to gain from 4 bits"};
   } else if (const auto obstacle = upgrade_obstacle(draft.model, first_opset_with_4_bits)) {
-    kernel.reason = *obstacle;
+    kernel.reason = {*obstacle};
   } else {
-    kernel.precision = draft.kernels.at(kernel.node).precision = Precision::w4a8;
+    kernel.precision = draft.kernels.at(kernel.node).precision = draft.narrowed.at(kernel.node);
   }
 }
 
@@ -114,8 +114,8 @@ void assign_weights(Draft& draft, Kernel& kernel) {
   const NodeId id = kernel.node;
   const Node& node = model[id];
   Plan& plan = draft.plan;
-  const bool is_fused = kernel.precision == Precision::w8_dynamic && !as_layer(model, node);
-  if (kernel.precision == Precision::w8 || kernel.precision == Precision::w4 || is_fused) {
+  const bool is_fused = is_dynamic(kernel.precision) && !as_layer(model, node);
+  if ((has_integer_weights(kernel.precision) && !computes_in_integers(kernel.precision)) || is_fused) {
     for (const Weight& weight : weights_of(model, node)) {
       const auto layer =
           is_fused ? std::optional(fused_layer(*model.constant(node.inputs[weight.slot]))) : std::nullopt;
@@ -124,7 +124,7 @@ void assign_weights(Draft& draft, Kernel& kernel) {
   }
   const auto layer = computes_in_integers(kernel.precision) ? as_layer(model, node) : std::nullopt;
   if (!layer) return;
-  if (draft.four_bit.contains(id)) narrow_weights(draft, kernel, *layer);
+  if (draft.narrowed.contains(id)) narrow_weights(draft, kernel, *layer);
   Quantizer weights = choose_quantizer(draft, id, {Layer::weight(id).slot, layer->channel_axis}, layer);
   const Tensor* bias = model.constant(node.input(2));
   if (bias && plan.uses.contains(Layer::input(id)) && !draft.target.float_bias_for(node.op)) {
@@ -133,7 +133,8 @@ void assign_weights(Draft& draft, Kernel& kernel) {
     Quantizer derived = bias_quantizer(*bias, input_scale, weights.encoding);
     if (weights.encoding.scales != scales) weights.codes.reset();
     if (draft.options.corrects_biases && draft.rules.at(id).config.step(Step::bias_correction).value_or(false))
-      derived.corrections = lost_means(model, node, *layer, weights, input_channels(draft, node.input(0), *layer));
+      derived.corrections = lost_output_means(
+          *layer, weights, input_means(model, node, *layer, input_channels(draft, node.input(0), *layer)));
     plan.uses[Layer::bias(id)] = plan.add(std::move(derived));
   }
   plan.uses[Layer::weight(id)] = plan.add(std::move(weights));

@@ -5,6 +5,7 @@
 
 #include "bitwright/core/convert.h"
 #include "bitwright/plan/weights.h"
+#include "bitwright/quant/layer_matrix.h"
 
 namespace bitwright {
 namespace {
@@ -54,32 +55,35 @@ std::vector<double> coverage(const Model& model, const Node& node, const Shape& 
 
 }  // namespace
 
-std::vector<float> lost_means(const Model& model, const Node& node, const Layer& layer, const Quantizer& weights,
-                              std::span<const Extent> input_channels) {
-  const Shape& shape = layer.weights.shape();
-  const std::int64_t per_group = shape[layer.reduction_axis];
-  const bool outputs_first = layer.channel_axis == 0;
-  if (std::ssize(input_channels) != per_group * layer.groups || (layer.convolves && !outputs_first)) return {};
-  std::vector<double> means;
-  for (const Extent& channel : input_channels) means.push_back(channel.range ? channel.mean() : 0);
-  const std::vector<float> exact = to_vector<float>(layer.weights);
-  const std::vector<std::int32_t> codes = to_vector<std::int32_t>(encode_weights(layer, weights));
-  const std::vector<double> shares = coverage(model, node, shape);
-  const Encoding& encoding = weights.encoding;
-  std::vector<float> lost;
-  for (std::int64_t output = 0; output < layer.channels; ++output) {
-    const std::int64_t first_input = output / (layer.channels / layer.groups) * per_group;
-    double sum = 0;
-    for (std::int64_t input = 0; input < per_group; ++input) {
-      std::size_t index =
-          (outputs_first ? output * per_group + input : input * layer.channels + output) * shares.size();
-      for (const double share : shares) {
-        sum += share * means[first_input + input] *
-               (exact[index] - encoding.dequantize(codes[index], encoding.axis ? output : 0));
-        ++index;
+std::vector<float> input_means(const Model& model, const Node& node, const Layer& layer,
+                               std::span<const Extent> input_channels) {
+  const auto matrix = LayerMatrix::of(layer);
+  if (!matrix || std::ssize(input_channels) != matrix->input_channels() || (layer.convolves && !matrix->by_columns))
+    return {};
+  const std::vector<double> shares = coverage(model, node, layer.weights.shape());
+  std::vector<float> means;
+  for (const Extent& channel : input_channels) {
+    for (const double share : shares) means.push_back(channel.range ? static_cast<float>(share * channel.mean()) : 0);
+  }
+  return means;
+}
+
+std::vector<float> lost_output_means(const Layer& layer, const Quantizer& weights, std::span<const float> means) {
+  const auto matrix = LayerMatrix::of(layer);
+  if (!matrix || means.empty()) return {};
+  const Tensor exact = convert(layer.weights, ElemType::float32);
+  const Tensor rounded = decode(encode_weights(layer, weights), weights.encoding);
+  const auto wanted = exact.values<float>();
+  const auto given = rounded.values<float>();
+  const bool by_columns = matrix->by_columns;
+  std::vector<float> lost(layer.channels);
+  for (std::int64_t group = 0, i = 0; group < matrix->groups; ++group) {
+    for (std::int64_t outer = 0; outer < (by_columns ? matrix->width : matrix->depth); ++outer) {
+      for (std::int64_t inner = 0; inner < (by_columns ? matrix->depth : matrix->width); ++inner, ++i) {
+        lost[group * matrix->width + (by_columns ? outer : inner)] +=
+            means[group * matrix->depth + (by_columns ? inner : outer)] * (wanted[i] - given[i]);
       }
     }
-    lost.push_back(static_cast<float>(sum));
   }
   return lost;
 }

@@ -45,9 +45,4 @@ const Encoding* Draft::given_encoding(ValueId id) const {
   return found == given.end() ? nullptr : found->second;
 }
 
-void Draft::leave_in_float(NodeId id, const char* reason) {
-  kernels.at(id).precision = Precision::float32;
-  kernels.at(id).reason = reason;
-}
-
 }  // namespace bitwright

@@ -37,8 +37,8 @@ struct Draft {
   std::map<NodeId, Kernel> kernels;
   std::set<const TensorRule*> applied;
   PlanOptions options;
-  /// The nodes whose rule is w4a8. They are planned as w8a8, but for their weights.
-  std::set<NodeId> four_bit;
+  /// The runtime widens the weights of these static precisions, so their nodes are planned as the wider ones are.
+  std::map<NodeId, Precision> narrowed;
   Plan plan;
 
   bool is_static(NodeId id) const { return id != NodeId::none && bitwright::is_static(kernels.at(id).precision); }
@@ -56,8 +56,6 @@ struct Draft {
   std::vector<NodeId> static_readers(ValueId id) const;
   /// Null unless the value's range comes from a known encoding.
   const Encoding* given_encoding(ValueId id) const;
-
-  void leave_in_float(NodeId id, const char* reason);
 };
 
 /// Finds each value's range: in its known encoding, in the statistics, or at a value that holds the same numbers.

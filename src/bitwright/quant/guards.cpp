@@ -60,7 +60,8 @@ void add_guards(Draft& draft) {
     if (has_integer_convolutions && needs_channels_first(node) && !draft.model.constant(node.input(0)))
       draft.plan.guarded.push_back({id, 0});
     // The runtime would make it a MatMulNBits, which cuts its input to 8 bits.
-    if (const auto layer = as_layer(draft.model, node); layer && !layer->convolves && precision == Precision::w8a16)
+    if (const auto layer = as_layer(draft.model, node);
+        layer && !layer->convolves && info(precision).activations.bits == 16)
       draft.plan.guarded.push_back(Layer::weight(id));
   }
 }

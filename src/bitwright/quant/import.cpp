@@ -100,8 +100,8 @@ void restore_clamps(Model& model, Records& records) {
 
 /// Some tools put a layer's quantizer above the operators that only move its input.
 void bring_codes_to_layer(const Model& model, Records& records, NodeId id) {
-  if (!has(model[id], Trait::product) || !records.read(Layer::weight(id)) ||
-      records.precision(id) == Precision::w8_dynamic || records.precision(id) == Precision::w8)
+  if (!has(model[id], Trait::product) || !records.read(Layer::weight(id)) || is_dynamic(records.precision(id)) ||
+      (is_storage_only(records.precision(id)) && has_integer_weights(records.precision(id))))
     return;
   std::vector path{Layer::input(id)};
   while (!records.seen(model, path.back())) {
@@ -138,17 +138,17 @@ void name_precision(const Model& model, Records& records, NodeId id) {
   const auto count = std::distance(records.plan.uses.lower_bound({id, 0}),
                                    records.plan.uses.lower_bound({id, static_cast<int>(node.inputs.size())}));
   if (is_static(kernel.precision) && !has(node, Trait::product) && count < 2 && !gives_codes(model, records, id))
-    kernel.precision = Precision::float32;
+    kernel.leave_in_float();
   const NodeId before = node.input(0) == ValueId::none ? NodeId::none : model[node.input(0)].producer;
   // After a DQ that stays in the graph, the weights keep theirs, so that the runtime sees the same pattern.
   const bool reads_floats = before == NodeId::none || !has(model[before], Trait::quantized);
-  if (kernel.precision == Precision::float32 && reads_floats && !weights.empty() && count == std::ssize(weights) &&
+  if (!is_quantized(kernel.precision) && reads_floats && !weights.empty() && count == std::ssize(weights) &&
       std::ranges::all_of(weights, is_byte) && !records.plan.notation.float_weights)
-    kernel.precision = Precision::w8;
+    kernel.precision = precision_with({8});
   kernel.is_layer = counts_as_layer(model, id);
-  kernel.reason = has(node, Trait::quantized)              ? "it is already quantized"
-                  : kernel.precision == Precision::float32 ? "the model has it in float"
-                                                           : "the model has it so";
+  kernel.reason.text = has(node, Trait::quantized)       ? "it is already quantized"
+                       : !is_quantized(kernel.precision) ? "the model has it in float"
+                                                         : "the model has it so";
 }
 
 }  // namespace

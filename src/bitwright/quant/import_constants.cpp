@@ -85,7 +85,7 @@ void import_stored_codes(Model& model, Records& records, NodeId cast, const Tens
   std::vector<Use> readers = model[model[last].output()].uses;
   take_over(model, records, model[last].output(), add_decoded(model, model[cast].input(0), *encoding), *encoding);
   std::erase_if(readers, [&](Use use) { return weights_of(model, model[use.node]).size() != 1; });
-  mark_as_stored(model, records, readers, Precision::w8);
+  mark_as_stored(model, records, readers, precision_with({8}));
 }
 
 void import_stored_halves(Model& model, Records& records, NodeId cast, const Tensor& halves) {
@@ -96,7 +96,7 @@ void import_stored_halves(Model& model, Records& records, NodeId cast, const Ten
                                             convert(halves, ElemType::float32));
   model.replace_uses(old, floats);
   remove_if_dead(model, cast);
-  mark_as_stored(model, records, readers, Precision::fp16);
+  mark_as_stored(model, records, readers, precision_with(NumberFormat::ieee_float(16)));
 }
 
 /// Makes constants of the codes that are stored in 4 bits, which it returns, as another's transpose, or

@@ -84,7 +84,7 @@ void import_product(Model& model, Records& records, NodeId id, ConstantPool& con
       input ? Cursor::before(model, last).dequantize(product.input(0), *input, model[product.input(0)].name, constants)
             : quantizer.input(0);
   const NodeId layer = add_float_layer(model, records, id, last, {floats}, *weights);
-  if (is_dynamic) records.kernels[layer].precision = Precision::w8_dynamic;
+  if (is_dynamic) records.kernels[layer].precision = precision_with({8}, {8}, Ranges::dynamic);
 }
 
 /// Writes the runtime's MatMulIntegerToFloat or DynamicQuantizeMatMul as the standard nodes that it was fused from.

@@ -50,6 +50,10 @@ KnownEncodings known_encodings(const Model& model, const Plan& imported) {
       known.activations.emplace(id, imported[quantizer].encoding);
     }
   }
+  for (const Kernel& kernel : imported.kernels) {
+    if (kernel.is_layer && !is_quantized(kernel.precision) && !has(model[kernel.node], Trait::quantized))
+      known.float_layers.insert(kernel.node);
+  }
   return known;
 }
 

@@ -13,9 +13,8 @@ namespace bitwright {
 struct KnownEncodings {
   std::map<ValueId, Encoding> activations;
   std::map<Use, Encoding> weights;
-  /// Layers that go on computing in float, whatever the global rule says, and how their weights are stored.
+  /// The model came with these layers in float, beside quantized ones.
   std::set<NodeId> float_layers;
-  Precision float_storage = Precision::float32;
 
   bool empty() const { return activations.empty() && weights.empty(); }
 };

@@ -80,7 +80,7 @@ void write_block_table(Model& model, NodeId id, const Quantizer& quantizer, Cons
 void write_block_kernels(Model& model, const Plan& plan, ConstantPool& constants) {
   std::vector<NodeId> tables;
   for (const Kernel& kernel : plan.kernels) {
-    if (kernel.precision != Precision::w4) continue;
+    if (!info(kernel.precision).has_blocks) continue;
     const NodeId id = kernel.node;
     if (const auto layer = as_layer(model, model[id])) {
       // The kernel repacks only the weights that are in its own graph.

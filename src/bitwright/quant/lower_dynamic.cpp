@@ -98,7 +98,7 @@ void write_dynamic_kernels(Model& model, const Plan& plan, ConstantPool& constan
   for (const Kernel& kernel : plan.kernels) {
     const NodeId id = kernel.node;
     const Node& node = model[id];
-    if (kernel.precision != Precision::w8_dynamic) continue;
+    if (!is_dynamic(kernel.precision)) continue;
     const auto layer = as_layer(model, node);
     if (!layer) {
       (node.is("LSTM") ? write_dynamic_lstm : write_dynamic_attention)(model, plan, id, constants);

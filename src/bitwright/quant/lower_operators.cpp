@@ -123,7 +123,7 @@ class Enclosed {
 void fuse_into_integer_operators(Model& model, const Plan& plan, std::map<NodeId, ValueId>& fused_away) {
   for (const Kernel& kernel : plan.kernels) {
     const NodeId id = kernel.node;
-    if (!is_static(kernel.precision) || kernel.precision == Precision::w8a16 || !model.contains(id)) continue;
+    if (!is_narrow(kernel.precision) || !model.contains(id)) continue;
     Enclosed enclosed(model, id);
     std::optional<Node> fused = enclosed.integer_operator();
     if (!fused) continue;

@@ -57,7 +57,7 @@ class StaticWriter {
     }
     const auto layer = as_layer(model_, model_[id]);
     const bool in_single = is_static(kernel.precision);
-    const bool stores_weights = !in_single && kernel.precision != Precision::float32;
+    const bool stores_weights = !in_single && is_quantized(kernel.precision);
     for (int slot = 0; slot < std::ssize(model_[id].inputs); ++slot) {
       const Use use{id, slot};
       ValueId input = model_[id].inputs[slot];
@@ -130,7 +130,7 @@ class StaticWriter {
 
   bool is_packed(NodeId id, const Encoding& encoding) const {
     return encoding.type == ElemType::int8 && encoding.codes == four_bit_weights.codes() &&
-           std::ranges::find(plan_.kernels, id, &Kernel::node)->precision == Precision::w4a8;
+           info(std::ranges::find(plan_.kernels, id, &Kernel::node)->precision).weights.bits == 4;
   }
 
   /// Some runtimes know a quantized constant by its name alone, so equal codes with other scales are stored again.

@@ -59,9 +59,8 @@ ValueId expand(Model& model, const StoredWeight& stored, const std::string& name
 void write_stored_weights(Model& model, const Plan& plan, ConstantPool& constants) {
   std::map<std::pair<StoredWeight, ElemType>, ValueId> expanded;
   std::vector<Kernel> kernels;
-  std::ranges::copy_if(plan.kernels, back_inserter(kernels), [](const Kernel& kernel) {
-    return kernel.precision == Precision::w8 || kernel.precision == Precision::fp16;
-  });
+  std::ranges::copy_if(plan.kernels, back_inserter(kernels),
+                       [](const Kernel& kernel) { return is_storage_only(kernel.precision); });
   const bool has_static_kernels = std::ranges::any_of(plan.kernels, is_static, &Kernel::precision);
   const auto is_table = [&](const Kernel& kernel) { return model[kernel.node].is("Gather"); };
   std::ranges::stable_sort(kernels, {}, is_table);
@@ -72,7 +71,7 @@ void write_stored_weights(Model& model, const Plan& plan, ConstantPool& constant
       const std::string& name = model[original].name;
       const Tensor& tensor = *model.constant(original);
       const StoredWeight stored =
-          kernel.precision == Precision::fp16
+          !has_integer_weights(kernel.precision)
               ? StoredWeight{store(name + "_half", convert(tensor, ElemType::float16), is_table(kernel), model,
                                    constants)}
               : store_integers(name, tensor, plan[plan.uses.at(use)], is_table(kernel), model, constants);

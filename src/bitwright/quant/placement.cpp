@@ -23,7 +23,7 @@ float span_of(const Draft& draft, ValueId id) {
   return range.max - range.min;
 }
 
-std::optional<std::string> calibration_obstacle(const Draft& draft, NodeId id) {
+std::optional<Reason> calibration_obstacle(const Draft& draft, NodeId id) {
   const Model& model = draft.model;
   const Node& node = model[id];
   const Config& config = draft.rules.at(id).config;
@@ -46,7 +46,9 @@ std::optional<std::string> calibration_obstacle(const Draft& draft, NodeId id) {
     const auto is_unlisted = [&](ValueId value) {
       return !draft.observed.contains(value) && draft.unlisted.contains(value);
     };
-    return std::string(std::ranges::any_of(needed, is_unlisted) ? no_range_reason : unreached_reason);
+    return std::ranges::any_of(needed, is_unlisted)
+               ? Reason{"neither statistics nor encodings cover it", Reason::Kind::no_range}
+               : Reason{"calibration never reached it", Reason::Kind::unreached};
   }
   if (has(node, Trait::product)) return std::nullopt;
   const auto is_masked = [&](ValueId value) {
@@ -54,8 +56,9 @@ std::optional<std::string> calibration_obstacle(const Draft& draft, NodeId id) {
     return draft.observed.at(value)->non_finite > 0 || (node.is("Add") && !support.skip_input_only && span > 0 &&
                                                         span * mask_ratio < span_of(draft, needed.back()));
   };
-  return std::ranges::any_of(needed, is_masked) ? std::optional("its operands differ too much in size, as with a mask")
-                                                : std::nullopt;
+  return std::ranges::any_of(needed, is_masked)
+             ? std::optional(Reason{"its operands differ too much in size, as with a mask"})
+             : std::nullopt;
 }
 
 std::int64_t weight_count(const Model& model, const Node& node) {
@@ -67,7 +70,7 @@ std::int64_t weight_count(const Model& model, const Node& node) {
 std::optional<std::string> reason_for_more_bits(const Draft& draft, NodeId id, const std::set<NodeId>& vocabulary) {
   const NodeRule& rule = draft.rules.at(id);
   if (draft.options.spared.contains(id)) return "rounding around it costs the most accuracy";
-  if (rule.precision() != Precision::w4) return std::nullopt;
+  if (!info(rule.precision()).has_blocks) return std::nullopt;
   if (vocabulary.contains(id) && rule.kind <= RuleKind::global && !draft.options.narrow_vocabulary)
     return "a vocabulary seldom bears 4 bits";
   return block_obstacle(draft.model, draft.model[id], rule.config.block_size.value_or(default_block_size));
@@ -80,8 +83,8 @@ Precision fallback_precision(const Draft& draft, NodeId id, bool is_imported) {
   };
   const auto spared = draft.options.spared.find(id);
   if (spared != draft.options.spared.end() && can_have(spared->second)) return spared->second;
-  return draft.rules.at(id).precision() != Precision::fp16 && can_have(Precision::w8) ? Precision::w8
-                                                                                      : Precision::float32;
+  return has_integer_weights(draft.rules.at(id).precision()) && can_have(Precision::w8) ? Precision::w8
+                                                                                        : Precision::float32;
 }
 
 /// The best that the node could do by itself.
@@ -92,32 +95,32 @@ Kernel first_choice(const Draft& draft, NodeId id, const std::optional<std::stri
   Kernel kernel{.node = id,
                 .precision = rule.precision(),
                 .is_layer = counts_as_layer(model, id) || rule.kind > RuleKind::global};
-  if (kernel.precision == Precision::float32) {
-    kernel.reason = rule.kind == RuleKind::none ? "no rule selects it" : rule.name + " leaves it in float";
+  const Reason::Kind by_rule = rule.kind == RuleKind::name ? Reason::Kind::name_rule : Reason::Kind::other;
+  if (!is_quantized(kernel.precision)) {
+    kernel.reason = {rule.kind == RuleKind::none ? "no rule selects it" : rule.name + " leaves it in float", by_rule};
     return kernel;
   }
-  const KnownEncodings* known = draft.options.known;
-  if (known && known->float_layers.contains(id) && rule.kind <= RuleKind::global) {
-    const bool is_stored = draft.target.offers(known->float_storage) &&
-                           weight_count(model, model[id]) >= least_stored_weights &&
-                           !obstacle_to(known->float_storage, model, id, draft.target, true);
-    kernel.precision = is_stored ? known->float_storage : Precision::float32;
-    kernel.reason = "the model has it in float";
+  const auto storage = draft.options.float_storage;
+  if (storage && draft.options.known->float_layers.contains(id) && rule.kind <= RuleKind::global) {
+    kernel.leave_in_float("the model has it in float");
+    if (draft.target.offers(*storage) && weight_count(model, model[id]) >= least_stored_weights &&
+        !obstacle_to(*storage, model, id, draft.target, true))
+      kernel.precision = *storage;
     return kernel;
   }
   // Where its encodings are known, a layer that reads a DQ is no longer quantized in the graph.
   const bool is_imported = draft.known_weights(Layer::weight(id)) != nullptr;
-  auto obstacle = obstacle_to(kernel.precision, model, id, draft.target, is_imported);
-  if (!obstacle && computes_in_integers(kernel.precision)) obstacle = opset_obstacle;
-  if (!obstacle && is_static(kernel.precision)) obstacle = calibration_obstacle(draft, id);
-  if (!obstacle) obstacle = reason_for_more_bits(draft, id, vocabulary);
-  kernel.reason = obstacle.value_or(rule.name + " asks for it");
+  auto limit = obstacle_to(kernel.precision, model, id, draft.target, is_imported);
+  if (!limit && computes_in_integers(kernel.precision)) limit = opset_obstacle;
+  auto obstacle = !limit && is_static(kernel.precision) ? calibration_obstacle(draft, id) : std::nullopt;
+  if (!limit && !obstacle) limit = reason_for_more_bits(draft, id, vocabulary);
+  if (limit) obstacle = Reason{*limit};
+  kernel.reason = obstacle.value_or(Reason{rule.name + " asks for it", by_rule});
   if (obstacle) kernel.precision = fallback_precision(draft, id, is_imported);
-  const bool stored = kernel.precision != Precision::float32 && !computes_in_integers(kernel.precision);
-  if (stored && weight_count(model, model[id]) < draft.options.least_stored_weights) {
-    kernel.precision = Precision::float32;
-    kernel.reason = "it has too few weights to save anything";
-  }
+
+  const bool stored = is_quantized(kernel.precision) && !computes_in_integers(kernel.precision);
+  if (stored && weight_count(model, model[id]) < draft.options.least_stored_weights)
+    kernel.leave_in_float("it has too few weights to save anything");
   return kernel;
 }
 
@@ -168,7 +171,7 @@ void keep_links_between_layers(Draft& draft) {
   };
   bool changed = true;
   const auto demote = [&](NodeId id, const char* reason) {
-    draft.leave_in_float(id, reason);
+    draft.kernels.at(id).leave_in_float(reason);
     changed = true;
   };
   while (std::exchange(changed, false)) {
@@ -183,7 +186,7 @@ void keep_links_between_layers(Draft& draft) {
   for (const NodeId id : links) {
     if (draft.support(id).same_scale && follows_codes(draft, id)) {
       draft.kernels[id].precision = draft.rules.at(id).precision();
-      draft.kernels[id].reason = "it only moves codes";
+      draft.kernels[id].reason = {"it only moves codes"};
     }
   }
 }
@@ -203,9 +206,9 @@ void place_kernels(Draft& draft) {
     draft.kernels[id] = first_choice(draft, id, opset_obstacle, vocabulary);
     if (!draft.is_static(id)) continue;
     if (draft.support(id).same_scale && draft.float_inputs.contains({id, 0})) {
-      draft.leave_in_float(id, "its input is float");
+      draft.kernels.at(id).leave_in_float("its input is float");
     } else if (draft.support(id).skip_input_only && !joins_layer) {
-      draft.leave_in_float(id, "it joins no integer layer with another activation");
+      draft.kernels.at(id).leave_in_float("it joins no integer layer with another activation");
     }
   }
   keep_links_between_layers(draft);

@@ -18,9 +18,10 @@ Target in_its_format(Target target) {
 void place(Draft& draft, const PlanOptions& options) {
   draft.options = options;
   for (auto& [id, rule] : draft.rules) {
-    if (rule.precision() != Precision::w4a8) continue;
-    rule.config.precision = Precision::w8a8;
-    draft.four_bit.insert(id);
+    const Precision runs_as = info(rule.precision()).runs_as;
+    if (!is_static(runs_as) || runs_as == rule.precision()) continue;
+    draft.narrowed[id] = rule.precision();
+    rule.config.precision = runs_as;
   }
   look_up_ranges(draft);
   place_kernels(draft);

@@ -24,10 +24,12 @@ struct PlanOptions {
   /// Layers that are to compute in float, since their rounding costs the most accuracy, and how their weights are
   /// stored.
   std::map<NodeId, Precision> spared;
-  /// Whether the global rule's w4 also holds for tables, and for the head that scores their rows.
+  /// Whether the global rule's 4-bit blocks also hold for tables, and for the head that scores their rows.
   bool narrow_vocabulary = false;
   /// Whether a rule's bias correction is made here, from the statistics.
   bool corrects_biases = true;
+  /// If it is set, the float layers of a model that came quantized go on computing in float, with weights stored so.
+  std::optional<Precision> float_storage;
 };
 
 /// A layer that cannot have the precision of its rule gets 8-bit storage, or stays in float, and the plan says why.
@@ -35,7 +37,7 @@ struct PlanOptions {
 Plan make_plan(const Model& model, const Mapping& mapping, const Target& target, const Statistics* statistics,
                const PlanOptions& options = {});
 
-/// The precision that such a plan gives each node, which takes far less time. w4a8 comes back as w8a8.
+/// The precision that such a plan gives each node, which takes far less time. A static one is as it runs.
 std::map<NodeId, Precision> precisions_under(const Model& model, const Mapping& mapping, const Target& target,
                                              const Statistics* statistics, const PlanOptions& options = {});
 

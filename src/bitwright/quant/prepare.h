@@ -6,6 +6,7 @@
 #include "bitwright/core/monitor.h"
 #include "bitwright/observe/statistics.h"
 #include "bitwright/plan/portable.h"
+#include "bitwright/quant/known.h"
 #include "bitwright/rewrite/schedule.h"
 
 namespace bitwright {
@@ -17,6 +18,9 @@ struct Prepared {
   Plan imported;
   Preparation preparation;
   std::vector<RewriteEvent> changes;
+  /// `prepare_model` fills in these two.
+  RewriteOptions rewrites;
+  KnownEncodings known;
 };
 
 /// Imports any quantization, and runs the passes that change the graph. Those for every target settle first, so that

@@ -51,7 +51,7 @@ void check_tensor_names(const Model& model, const Mapping& mapping) {
 }
 
 std::vector<Match> checked_matches(const Model& model, const Mapping& mapping, const Target& target) {
-  for (const Config& config : mapping.configs()) target.require(config.precision.value_or(Precision::float32));
+  for (const Config& config : mapping.configs()) target.require(config.precision_or_float());
   for (const auto& [op_type, config] : mapping.op_types()) {
     if (uses_op_type(model, op_type) || is_standard_operator(op_type, std::numeric_limits<std::int64_t>::max()))
       continue;
@@ -81,7 +81,7 @@ const Match& strongest_match(const std::vector<Match>& matches, const std::vecto
 
 std::map<NodeId, NodeRule> resolve_rules(const Model& model, const Mapping& mapping, const Target& target) {
   const std::vector<Match> matches = checked_matches(model, mapping, target);
-  const Config global = mapping.global().value_or(Config{});
+  const Config global = mapping.global_config();
   std::map<NodeId, NodeRule> rules;
   for (const NodeId id : model.nodes()) {
     const std::vector<OriginId>& origins = model[id].origins;
@@ -91,8 +91,7 @@ std::map<NodeId, NodeRule> resolve_rules(const Model& model, const Mapping& mapp
     }
     check_fusion(model, id, matches);
     const Match& best = strongest_match(matches, origins);
-    const NodeRule& rule =
-        rules[id] = {best.config.value_or(Config{Precision::float32}).over(global), best.kind, best.rule};
+    const NodeRule& rule = rules[id] = {best.config.value_or(Config::in_float()).over(global), best.kind, best.rule};
     if (!rule.config.precision && rule.kind > RuleKind::global) {
       fail("{} gives no precision, and no global rule does; add one to either", rule.name);
     }

@@ -16,7 +16,7 @@ struct NodeRule {
   RuleKind kind = RuleKind::none;
   std::string name;
 
-  Precision precision() const { return config.precision.value_or(Precision::float32); }
+  Precision precision() const { return config.precision_or_float(); }
 };
 
 /// Throws `Error` for a rule that selects nothing, names an op type or a tensor that does not exist, or asks for a

@@ -51,10 +51,10 @@ std::optional<std::string> storage_obstacle(Precision precision, const Model& mo
   for (const Weight& weight : weights) {
     const Tensor& tensor = *model.constant(node.inputs[weight.slot]);
     if (!fits(tensor, ElemType::float32)) return "its weights are not all finite";
-    if (precision != Precision::fp16) continue;
+    if (has_integer_weights(precision)) continue;
     if (bit_width(tensor.type()) == 16) return "its weights already take 16 bits";
-    if (!fits(tensor, ElemType::float16)) return "its weights are too large for fp16";
-    if (underflows_half(tensor)) return "its weights are too small for fp16";
+    if (!fits(tensor, ElemType::float16)) return "its weights are too large for " + to_string(precision);
+    if (underflows_half(tensor)) return "its weights are too small for " + to_string(precision);
   }
   return std::nullopt;
 }
@@ -64,7 +64,7 @@ std::optional<std::string> layer_obstacle(Precision precision, const Model& mode
   if (!layer)
     return weights_of(model, node).empty() ? "both of its operands are computed" : "its weights are on the left";
   if (!layer->plain) return "its bias is not one constant per channel";
-  if (precision == Precision::w8_dynamic && (layer->convolves || layer->input_axis != -1))
+  if (is_dynamic(precision) && (layer->convolves || layer->input_axis != -1))
     return "only a plain matrix product can be dynamic";
   if (layer->channels != layer->weights.shape()[layer->channel_axis]) return "its groups share weight scales";
   if (const Tensor* bias = model.constant(node.input(2)); bias && !all_finite(*bias))
@@ -72,7 +72,7 @@ std::optional<std::string> layer_obstacle(Precision precision, const Model& mode
   return storage_obstacle(precision, model, node);
 }
 
-std::optional<std::string> recurrent_obstacle(const Model& model, const Node& node) {
+std::optional<std::string> recurrent_obstacle(Precision precision, const Model& model, const Node& node) {
   // Below this, quantizing each step's state takes longer than the integers save.
   constexpr std::int64_t least_hidden_size = 64;
   if (weights_of(model, node).size() != 2) return "its weights are not all constant";
@@ -80,17 +80,17 @@ std::optional<std::string> recurrent_obstacle(const Model& model, const Node& no
   if (recurrence.type() != ElemType::float32 || node.get_int("layout") != 0 || recurrence.rank() != 3)
     return "the dynamic kernel takes only float32, with the sequence first";
   if (recurrence.shape()[2] < least_hidden_size) return "it is too small to be faster in integers";
-  return storage_obstacle(Precision::w8, model, node);
+  return storage_obstacle(precision, model, node);
 }
 
-std::optional<std::string> attention_obstacle(const Model& model, const Node& node) {
+std::optional<std::string> attention_obstacle(Precision precision, const Model& model, const Node& node) {
   const Ints sizes = node.get("qkv_hidden_sizes", Ints{});
   const Tensor* weights = model.constant(node.input(1));
   if (!weights || weights->type() != ElemType::float32 || weights->rank() != 2 || node.input(2) == ValueId::none ||
       node.input(5) != ValueId::none || node.input(6) != ValueId::none || node.get_int("do_rotary") != 0 ||
       std::ranges::adjacent_find(sizes, std::not_equal_to()) != sizes.end())
     return "the dynamic kernel takes only float32 with a bias, heads of one size, and no positional terms";
-  return storage_obstacle(Precision::w8, model, node);
+  return storage_obstacle(precision, model, node);
 }
 
 std::optional<std::string> operator_obstacle(const Model& model, const Node& node, const OperatorSupport& support) {
@@ -112,7 +112,7 @@ std::optional<std::string> operator_obstacle(const Model& model, const Node& nod
 std::optional<std::string> obstacle_to(Precision precision, const Model& model, NodeId id, const Target& target,
                                        bool is_imported) {
   const Node& node = model[id];
-  if (precision == Precision::float32) return std::nullopt;
+  if (!is_quantized(precision)) return std::nullopt;
   if (has(node, Trait::quantized) || (has(node, Trait::product) && !is_imported && reads_dequantized(model, node)))
     return "it is already quantized";
   if (is_unknown(model, node)) return std::string(unknown_operator_reason);
@@ -120,15 +120,15 @@ std::optional<std::string> obstacle_to(Precision precision, const Model& model, 
   if (!computes_in_integers(precision)) return storage_obstacle(precision, model, node);
 
   const OperatorSupport* support = target.kernel(node.op, precision);
-  if (support && precision == Precision::w8_dynamic && is_fused_attention(node)) return attention_obstacle(model, node);
+  if (support && is_dynamic(precision) && is_fused_attention(node)) return attention_obstacle(precision, model, node);
   if (!support || !node.domain.empty())
     return fmt::format("{} has no {} kernel for {}", target.name, to_string(precision), node.op);
-  if (node.is("LSTM") && precision == Precision::w8_dynamic) return recurrent_obstacle(model, node);
+  if (node.is("LSTM") && is_dynamic(precision)) return recurrent_obstacle(precision, model, node);
   if (!can_be_activation(model, node.output())) return "it computes in neither float32 nor float16";
   const bool is_plain_product =
       support->any_operands && is_static(precision) && !as_layer(model, node) && node.inputs.size() == 2;
   if (has(node, Trait::product) && !is_plain_product) return layer_obstacle(precision, model, node);
-  if (precision == Precision::w8_dynamic) return "only a plain matrix product can be dynamic";
+  if (is_dynamic(precision)) return "only a plain matrix product can be dynamic";
   if (auto fault = target.guard_float_layers ? integer_kernel_fault(model, node) : std::nullopt) return fault;
   if (target.guard_float_layers && needs_channels_first(node)) return "the runtime cannot put its channels last";
   if (node.is("AveragePool") && node.attributes.contains("dilations")) return integer_kernel_fault(model, node);

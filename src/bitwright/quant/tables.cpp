@@ -104,7 +104,7 @@ void tie_tables(Draft& draft) {
     } else if (draft.rules.at(reader).kind <= RuleKind::global) {
       Kernel& kernel = *std::ranges::find(draft.plan.kernels, reader, &Kernel::node);
       kernel.precision = draft.kernels.at(head).precision;
-      kernel.reason = fmt::format("it shares its weights with '{}'", model.label(head));
+      kernel.reason = {fmt::format("it shares its weights with '{}'", model.label(head))};
       draft.plan.uses.erase({reader, 0});
     }
   }

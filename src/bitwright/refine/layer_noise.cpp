@@ -31,7 +31,7 @@ LayerNoise::LayerNoise(const ObservedLayer& observed, const Quantizer& weights, 
   const LayerMatrix& matrix = observed.matrix;
   const Encoding& encoding = weights.encoding;
   run_ = encoding.block == 0 ? per_group_ : encoding.block;
-  const Tensor floats = matrix.arranged(convert(observed.layer.weights, ElemType::float32));
+  const Tensor floats = observed.arranged_weights();
   double signal = 1e-30;
   for (std::int64_t row = 0; row < matrix.groups * matrix.depth; ++row) {
     const auto own = floats.values<float>().subspan(row * matrix.width, matrix.width);
@@ -39,8 +39,8 @@ LayerNoise::LayerNoise(const ObservedLayer& observed, const Quantizer& weights, 
     const double gain = std::pow(observed.gain(0, row), 2);
     sensitivities[matrix.input_channel(0, row)] += squares;
     energies[matrix.input_channel(0, row)] +=
-        gain * (compensated ? observed.moments.innovations : observed.moments.energies)[row];
-    signal += squares * gain * observed.moments.energies[row];
+        gain * (compensated ? observed.statistics.innovations : observed.statistics.energies)[row];
+    signal += squares * gain * observed.statistics.energies[row];
   }
   for (double& sensitivity : sensitivities) sensitivity /= signal;
   const double step = (weights.pair_sum_limit ? 2.3 : 2.0) / (encoding.codes.max - encoding.codes.min);

@@ -4,7 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "bitwright/refine/rounding.h"
+#include "bitwright/plan/plan.h"
+#include "bitwright/refine/input_statistics.h"
 
 namespace bitwright {
 

@@ -3,28 +3,26 @@
 
 #include <cstdint>
 
-#include "bitwright/plan/config.h"
+#include "bitwright/plan/step.h"
 
 namespace bitwright {
 
 struct RefineOptions {
   /// It decides the steps that no config switches on or off.
   Effort effort = Effort::normal;
-  /// In bytes, for the sums that are gathered in one pass over the samples.
+  /// The Hessians that one pass over the samples gathers may take this many bytes.
   std::uint64_t memory_budget = std::uint64_t{1} << 30;
-  /// Whether several mixes will be refined, so that the codes of their layers are worth keeping.
-  bool keeps_codes = false;
 };
 
 /// A step that had something to work on, and was tried.
 struct StepReport {
   Step step = Step::rounding;
   bool kept = false;
-  /// On held-out samples, over the steps that were kept before it.
+  /// The gain is on held-out samples, over the steps that were kept before it.
   double gain_db = 0;
-  /// How many it changed.
+  /// It changed this many layers.
   std::size_t layers = 0;
-  /// Which of its forms did best.
+  /// This form of it did best.
   std::size_t variant = 0;
 };
 

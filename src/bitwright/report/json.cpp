@@ -26,6 +26,12 @@ Json json_parts::verdict_json(const Verdict& verdict) {
                                             {"sqnr_db", decibels(output.sqnr_db)},
                                             {"cosine", output.cosine}};
                               })},
+          {"metrics", list_of(quality.metrics,
+                              [](const MetricValue& own) {
+                                return Json{{"output", own.output},
+                                            {"metric", own.metric},
+                                            {"value", own.metric == "sqnr_db" ? finite_db(own.value) : own.value}};
+                              })},
           {"samples", quality.samples},
           {"held_out", or_null(verdict.held_out)},
           {"loaded", verdict.loaded},
@@ -107,7 +113,7 @@ Json layers_json(const PortablePlan& portable) {
   Json layers = Json::array();
   for (const Kernel& kernel : portable.plan.kernels) {
     const NodeName& node = portable.nodes.at(kernel.node);
-    if (kernel.is_layer) layers.push_back(node_json({node.name, node.op, kernel.precision, kernel.reason}));
+    if (kernel.is_layer) layers.push_back(node_json({node.name, node.op, kernel.precision, kernel.reason.text}));
   }
   return layers;
 }

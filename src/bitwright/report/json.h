@@ -4,6 +4,7 @@
 #include <string>
 
 #include "bitwright/report/results.h"
+#include "bitwright/observe/statistics.h"
 
 namespace bitwright {
 

@@ -26,10 +26,7 @@ Json text_or_null(const std::optional<T>& value) {
 }
 
 /// JSON has no infinity.
-inline Json decibels(std::optional<double> sqnr_db) {
-  constexpr double limit = 300;
-  return sqnr_db ? Json(std::isnan(*sqnr_db) ? -limit : std::clamp(*sqnr_db, -limit, limit)) : Json();
-}
+inline Json decibels(std::optional<double> sqnr_db) { return sqnr_db ? Json(finite_db(*sqnr_db)) : Json(); }
 
 template <class Items, class Describe>
 Json list_of(const Items& items, const Describe& describe) {

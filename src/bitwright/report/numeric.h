@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "bitwright/backend/timing.h"
 #include "bitwright/compare/layers.h"
 #include "bitwright/compare/shadows.h"
 #include "bitwright/diagnose/diagnosis.h"
 #include "bitwright/report/results.h"
-#include "bitwright/runtime/profile.h"
 
 namespace bitwright {
 

@@ -7,10 +7,14 @@
 #include <string>
 #include <vector>
 
+#include "bitwright/backend/backend.h"
+#include "bitwright/backend/conformance.h"
+#include "bitwright/measure/verdict.h"
+#include "bitwright/plan/encodings.h"
+#include "bitwright/refine/options.h"
+#include "bitwright/rewrite/schedule.h"
 #include "bitwright/search/goal.h"
-#include "bitwright/search/recipes.h"
-#include "bitwright/verify/audit.h"
-#include "bitwright/verify/conformance.h"
+#include "bitwright/search/outcome.h"
 
 namespace bitwright {
 
@@ -18,7 +22,7 @@ namespace bitwright {
 struct NodeReport {
   std::string name;
   std::string op;
-  Precision precision = Precision::float32;
+  Precision precision{};
   std::string reason;
   /// Whether the runtime really computes it in integers. Empty if that was not looked at.
   std::optional<bool> runs_as_integer;
@@ -56,9 +60,11 @@ struct TuneResult : QuantizeResult {
   Aim aim = Aim::latency;
   Search search = Search::quick;
   /// Of the final check.
-  std::vector<Reading> goals;
+  std::vector<GoalResult> goals;
   /// What was missed, and by how much.
   std::vector<std::string> shortfalls;
+  /// The last this many of those are not about an entry of `goals`, as with a limit on size.
+  std::size_t other_shortfalls = 0;
   /// By rising cost.
   std::vector<FrontierPoint> frontier;
   /// What cut the search short, if anything did.

@@ -23,6 +23,11 @@ void add_quality(std::vector<Row>& rows, const Quality& quality) {
   if (quality.agreement) rows.push_back({"Agreement", percent(*quality.agreement), "same top-1 as float"});
   if (quality.accuracy && quality.float_accuracy)
     rows.push_back({"Accuracy", percent(*quality.accuracy), "float " + percent(*quality.float_accuracy)});
+  const std::set<std::string> shown{"sqnr_db", "cosine", "agreement", "accuracy"};
+  for (const MetricValue& own : quality.metrics) {
+    if (!shown.contains(own.metric))
+      rows.push_back({own.metric, fmt::format("{:.5g}", own.value), fmt::format("output '{}'", own.output)});
+  }
 }
 
 std::string trials_text(const std::vector<Trial>& trials) {
@@ -40,7 +45,7 @@ std::string steps_text(const std::vector<StepReport>& steps) {
   std::vector<Row> rows;
   for (const StepReport& step : steps)
     rows.push_back({to_string(step.step), fmt::format("{:+.1f} dB", step.gain_db), counted(step.layers, "layer"),
-                    step.kept ? "kept" : "not kept"});
+                    step.kept ? "kept" : "not kept", std::string(info(step.step).method)});
   return table("Steps, on held-out samples", rows);
 }
 
@@ -56,8 +61,8 @@ std::string ops_text(const std::vector<const NodeReport*>& nodes) {
 
 const char* meaning_of(Precision precision, const Verdict& verdict) {
   if (computes_in_integers(precision)) return verdict.simulated ? "are to run as integers" : "run as integers";
-  if (precision == Precision::float32) return "unchanged";
-  return precision == Precision::w4 ? "stay in 4 bits as they run" : "stored smaller, run in float";
+  if (!is_quantized(precision)) return "unchanged";
+  return info(precision).has_blocks ? "stay in 4 bits as they run" : "stored smaller, run in float";
 }
 
 /// Layers that have the global precision are counted. Every other layer is named, with its reason.
@@ -227,9 +232,9 @@ std::string to_text(const Inspection& inspection) {
 std::string to_text(const PortablePlan& portable) {
   std::vector<Row> rows;
   for (const Kernel& kernel : portable.plan.kernels) {
-    if (!kernel.is_layer && kernel.precision == Precision::float32) continue;
+    if (!kernel.is_layer && !is_quantized(kernel.precision)) continue;
     const NodeName& node = portable.nodes.at(kernel.node);
-    rows.push_back({node.name, node.op, to_string(kernel.precision), kernel.reason});
+    rows.push_back({node.name, node.op, to_string(kernel.precision), kernel.reason.text});
   }
   const std::string title = "Plan with " + counted(portable.plan.quantizers.size(), "quantizer");
   return rows.empty() ? title + "\n" : table(title, rows);

@@ -5,6 +5,7 @@
 
 #include "bitwright/plan/portable.h"
 #include "bitwright/report/results.h"
+#include "bitwright/observe/statistics.h"
 
 namespace bitwright {
 

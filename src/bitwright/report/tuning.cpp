@@ -38,7 +38,7 @@ std::string group_search_text(const GroupReport& report) {
                      table("Fewer converts", converts)});
 }
 
-Json reading_json(const Reading& reading) {
+Json reading_json(const GoalResult& reading) {
   return {{"goal", to_string(reading.goal.kind)},
           {"output", or_null(reading.goal.output)},
           {"bound", reading.goal.value},
@@ -88,10 +88,9 @@ std::string to_text(const TuneResult& result) {
   QuantizeResult rest = static_cast<const QuantizeResult&>(result);
   rest.trials.clear();
   std::vector<Row> rows;
-  for (const Reading& reading : result.goals) rows.push_back({to_string(reading)});
-  for (const std::string& shortfall : result.shortfalls) {
-    if (shortfall.starts_with("it ")) rows.push_back({shortfall});
-  }
+  for (const GoalResult& reading : result.goals) rows.push_back({to_string(reading)});
+  for (const std::string& shortfall : std::span(result.shortfalls).last(result.other_shortfalls))
+    rows.push_back({shortfall});
   return paragraphs({result.by_group ? group_search_text(*result.by_group) : "", frontier_text(result), to_text(rest),
                      table(result.goal_met ? "Goal met; ranges are at 95% confidence" : "Goal missed", rows)});
 }

@@ -84,7 +84,7 @@ void propagate_down(const Model& model, Records& records, ValueId value, Quantiz
   records.plan.values[value] = quantizer;
   for (const Use use : passing) {
     records.plan.uses[use] = records.plan.values[model[use.node].output()] = quantizer;
-    if (!is_static(records.precision(use.node))) records.kernels[use.node].reason = "it only moves codes";
+    if (!is_static(records.precision(use.node))) records.kernels[use.node].reason = {"it only moves codes"};
     records.settle_precision(model, use.node);
   }
 }

@@ -32,6 +32,12 @@ Session Context::open(const Loadable& model, SessionOptions options) const {
   }
 }
 
+Context context_for(const Target& target, const Context& context) {
+  Context chosen = context;
+  if (context.runtime.on_cpu() && !runs_on(target.hardware)) chosen.runtime = context.runtime.simulating();
+  return chosen;
+}
+
 std::vector<Tensor> run_on_samples(const Session& session, const Feeds& feeds) {
   try {
     return session.run(feeds);

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "bitwright/core/monitor.h"
+#include "bitwright/plan/target.h"
 #include "bitwright/runtime/session.h"
 
 namespace bitwright {
@@ -27,6 +28,9 @@ struct Context {
   Session open(const Model& model, SessionOptions options = {}) const;
   Session open(const Loadable& model, SessionOptions options = {}) const;
 };
+
+/// Returns the context in which this machine runs the target's models. It simulates hardware that is not here.
+Context context_for(const Target& target, const Context& context);
 
 /// Runs one batch of the user's samples. A failure throws `Error` with a remedy.
 std::vector<Tensor> run_on_samples(const Session& session, const Feeds& feeds);

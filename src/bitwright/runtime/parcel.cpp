@@ -72,7 +72,7 @@ Loadable Unpacker::model(const nlohmann::json& entry) const {
   return model;
 }
 
-Crew::Crew(const Context& context, std::string_view service, Packer setup, nlohmann::json header)
+WorkerPool::WorkerPool(const Context& context, std::string_view service, Packer setup, nlohmann::json header)
     : engine_(*context.engine), width_(std::clamp(engine_.width(), 1, most_tasks_at_once)), setup_(std::move(setup)) {
   const RuntimeOptions& options = context.runtime.options();
   std::vector<std::string> custom_ops;
@@ -85,7 +85,7 @@ Crew::Crew(const Context& context, std::string_view service, Packer setup, nlohm
   shared_setup_ = engine_.share(setup_.seal(header));
 }
 
-Unpacker Crew::run(const Parcel& task, std::span<const Engine::Shared> data) const {
+Unpacker WorkerPool::run(const Parcel& task, std::span<const Engine::Shared> data) const {
   Unpacker answer(engine_.run(shared_setup_, data, task));
   if (answer.header().contains("error")) throw Error(answer["error"].get<std::string>());
   return answer;

@@ -47,9 +47,9 @@ class Unpacker {
 };
 
 /// The workers of the context's engine, with one setup. `service` is a name that `start_service` knows.
-class Crew {
+class WorkerPool {
  public:
-  Crew(const Context& context, std::string_view service, Packer setup, nlohmann::json header);
+  WorkerPool(const Context& context, std::string_view service, Packer setup, nlohmann::json header);
 
   int width() const { return width_; }
   Packer packer() const { return Packer(&setup_); }
@@ -67,7 +67,7 @@ class Crew {
 /// The job's context on a worker, whose runtime is in `library`. Throws `Error` if the versions differ from the job's.
 Context worker_context(const Unpacker& setup, const Path& library);
 
-/// The answer that makes `Crew::run` throw it.
+/// The answer that makes `WorkerPool::run` throw it.
 Parcel refusal(const Error& error);
 
 }  // namespace bitwright

@@ -63,8 +63,9 @@ std::string target_key(Target target, const Model& model) {
   return digest(serialize(target));
 }
 
-std::string machine_key(const Runtime& runtime) {
-  return " on " + digest(runtime.version() + runtime.options().provider + cpu_name());
+std::string machine_key(const Backend& backend) {
+  const Machine machine = backend.machine();
+  return " on " + digest(machine.runtime + machine.provider + machine.cpu);
 }
 
 }  // namespace bitwright

@@ -6,11 +6,11 @@
 #include <set>
 #include <string>
 
+#include "bitwright/backend/backend.h"
 #include "bitwright/core/files.h"
 #include "bitwright/core/json.h"
 #include "bitwright/graph/model.h"
 #include "bitwright/plan/target.h"
-#include "bitwright/runtime/runtime.h"
 
 namespace bitwright {
 
@@ -72,6 +72,6 @@ std::string digest(std::string_view text);
 std::string target_key(Target target, const Model& model);
 
 /// For the keys of what is timed, which another runtime or CPU must measure again.
-std::string machine_key(const Runtime& runtime);
+std::string machine_key(const Backend& backend);
 
 }  // namespace bitwright

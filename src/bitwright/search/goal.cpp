@@ -18,7 +18,6 @@ constexpr auto aim_names = std::to_array<std::string_view>({"latency", "size", "
 constexpr auto goal_names =
     std::to_array<std::string_view>({"min-sqnr", "min-cosine", "min-agreement", "max-drop", "min-score"});
 constexpr double normal_quantile = 1.96;
-constexpr double limit_db = 300;
 
 /// Student's, for a two-sided 95%, to within 2%.
 double t_quantile(std::uint64_t batches) {
@@ -26,26 +25,27 @@ double t_quantile(std::uint64_t batches) {
   return normal_quantile + 2.4 / freedom + 3 / std::pow(freedom, 2) + 5.3 / std::pow(freedom, 4);
 }
 
-double cosine_as_db(double cosine) { return std::min(-10 * std::log10(std::max(1 - cosine, 0.0)), limit_db); }
+double cosine_as_db(double cosine) { return std::min(-10 * std::log10(std::max(1 - cosine, 0.0)), exact_db); }
 
-Reading read_noise(const Goal& goal, const OutputQuality& output, const Quality& quality, const Caution& caution) {
+GoalResult judge_noise(const Goal& goal, const OutputQuality& output, const Quality& quality,
+                       const SafetyMargin& margin) {
   const double db = goal.kind == min_sqnr ? output.sqnr_db : cosine_as_db(output.cosine);
   const auto figure = [&](double shift_db) {
-    const double shifted = std::isnan(db) ? -limit_db : std::clamp(db + shift_db, -limit_db, limit_db);
+    const double shifted = finite_db(db + shift_db);
     return goal.kind == min_sqnr ? shifted : std::max(1 - std::pow(10, -shifted / 10), -1.0);
   };
-  const double error_db = db >= limit_db ? 0 : output.error_db;
+  const double error_db = db >= exact_db ? 0 : output.error_db;
   const double reach_db = t_quantile(quality.batch_count) * error_db;
   const double margin_db =
-      std::clamp(caution.standard_errors * reach_db / normal_quantile, caution.least_db, caution.most_db);
+      std::clamp(margin.standard_errors * reach_db / normal_quantile, margin.least_db, margin.most_db);
   return {{goal.kind, goal.value, output.name},
           figure(0),
           std::pair{figure(-reach_db), figure(reach_db)},
-          figure(db >= limit_db ? 0 : -margin_db)};
+          figure(db >= exact_db ? 0 : -margin_db)};
 }
 
 /// Wilson's interval, for as many independent rows as would scatter so.
-Reading read_agreement(const Goal& goal, const Quality& quality) {
+GoalResult judge_agreement(const Goal& goal, const Quality& quality) {
   if (!quality.agreement) fail("agreement needs a first output of numbers; choose another goal");
   const double share = *quality.agreement;
   const double error = quality.agreement_error;
@@ -59,7 +59,7 @@ Reading read_agreement(const Goal& goal, const Quality& quality) {
           share - std::min(error, (1 - goal.value) / 2)};
 }
 
-Reading read_drop(const Goal& goal, const Quality& quality) {
+GoalResult judge_drop(const Goal& goal, const Quality& quality) {
   if (!quality.accuracy || !quality.float_accuracy)
     fail("--max-drop needs 'labels' that hold one class for each row of the first output; add them, or give a metric");
   const double drop = *quality.float_accuracy - *quality.accuracy;
@@ -93,27 +93,27 @@ Goal::Kind parse_goal_kind(std::string_view name) {
   return static_cast<Goal::Kind>(position_of(name, goal_names, "goal"));
 }
 
-std::optional<double> Reading::slack_db() const {
-  if (goal.kind == min_cosine) return cosine_as_db(cautious) - cosine_as_db(goal.value);
-  return goal.kind == min_sqnr ? std::optional(slack(cautious)) : std::nullopt;
+std::optional<double> GoalResult::slack_db() const {
+  if (goal.kind == min_cosine) return cosine_as_db(with_margin) - cosine_as_db(goal.value);
+  return goal.kind == min_sqnr ? std::optional(slack(with_margin)) : std::nullopt;
 }
 
-std::string to_string(const Reading& reading) {
+std::string to_string(const GoalResult& result) {
   constexpr auto measures = std::to_array<std::string_view>({"SQNR", "cosine", "agreement", "drop", "score"});
-  const Goal& goal = reading.goal;
+  const Goal& goal = result.goal;
   const auto figure = [&](double value) {
-    const auto nines = static_cast<int>(std::min(cosine_as_db(reading.value) / 10, 13.0));
+    const auto nines = static_cast<int>(std::min(cosine_as_db(result.value) / 10, 13.0));
     return fmt::format("{:.{}f}", value,
                        goal.kind == min_sqnr     ? 1
                        : goal.kind == min_cosine ? std::max(nines, 2) + 2
                                                  : 4);
   };
-  const auto& interval = reading.interval;
+  const auto& interval = result.interval;
   const std::string output = goal.output.empty() ? "" : fmt::format(" of '{}'", goal.output);
-  if (goal.kind == min_sqnr && reading.value >= exact_db)
+  if (goal.kind == min_sqnr && result.value >= exact_db)
     return fmt::format("the SQNR{} is exact, for a goal of {}", output, goal.value);
   return fmt::format("the {}{} is {}{}{}, for a goal of {}", measures.at(static_cast<std::size_t>(goal.kind)), output,
-                     figure(reading.value), goal.kind == min_sqnr ? " dB" : "",
+                     figure(result.value), goal.kind == min_sqnr ? " dB" : "",
                      interval ? fmt::format(" ({} to {})", figure(interval->first), figure(interval->second)) : "",
                      goal.value);
 }
@@ -126,24 +126,24 @@ const Goal* goal_for(const std::vector<Goal>& goals, Goal::Kind kind, const std:
   return found;
 }
 
-std::vector<Reading> read_goals(const std::vector<Goal>& goals, const Quality& quality,
-                                const std::optional<Scored>& scored, const Caution& caution) {
-  std::vector<Reading> readings;
+std::vector<GoalResult> judge_goals(const std::vector<Goal>& goals, const Quality& quality,
+                                    const std::optional<Scored>& scored, const SafetyMargin& margin) {
+  std::vector<GoalResult> results;
   for (const Goal& goal : goals) {
     for (const OutputQuality& output : quality.outputs) {
       if (goal.kind <= min_cosine && goal_for(goals, goal.kind, output.name) == &goal)
-        readings.push_back(read_noise(goal, output, quality, caution));
+        results.push_back(judge_noise(goal, output, quality, margin));
     }
-    if (goal.kind == min_agreement) readings.push_back(read_agreement(goal, quality));
-    if (goal.kind == max_drop && !scored) readings.push_back(read_drop(goal, quality));
+    if (goal.kind == min_agreement) results.push_back(judge_agreement(goal, quality));
+    if (goal.kind == max_drop && !scored) results.push_back(judge_drop(goal, quality));
     if (goal.kind < max_drop || !scored) continue;
     const double value = goal.kind == max_drop ? scored->float_score - scored->score : scored->score;
-    readings.push_back({goal, value, std::nullopt, value});
+    results.push_back({goal, value, std::nullopt, value});
   }
-  for (Reading& reading : readings) {
-    if (quality.batch_count < 2) reading.interval.reset();
+  for (GoalResult& result : results) {
+    if (quality.batch_count < 2) result.interval.reset();
   }
-  return readings;
+  return results;
 }
 
 void check_goals(const std::vector<Goal>& goals, const Model& model, bool has_metric) {

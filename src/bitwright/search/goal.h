@@ -10,7 +10,7 @@
 
 #include "bitwright/core/files.h"
 #include "bitwright/core/monitor.h"
-#include "bitwright/verify/quality.h"
+#include "bitwright/measure/quality.h"
 
 namespace bitwright {
 
@@ -19,9 +19,6 @@ enum class Aim : std::uint8_t { latency, size, bit_ops };
 std::string to_string(Aim aim);
 /// Throws `Error` listing the choices.
 Aim parse_aim(std::string_view name);
-
-/// Stands for an infinite SQNR where figures are stored or compared.
-constexpr double exact_db = 300;
 
 struct Goal {
   /// A drop is of the user's metric if there is one, and else of top-1 accuracy. A score is that metric's.
@@ -54,13 +51,13 @@ ModelMetric command_metric(const std::string& command);
 double score_with(const ModelMetric& metric, const Model& model, Monitor& monitor);
 
 /// One goal, of one output, against one model.
-struct Reading {
+struct GoalResult {
   Goal goal;
   double value = 0;
   /// At 95% confidence. Empty for a single batch, or the user's metric.
   std::optional<std::pair<double, double>> interval;
   /// What a search goes by: `value`, less what other samples may take off it.
-  double cautious = 0;
+  double with_margin = 0;
 
   /// By how much a figure beats the goal.
   double slack(double figure) const {
@@ -77,10 +74,10 @@ struct Reading {
 };
 
 /// "the SQNR of 'y' is 28.1 dB (27.3 to 28.9), for a goal of 30".
-std::string to_string(const Reading& reading);
+std::string to_string(const GoalResult& result);
 
 /// How far a search stays from a goal about noise.
-struct Caution {
+struct SafetyMargin {
   double least_db = 0.1;
   double standard_errors = 1;
   double most_db = 3;
@@ -93,8 +90,8 @@ struct Scored {
 };
 
 /// Throws `Error` for a goal that these samples cannot measure.
-std::vector<Reading> read_goals(const std::vector<Goal>& goals, const Quality& quality,
-                                const std::optional<Scored>& scored, const Caution& caution = {});
+std::vector<GoalResult> judge_goals(const std::vector<Goal>& goals, const Quality& quality,
+                                    const std::optional<Scored>& scored, const SafetyMargin& margin = {});
 
 /// The goal that holds for an output, if there is one.
 const Goal* goal_for(const std::vector<Goal>& goals, Goal::Kind kind, const std::string& output);

@@ -9,8 +9,8 @@
 
 #include "bitwright/plan/mapping.h"
 #include "bitwright/plan/portable.h"
-#include "bitwright/search/grouped/groups.h"
-#include "bitwright/search/grouped/phases.h"
+#include "bitwright/search/mixed_precision_greedy/groups.h"
+#include "bitwright/search/mixed_precision_greedy/phases.h"
 
 namespace bitwright {
 
@@ -19,7 +19,7 @@ using Census = std::map<Precision, std::size_t>;
 
 struct Trial {
   /// That of most layers.
-  Precision precision = Precision::float32;
+  Precision precision{};
   /// "chosen", or why not.
   std::string outcome;
   std::optional<double> sqnr_db;

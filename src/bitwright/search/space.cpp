@@ -10,6 +10,9 @@
 namespace bitwright {
 namespace {
 
+/// An integer operator without weights takes about this much room in the file.
+constexpr double operator_overhead_bytes = 200;
+
 Config settings_of(Config config) {
   config.precision.reset();
   return config;
@@ -32,26 +35,14 @@ Mapping without_gaps(Mapping slot, const Mapping& first) {
 
 /// Only what decides anything.
 Config config_of(Precision precision, const Config& settings) {
-  return Config{precision}.over(precision == Precision::float32 || precision == Precision::fp16 ? Config{} : settings);
+  return Config{precision}.over(has_integer_weights(precision) ? settings : Config{});
 }
 
 /// Whether a node without weights needs a rule of its own to run as `wanted`.
 bool needs_rule(const Node& node, Precision wanted, Precision ruled, Precision placed, const Target& target) {
-  if (is_static(wanted)) return as_it_runs(ruled) != wanted;
+  if (is_static(wanted)) return info(ruled).runs_as != wanted;
   // Moving codes loses nothing, and the planner does that only behind a layer that gives them.
   return is_static(placed) && (!target.kernel(node.op, placed)->same_scale || target.kernel(node.op, placed)->anywhere);
-}
-
-/// Of the nodes, names and small constants that write it.
-double overhead_bytes(Precision precision, bool is_layer) {
-  if (is_static(precision)) return is_layer ? 420 : 200;
-  switch (precision) {
-    case Precision::w8_dynamic: return 330;
-    case Precision::w4: return 190;
-    case Precision::w8: return 130;
-    case Precision::fp16: return 55;
-    default: return 0;
-  }
 }
 
 void weigh(Space::Option& option, const Model& model, const Plan& plan, NodeId id) {
@@ -67,7 +58,7 @@ void weigh(Space::Option& option, const Model& model, const Plan& plan, NodeId i
       const double per_scale = is_static(option.precision()) ? 9 : encoding.block == 0 ? 4 : 4.5;
       bytes = (encoding.has_four_bits() ? count / 2 : count) + per_scale * scales;
       option.weight_error += sum_errors(encoding.scales, encoding.scales).signal / scales * count / 12;
-    } else if (option.precision() == Precision::fp16) {
+    } else if (is_storage_only(option.precision())) {
       constexpr double relative_error = 4e-8;
       bytes = 2 * count;
       option.weight_error += relative_error * error_between(tensor, tensor).value_or(ErrorSums{}).signal;
@@ -78,19 +69,10 @@ void weigh(Space::Option& option, const Model& model, const Plan& plan, NodeId i
 
 }  // namespace
 
-Precision global_precision(const Mapping& mapping) {
-  return mapping.global().value_or(Config{}).precision.value_or(Precision::float32);
-}
-
-Precision as_it_runs(Precision precision) {
-  if (precision == Precision::w8 || precision == Precision::fp16) return Precision::float32;
-  return precision == Precision::w4a8 ? Precision::w8a8 : precision;
-}
-
 std::vector<Mapping> candidate_mappings(const std::vector<Mapping>& given, const std::vector<Precision>& usual) {
   std::vector<Config> globals;
   for (const Mapping& slot : given) {
-    const Config global = slot.global().value_or(Config{});
+    const Config global = slot.global_config();
     if (global.precision) {
       globals.push_back(global);
     } else if (slot.global() || !slot.has_global()) {
@@ -100,7 +82,7 @@ std::vector<Mapping> candidate_mappings(const std::vector<Mapping>& given, const
       }
     }
   }
-  if (globals.empty()) globals.push_back({Precision::float32});
+  if (globals.empty()) globals.push_back(Config::in_float());
   std::vector<Mapping> slots;
   for (std::size_t i = 0; i < std::max(given.size(), globals.size()); ++i) {
     slots.push_back(without_gaps(given[std::min(i, given.size() - 1)], given[0]));
@@ -109,16 +91,16 @@ std::vector<Mapping> candidate_mappings(const std::vector<Mapping>& given, const
   return slots;
 }
 
-Space::Space(Workbench& workbench, std::vector<Mapping> slots, PlanOptions options)
-    : workbench_(workbench), slots_(std::move(slots)), options_(std::move(options)) {
-  workbench.calibrate_for(slots_);
+Space::Space(const Job& job, std::vector<Mapping> slots, PlanOptions options)
+    : job_(job), slots_(std::move(slots)), options_(std::move(options)) {
+  job.calibration.collect_for(slots_);
   PlanOptions any_layer = options_;
   any_layer.narrow_vocabulary = true;
   for (const Mapping& slot : slots_) {
-    workbench.context().monitor().progress("planning", planned_.size(), slots_.size());
-    planned_.push_back(workbench.plan(slot, any_layer));
+    job.context.monitor().progress("planning", planned_.size(), slots_.size());
+    planned_.push_back(plan_candidate(job, slot, any_layer));
   }
-  workbench.context().monitor().progress("planning", slots_.size(), slots_.size());
+  job.context.monitor().progress("planning", slots_.size(), slots_.size());
   find_sites();
   for (std::size_t slot = 0; slot < slots_.size(); ++slot) add_options(slot);
 }
@@ -132,7 +114,7 @@ void Space::find_sites() {
   std::map<NodeId, NodeId> heads;
   for (const Candidate& candidate : planned_) {
     for (const Kernel& kernel : candidate.plan.kernels) {
-      if (kernel.precision == Precision::float32) continue;
+      if (!is_quantized(kernel.precision)) continue;
       changeable.insert(kernel.node);
       if (const NodeId clamp = following_clamp(model(), kernel.node); clamp != NodeId::none) heads[clamp] = kernel.node;
     }
@@ -147,7 +129,7 @@ void Space::find_sites() {
       sites_[*head].followers.push_back(id);
       positions_[id] = *head;
     } else if (changeable.contains(id)) {
-      const OperatorSupport* support = workbench_.target().kernel(model()[id].op, Precision::w8a8);
+      const OperatorSupport* support = job_.target.kernel(model()[id].op, precision_of({{8}}));
       positions_[id] = sites_.size();
       sites_.push_back({.node = id,
                         .is_layer = has(model()[id], Trait::product) || !weights_of(model(), model()[id]).empty(),
@@ -158,15 +140,14 @@ void Space::find_sites() {
 
 void Space::add_options(std::size_t slot) {
   const Plan& plan = planned_[slot].plan;
-  const auto rules = resolve_rules(model(), slots_[slot], workbench_.target());
-  std::map<NodeId, Precision> precisions;
-  for (const Kernel& kernel : plan.kernels) precisions[kernel.node] = kernel.precision;
+  const auto rules = resolve_rules(model(), slots_[slot], job_.target);
+  std::map<NodeId, Kernel> kernels = plan.kernels_by_node();
   Assignment& assignment = under_.emplace_back();
   for (Site& site : sites_) {
-    const Precision precision = precisions.contains(site.node) ? precisions.at(site.node) : Precision::float32;
+    const Precision precision = kernels[site.node].precision;
     site.is_own = site.is_layer && rules.at(site.node).kind > RuleKind::global;
     Option option{config_of(precision, site.is_layer ? rules.at(site.node).config : Config{}), slot,
-                  overhead_bytes(precision, site.is_layer)};
+                  is_static(precision) && !site.is_layer ? operator_overhead_bytes : info(precision).overhead_bytes};
     const auto known = std::ranges::find(site.options, option.config, &Option::config);
     assignment.push_back(known - site.options.begin());
     if (known != site.options.end()) continue;
@@ -187,12 +168,12 @@ Mapping Space::base_for(const Assignment& assignment) const {
   const Mapping& first = slots_[0];
   const Mapping& commonest = *std::ranges::max_element(slots_, {}, [&](const Mapping& slot) {
     const Precision precision = global_precision(slot);
-    return std::pair{counts[precision], sites_.empty() && precision == Precision::float32};
+    return std::pair{counts[precision], sites_.empty() && !is_quantized(precision)};
   });
-  const Config settings = settings_of(first.global().value_or(Config{}));
+  const Config settings = settings_of(first.global_config());
   // Those of one candidate would fill the gaps of the others.
-  const bool are_common = std::ranges::all_of(
-      slots_, [&](const Mapping& slot) { return settings_of(slot.global().value_or(Config{})) == settings; });
+  const bool are_common =
+      std::ranges::all_of(slots_, [&](const Mapping& slot) { return settings_of(slot.global_config()) == settings; });
   Mapping base;
   base.set_global(Config{global_precision(commonest)}.over(are_common ? settings : Config{}));
   for (const auto& [key, config] : first.op_types()) base.set_op_type(key, config);
@@ -210,24 +191,24 @@ Mapping Space::base_for(const Assignment& assignment) const {
 
 /// Those of layers, if any is wrong: what lies between layers mostly follows them by itself.
 std::map<NodeId, Config> Space::corrections(const Mapping& mapping, const Assignment& assignment) const {
-  const auto rules = resolve_rules(model(), mapping, workbench_.target());
-  const auto placed = workbench_.precisions(mapping, options_);
+  const auto rules = resolve_rules(model(), mapping, job_.target);
+  const auto placed = planned_precisions(job_, mapping, options_);
   std::map<NodeId, Config> of_layers;
   std::map<NodeId, Config> of_others;
   for (std::size_t i = 0; i < sites_.size(); ++i) {
     const Site& site = sites_[i];
     const Option& wanted = option(assignment, i);
     const NodeRule& rule = rules.at(site.node);
-    const Precision runs = as_it_runs(wanted.precision());
+    const Precision runs = info(wanted.precision()).runs_as;
     const Precision given = placed.at(site.node);
-    const bool may_have_four_bits = given == Precision::w8a8 && as_layer(model(), model()[site.node]);
+    const bool may_have_four_bits = is_narrow(given) && as_layer(model(), model()[site.node]);
     if (site.is_layer && config_of(may_have_four_bits ? rule.precision() : given, rule.config) != wanted.config)
       of_layers[site.node] = wanted.config;
-    if (!site.is_layer && needs_rule(model()[site.node], runs, rule.precision(), given, workbench_.target()))
+    if (!site.is_layer && needs_rule(model()[site.node], runs, rule.precision(), given, job_.target))
       of_others[site.node] = {runs};
     for (const NodeId id : site.followers) {
       if (is_static(placed.at(id)) && placed.at(id) != runs && rules.at(id).kind <= RuleKind::global)
-        of_others[id] = {is_static(runs) ? runs : Precision::float32};
+        of_others[id] = is_static(runs) ? Config{runs} : Config::in_float();
     }
   }
   return of_layers.empty() ? of_others : of_layers;
@@ -237,7 +218,7 @@ Mix Space::mix_of(const Assignment& assignment, const std::function<std::string(
   // A name may be the start of other nodes' paths, which then need rules of their own.
   constexpr int most_rounds = 5;
   Mix mix{base_for(assignment)};
-  const Config global = mix.mapping.global().value_or(Config{});
+  const Config global = mix.mapping.global_config();
   for (int round = 0; round < most_rounds; ++round) {
     const Mapping before = mix.mapping;
     for (const auto& [id, config] : corrections(before, assignment)) {

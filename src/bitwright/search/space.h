@@ -9,7 +9,7 @@
 
 #include "bitwright/graph/operators.h"
 #include "bitwright/search/knapsack.h"
-#include "bitwright/search/workbench.h"
+#include "bitwright/stages/verify.h"
 
 namespace bitwright {
 
@@ -20,14 +20,8 @@ struct Mix {
   std::map<NodeId, std::string> reasons;
 };
 
-/// Whether its activations are codes of 8 bits, with fixed ranges.
-inline bool is_narrow(Precision precision) { return precision == Precision::w8a8 || precision == Precision::w4a8; }
-
-/// The precision that runs as this one does: stored weights are floats once they are loaded.
-Precision as_it_runs(Precision precision);
-
-/// Float, if it gives none.
-Precision global_precision(const Mapping& mapping);
+/// Returns float if the mapping gives none.
+inline Precision global_precision(const Mapping& mapping) { return mapping.global_config().precision_or_float(); }
 
 /// Whole mappings, such that each node finds each of its candidates in one of them. `given` are the slots of a
 /// multi-mapping, and `usual` stand in for a global rule that gives no precision.
@@ -48,7 +42,7 @@ class Space {
     std::optional<Encoding> input;
     std::optional<Encoding> output;
 
-    Precision precision() const { return config.precision.value_or(Precision::float32); }
+    Precision precision() const { return config.precision_or_float(); }
   };
 
   /// A fused kernel.
@@ -65,12 +59,13 @@ class Space {
   };
 
   /// Calibrates, if a mapping needs it, and plans each.
-  Space(Workbench& workbench, std::vector<Mapping> slots, PlanOptions options);
+  Space(const Job& job, std::vector<Mapping> slots, PlanOptions options);
 
-  const Model& model() const { return workbench_.prepared().model; }
+  const Model& model() const { return job_.prepared.model; }
   const std::vector<Mapping>& slots() const { return slots_; }
   const std::vector<Site>& sites() const { return sites_; }
   std::optional<std::size_t> site_of(NodeId id) const;
+  const std::map<NodeId, std::size_t>& positions() const { return positions_; }
   /// What each site has under one of the mappings.
   const Assignment& under(std::size_t slot) const { return under_.at(slot); }
   /// Unrefined, and not yet lowered.
@@ -88,7 +83,7 @@ class Space {
   Mapping base_for(const Assignment& assignment) const;
   std::map<NodeId, Config> corrections(const Mapping& mapping, const Assignment& assignment) const;
 
-  Workbench& workbench_;
+  const Job& job_;
   std::vector<Mapping> slots_;
   PlanOptions options_;
   std::vector<Candidate> planned_;

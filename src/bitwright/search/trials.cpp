@@ -45,17 +45,13 @@ constexpr double worst_slack = -1e9;
 
 /// JSON has neither infinities nor NaN.
 Quality storable(Quality quality) {
-  const auto bound = [](double& value, double limit) {
-    value = std::isnan(value) ? -limit : std::clamp(value, -limit, limit);
-  };
+  const auto finite_cosine = [](double cosine) { return std::isnan(cosine) ? -1 : std::clamp(cosine, -1.0, 1.0); };
   for (OutputQuality& output : quality.outputs) {
-    bound(output.sqnr_db, exact_db);
-    bound(output.cosine, 1);
-    // Names need not be valid UTF-8.
-    output.name.clear();
+    // Names need not be valid UTF-8, so they are left out.
+    output = {"", finite_db(output.sqnr_db), finite_cosine(output.cosine), output.error_db};
   }
-  if (quality.sqnr_db) bound(*quality.sqnr_db, exact_db);
-  if (quality.cosine) bound(*quality.cosine, 1);
+  if (quality.sqnr_db) quality.sqnr_db = finite_db(*quality.sqnr_db);
+  if (quality.cosine) quality.cosine = finite_cosine(*quality.cosine);
   return quality;
 }
 
@@ -68,12 +64,12 @@ Quality with_names(Quality quality, const Model& model) {
 }
 
 /// Steps do alike on mixes that have the same kinds of kernel.
-std::set<Precision> kinds_in(const Mix& mix) {
-  std::set<Precision> kinds;
+KernelKinds kinds_in(const Mix& mix) {
+  KernelKinds kinds;
   for (const Config& config : mix.mapping.configs()) {
-    const Precision precision = config.precision.value_or(Precision::float32);
-    if (as_it_runs(precision) != Precision::float32)
-      kinds.insert(precision == Precision::w8a16 ? Precision::w8a8 : precision);
+    const PrecisionInfo& row = info(config.precision_or_float());
+    // The width of activations makes little difference.
+    if (!runs_as_float(row.precision)) kinds.emplace(row.weights.bits, row.ranges);
   }
   return kinds;
 }
@@ -84,42 +80,49 @@ double cost_for(Aim aim, const Costs& costs) {
 
 }  // namespace
 
-Costs Brief::weights() const {
+Costs SearchObjective::weights() const {
   if (aim == Aim::latency) return {1, 0.05, 0};
   return aim == Aim::size ? Costs{0, 1, 0} : Costs{0, 1e-5, 1};
 }
 
+const Mapping& SearchObjective::most_exact() const {
+  return *std::ranges::max_element(candidates, {}, [](const Mapping& slot) {
+    const PrecisionInfo& row = info(global_precision(slot));
+    return std::pair{row.weights, row.activations};
+  });
+}
+
 bool Figures::computes_in_float() const {
-  return std::ranges::all_of(layers, [](const auto& entry) { return as_it_runs(entry.first) == Precision::float32; });
+  return std::ranges::all_of(layers, [](const auto& entry) { return runs_as_float(entry.first); });
 }
 
 double Point::slack() const {
   double least = figures.failure.empty() ? -worst_slack : worst_slack;
-  for (const Reading& reading : readings) least = std::min(least, reading.slack(reading.cautious));
+  for (const GoalResult& result : results) least = std::min(least, result.slack(result.with_margin));
   return least;
 }
 
 bool Point::is_close() const {
-  return std::ranges::all_of(readings, [](const Reading& reading) { return reading.slack(reading.value) >= 0; });
+  return std::ranges::all_of(results, [](const GoalResult& result) { return result.slack(result.value) >= 0; });
 }
 
 std::optional<double> Point::slack_db() const {
   std::optional<double> least;
-  for (const Reading& reading : readings) {
-    const auto db = reading.slack_db();
-    if (!db && reading.slack(reading.cautious) < 0) return std::nullopt;
+  for (const GoalResult& result : results) {
+    const auto db = result.slack_db();
+    if (!db && result.slack(result.with_margin) < 0) return std::nullopt;
     if (db) least = std::min(least.value_or(*db), *db);
   }
   return least;
 }
 
 double Point::score() const {
-  if (scored && (readings.empty() || readings[0].goal.kind >= Goal::Kind::max_drop)) return scored->score;
-  if (readings.empty()) return figures.quality.sqnr_db.value_or(figures.quality.agreement.value_or(0));
-  if (readings[0].goal.kind == Goal::Kind::max_drop) return figures.quality.accuracy.value_or(0);
-  double least = readings[0].value;
-  for (const Reading& reading : readings) {
-    if (reading.goal.kind == readings[0].goal.kind) least = std::min(least, reading.value);
+  if (scored && (results.empty() || results[0].goal.kind >= Goal::Kind::max_drop)) return scored->score;
+  if (results.empty()) return figures.quality.sqnr_db.value_or(figures.quality.agreement.value_or(0));
+  if (results[0].goal.kind == Goal::Kind::max_drop) return figures.quality.accuracy.value_or(0);
+  double least = results[0].value;
+  for (const GoalResult& result : results) {
+    if (result.goal.kind == results[0].goal.kind) least = std::min(least, result.value);
   }
   return least;
 }
@@ -132,27 +135,25 @@ Census census_of(const Plan& plan) {
   return census;
 }
 
-Trials::Trials(Workbench& workbench, Brief brief, Checkpoint& checkpoint, Deadline& deadline)
-    : workbench_(workbench),
-      brief_(std::move(brief)),
+Trials::Trials(const Job& job, SearchObjective objective, Checkpoint& checkpoint, Deadline& deadline)
+    : job_(job),
+      objective_(std::move(objective)),
       checkpoint_(checkpoint),
       deadline_(deadline),
-      float_bytes_(static_cast<double>(size_of(workbench.original()))) {}
+      float_bytes_(static_cast<double>(size_of(job.original()))) {}
 
-const Work& Trials::work() {
+const MacCounts& Trials::work() {
   constexpr std::size_t most_batches = 2;
   if (work_) return *work_;
-  return work_.emplace(
-      measure_work(workbench_.prepared().model, brief_.samples.spread(most_batches), workbench_.context()));
+  return work_.emplace(count_macs(job_.prepared.model, objective_.samples.spread(most_batches), job_.context));
 }
 
 Candidate Trials::build(const Mix& mix, const std::vector<StepReport>* decided) {
-  Candidate candidate = decided && decided->empty() ? workbench_.build(mix.mapping, brief_.plan_options)
-                                                    : workbench_.refine(mix.mapping, brief_.plan_options, decided);
+  Candidate candidate = lower_candidate(job_, refine_candidate(job_, mix.mapping, objective_.plan_options, decided));
   for (Kernel& kernel : candidate.plan.kernels) {
     if (!mix.reasons.contains(kernel.node)) continue;
     kernel.is_layer = counts_as_layer(candidate.model, kernel.node);
-    if (kernel.reason.starts_with("the name rule")) kernel.reason = mix.reasons.at(kernel.node);
+    if (kernel.reason.kind == Reason::Kind::name_rule) kernel.reason = {mix.reasons.at(kernel.node)};
   }
   return candidate;
 }
@@ -163,23 +164,23 @@ Candidate Trials::build(const Mix& mix) {
 }
 
 Figures Trials::measure_figures(Candidate& candidate, double started) {
-  const Model& model = workbench_.prepared().model;
+  const Model& model = job_.prepared.model;
   Figures figures{.layers = census_of(candidate.plan),
                   .steps = candidate.steps,
                   .bytes = candidate.verdict.bytes,
-                  .bit_ops = brief_.aim == Aim::bit_ops
+                  .bit_ops = objective_.aim == Aim::bit_ops
                                  ? work().bit_ops(model, candidate.plan) / std::max(work().bit_ops(model, {}), 1.0)
                                  : 0,
                   .seconds_to_build = deadline_.elapsed() - started};
   try {
-    figures.quality =
-        storable(candidate.verdict.quality.emplace(workbench_.measure(candidate, brief_.samples, "trying a mix")));
+    figures.quality = storable(candidate.verdict.quality.emplace(
+        job_.evaluator.score(load_candidate(job_, candidate), objective_.samples, "trying a mix")));
     const bool is_known = figures.computes_in_float() && float_speedup_;
-    if (brief_.needs_times() && !is_known) workbench_.measure_speed(candidate);
+    if (objective_.needs_times() && !is_known) measure_speed(job_, candidate);
     figures.speedup = is_known ? float_speedup_ : std::nullopt;
     if (candidate.verdict.speed) figures.speedup = candidate.verdict.speed->speedup();
-  } catch (const std::logic_error& fault) {
-    if (figures.layers.size() <= 1 && figures.layers.contains(Precision::float32)) throw;
+  } catch (const Refused& fault) {
+    if (figures.layers.size() == 1 && !is_quantized(figures.layers.begin()->first)) throw;
     figures.failure = nlohmann::json(fault.what()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   }
   return figures;
@@ -189,11 +190,11 @@ Scored Trials::score(Point& point, const std::string& key) {
   const std::size_t resumed = checkpoint_.resumed();
   const auto measured = [&](const std::string& name, const std::function<const Model&()>& model) {
     return checkpoint_.remember(
-        "score of " + name, [&] { return score_with(brief_.metric, model(), deadline_); }, true);
+        "score of " + name, [&] { return score_with(objective_.metric, model(), deadline_); }, true);
   };
   Scored scored;
-  if (std::ranges::count(brief_.goals, Goal::Kind::max_drop, &Goal::kind) > 0)
-    scored.float_score = measured("float", [&]() -> const Model& { return workbench_.original(); });
+  if (std::ranges::count(objective_.goals, Goal::Kind::max_drop, &Goal::kind) > 0)
+    scored.float_score = measured("float", [&]() -> const Model& { return job_.original(); });
   scored.score = measured(key, [&]() -> const Model& { return candidate_of(point).lowered.model; });
   point.is_resumed = checkpoint_.resumed() > resumed;
   return scored;
@@ -206,17 +207,17 @@ const Point& Trials::measure_plainly(const Mix& mix, bool scores) { return add(m
 const Point& Trials::add(const Mix& mix, bool is_plain, bool scores) {
   const std::string key =
       fmt::format("{}mix {} for {} by {} batches{}", is_plain ? "plain " : "", digest(to_string(mix.mapping)),
-                  to_string(brief_.aim), brief_.samples.indices.size(),
-                  brief_.needs_times() ? machine_key(workbench_.context().runtime) : "");
+                  to_string(objective_.aim), objective_.samples.indices.size(),
+                  objective_.needs_times() ? machine_key(job_.backend()) : "");
   if (by_key_.contains(key)) return *by_key_.at(key);
   std::optional<Candidate> candidate;
   Figures figures = checkpoint_.remember(key, [&] {
-    if (!is_plain && ++new_trials_ > brief_.most_trials) throw OutOfTime("the limit on trials");
+    if (!is_plain && ++new_trials_ > objective_.most_trials) throw OutOfTime("the limit on trials");
     const double started = deadline_.elapsed();
     const std::vector<StepReport> no_steps;
     return measure_figures(candidate.emplace(is_plain ? build(mix, &no_steps) : build(mix)), started);
   });
-  figures.quality = with_names(std::move(figures.quality), workbench_.original());
+  figures.quality = with_names(std::move(figures.quality), job_.original());
   const auto lost_rounding = [](const StepReport& step) { return step.step == Step::rounding && !step.kept; };
   // Rounding fails only where larger errors drown it, and then they drown the other steps too.
   if (!figures.steps.empty() && std::ranges::none_of(figures.steps, lost_rounding))
@@ -224,9 +225,9 @@ const Point& Trials::add(const Mix& mix, bool is_plain, bool scores) {
   Point& point = points_.emplace_back(mix, std::move(figures));
   if (candidate) built_.emplace(&point, *std::move(candidate));
   try {
-    if (brief_.metric && scores && point.figures.failure.empty()) point.scored = score(point, key);
-    if (point.figures.failure.empty() && (point.scored || !brief_.metric))
-      point.readings = read_goals(brief_.goals, point.figures.quality, point.scored, brief_.caution);
+    if (objective_.metric && scores && point.figures.failure.empty()) point.scored = score(point, key);
+    if (point.figures.failure.empty() && (point.scored || !objective_.metric))
+      point.results = judge_goals(objective_.goals, point.figures.quality, point.scored, objective_.margin);
     // There may be no time to build it later.
     if (deadline_.is_set() && &point == best()) candidate_of(point);
   } catch (...) {
@@ -234,9 +235,9 @@ const Point& Trials::add(const Mix& mix, bool is_plain, bool scores) {
     points_.pop_back();
     throw;
   }
-  if (brief_.keeps_plans && built_.contains(&point)) point.plan = workbench_.portable(built_.at(&point));
+  if (objective_.keeps_plans && built_.contains(&point)) point.plan = portable_plan(job_, built_.at(&point));
   std::erase_if(built_, [&](const auto& entry) { return entry.first != best() && entry.first != &point; });
-  if (&point != best() && built_.contains(&point)) built_.at(&point).session.reset();
+  if (&point != best() && built_.contains(&point)) built_.at(&point).executable.reset();
   return *(by_key_[key] = &point);
 }
 
@@ -260,20 +261,20 @@ double Trials::objective_of(const Point& point) const {
   Costs costs = costs_of(point);
   // They all take as long, whatever the clock said.
   if (point.figures.computes_in_float()) costs.time = 1 / float_speedup_.value_or(1);
-  return costs.weighed(brief_.weights());
+  return costs.weighed(objective_.weights());
 }
 
 bool Trials::is_too_slow(const Point& point) const {
   const Figures& figures = point.figures;
-  return brief_.least_gain && figures.speedup && !figures.computes_in_float() &&
-         *figures.speedup < *brief_.least_gain * std::max(float_speedup_.value_or(1), 1.0);
+  return objective_.least_gain && figures.speedup && !figures.computes_in_float() &&
+         *figures.speedup < *objective_.least_gain * std::max(float_speedup_.value_or(1), 1.0);
 }
 
 double Trials::excess_of(const Point& point) const {
   const Figures& figures = point.figures;
-  const double slowness = brief_.min_speedup.value_or(0) / figures.speedup.value_or(1);
+  const double slowness = objective_.min_speedup.value_or(0) / figures.speedup.value_or(1);
   const double bulk =
-      static_cast<double>(figures.bytes) / static_cast<double>(brief_.max_bytes.value_or(figures.bytes));
+      static_cast<double>(figures.bytes) / static_cast<double>(objective_.max_bytes.value_or(figures.bytes));
   return std::max({slowness, bulk, 1.0}) - 1;
 }
 
@@ -282,7 +283,7 @@ const Point* Trials::best() const {
     const bool is_accurate = point.is_accurate();
     return std::tuple{!point.figures.failure.empty(),
                       is_too_slow(point),
-                      !((is_accurate || (brief_.prefers_limits && point.is_close())) && is_within_limits(point)),
+                      !((is_accurate || (objective_.prefers_limits && point.is_close())) && is_within_limits(point)),
                       !is_accurate,
                       is_accurate ? excess_of(point) : -point.slack(),
                       objective_of(point),
@@ -293,20 +294,20 @@ const Point* Trials::best() const {
 
 std::string Trials::objection_to(const Point& point) const {
   if (!point.figures.failure.empty()) return point.figures.failure;
-  if (!point.is_accurate()) return point.is_close() ? "too close to the goal" : "not accurate enough";
+  if (!point.is_accurate()) return point.is_close() ? "too close to " + objective_.goal_name : "not accurate enough";
   if (is_too_slow(point)) return "no faster than float";
   if (is_within_limits(point)) return "";
-  return point.figures.bytes > brief_.max_bytes.value_or(point.figures.bytes) ? "too large" : "too slow";
+  return point.figures.bytes > objective_.max_bytes.value_or(point.figures.bytes) ? "too large" : "too slow";
 }
 
 Trial Trials::report_of(const Point& point, const Point& chosen) const {
   constexpr auto beaten = std::to_array({"not the fastest", "not the smallest", "not the fewest bit-ops"});
   const Figures& figures = point.figures;
   const bool are_as_fast =
-      brief_.aim == Aim::latency && figures.computes_in_float() && chosen.figures.computes_in_float();
+      objective_.aim == Aim::latency && figures.computes_in_float() && chosen.figures.computes_in_float();
   std::string outcome = objection_to(point);
   if (&point == &chosen) outcome = outcome.empty() ? "chosen" : "chosen, although " + outcome;
-  if (outcome.empty()) outcome = beaten.at(static_cast<std::size_t>(are_as_fast ? Aim::size : brief_.aim));
+  if (outcome.empty()) outcome = beaten.at(static_cast<std::size_t>(are_as_fast ? Aim::size : objective_.aim));
   return {global_precision(point.mix.mapping),
           outcome,
           figures.quality.sqnr_db,
@@ -341,11 +342,11 @@ std::vector<FrontierPoint> Trials::frontier(const Point& chosen) {
   if (std::ranges::count(points, &chosen) == 0) points.push_back(&chosen);
   std::vector<FrontierPoint> found;
   for (const Point* point : points) {
-    found.push_back({point->score(), cost_for(brief_.aim, costs_of(*point)),
+    found.push_back({point->score(), cost_for(objective_.aim, costs_of(*point)),
                      point->is_accurate() && is_within_limits(*point), point == &chosen, report_of(*point, chosen),
                      point->mix.mapping, point->plan});
-    if (brief_.keeps_plans && !point->plan)
-      found.back().plan = workbench_.portable(build(point->mix, &point->figures.steps));
+    if (objective_.keeps_plans && !point->plan)
+      found.back().plan = portable_plan(job_, build(point->mix, &point->figures.steps));
   }
   std::ranges::stable_sort(found, {}, &FrontierPoint::cost);
   return found;

@@ -4,19 +4,23 @@
 #include <deque>
 #include <limits>
 
+#include "bitwright/measure/cost_model.h"
 #include "bitwright/search/checkpoint.h"
 #include "bitwright/search/deadline.h"
 #include "bitwright/search/goal.h"
 #include "bitwright/search/outcome.h"
 #include "bitwright/search/space.h"
-#include "bitwright/search/work.h"
 
 namespace bitwright {
 
 /// What a search is for.
-struct Brief {
+struct SearchObjective {
+  /// Each node finds each of its candidates in one of these mappings.
+  std::vector<Mapping> candidates;
   std::vector<Goal> goals;
-  Caution caution;
+  SafetyMargin margin;
+  /// The reports of trials call the goals so.
+  std::string goal_name = "the goal";
   ModelMetric metric;
   Aim aim = Aim::latency;
   std::optional<double> min_speedup;
@@ -35,6 +39,8 @@ struct Brief {
   bool needs_times() const { return aim == Aim::latency || min_speedup || least_gain; }
   /// The aim's cost counts 1, and the others break ties.
   Costs weights() const;
+  /// Returns the candidate whose global precision loses least.
+  const Mapping& most_exact() const;
 };
 
 /// What is stored of a trial. It holds for any goal.
@@ -58,7 +64,7 @@ struct Point {
   std::optional<Scored> scored;
   /// Whether a checkpoint gave the score.
   bool is_resumed = false;
-  std::vector<Reading> readings;
+  std::vector<GoalResult> results;
   std::optional<PortablePlan> plan;
 
   /// The least of any goal's, in that goal's unit.
@@ -66,20 +72,23 @@ struct Point {
   /// Empty unless the goal that is furthest off is about noise.
   std::optional<double> slack_db() const;
   bool is_accurate() const { return slack() >= 0; }
-  /// Whether it meets the goals, but for caution.
+  /// Whether it meets the goals, but for margin.
   bool is_close() const;
   /// Of the first goal, or else the SQNR.
   double score() const;
 };
 
+/// Each entry is the bits of a kernel's weights, and where its ranges come from.
+using KernelKinds = std::set<std::pair<int, Ranges>>;
+
 class Trials {
  public:
-  Trials(Workbench& workbench, Brief brief, Checkpoint& checkpoint, Deadline& deadline);
+  Trials(const Job& job, SearchObjective objective, Checkpoint& checkpoint, Deadline& deadline);
 
-  Workbench& workbench() const { return workbench_; }
-  const Brief& brief() const { return brief_; }
+  const Job& job() const { return job_; }
+  const SearchObjective& objective() const { return objective_; }
   Checkpoint& checkpoint() const { return checkpoint_; }
-  const Work& work();
+  const MacCounts& work();
   bool is_pressed() const { return deadline_.is_set(); }
   double float_bytes() const { return float_bytes_; }
   /// Of a model that computes in float, where that is known from elsewhere.
@@ -121,14 +130,14 @@ class Trials {
   std::string objection_to(const Point& point) const;
   double excess_of(const Point& point) const;
 
-  Workbench& workbench_;
-  Brief brief_;
+  const Job& job_;
+  SearchObjective objective_;
   Checkpoint& checkpoint_;
   Deadline& deadline_;
   double float_bytes_;
-  std::optional<Work> work_;
+  std::optional<MacCounts> work_;
   std::optional<double> float_speedup_;
-  std::map<std::set<Precision>, std::vector<StepReport>> decisions_;
+  std::map<KernelKinds, std::vector<StepReport>> decisions_;
   std::deque<Point> points_;
   std::map<std::string, const Point*> by_key_;
   /// That of the best point, and of the last that was asked for.

@@ -1,5 +1,6 @@
 #include <unordered_map>
 
+#include "bitwright/core/disjoint_sets.h"
 #include "bitwright/rewrite/passes.h"
 #include "bitwright/rewrite/pattern.h"
 
@@ -10,25 +11,22 @@ constexpr const char* elementwise_rule = "fuse-elementwise";
 
 void run_fuse_elementwise(Rewriter& rewriter) {
   const Model& model = rewriter.model();
-  std::unordered_map<NodeId, NodeId> parents;
-  const auto root = [&](NodeId id) {
-    while (parents[id] != id) id = parents[id] = parents[parents[id]];
-    return id;
-  };
+  DisjointSets<NodeId> connected;
+  std::set<NodeId> seen;
   std::vector<NodeId> candidates = rewriter.nodes();
   std::erase_if(candidates, [&](NodeId id) {
     return !has(model[id], Trait::elementwise) || !is_float(model[model[id].output()].type.elem) ||
            rewriter.records().fusion_of(id);
   });
   for (const NodeId id : candidates) {
-    parents[id] = id;
+    seen.insert(id);
     for (const ValueId input : model[id].inputs) {
       const NodeId producer = input == ValueId::none ? NodeId::none : model[input].producer;
-      if (parents.contains(producer) && model[producer].scope == model[id].scope) parents[root(id)] = root(producer);
+      if (seen.contains(producer) && model[producer].scope == model[id].scope) connected.join(id, producer);
     }
   }
   std::map<NodeId, std::vector<NodeId>> regions;
-  for (const NodeId id : candidates) regions[root(id)].push_back(id);
+  for (const NodeId id : candidates) regions[connected.root(id)].push_back(id);
   for (const auto& [first, members] : regions) {
     if (members.size() > 1)
       rewriter.edit_records(members[0], [&](Records& records) { records.add_fusion({elementwise_rule, members}); });

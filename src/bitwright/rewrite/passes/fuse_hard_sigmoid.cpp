@@ -1,16 +1,16 @@
+#include "bitwright/rewrite/hard_sigmoid_tail.h"
 #include "bitwright/rewrite/passes.h"
-#include "bitwright/rewrite/sixth.h"
 
 namespace bitwright {
 namespace {
 
 Rewrite match_fuse_hard_sigmoid(const Rewriter& rewriter, NodeId id) {
   const Model& model = rewriter.model();
-  const NodeId clip = clip_before_sixth(model, id);
+  const NodeId clip = clip_of_tail(model, id);
   if (clip == NodeId::none) return no_match;
   const auto shift = scalar_add(model, model[clip].input(0));
   if (!shift || !is_close(rewriter, shift->number, 3)) return no_match;
-  if (auto reason = obstacle_to_sixth(rewriter, id, clip)) return *std::move(reason);
+  if (auto reason = obstacle_to_tail(rewriter, id, clip)) return *std::move(reason);
   Change change(model);
   const ValueId result =
       change.add("HardSigmoid", {shift->operand}, {{"alpha", 1.0F / 6}, {"beta", 0.5F}}, shift->node);

@@ -1,14 +1,14 @@
+#include "bitwright/rewrite/hard_sigmoid_tail.h"
 #include "bitwright/rewrite/passes.h"
-#include "bitwright/rewrite/sixth.h"
 
 namespace bitwright {
 namespace {
 
 Rewrite match_fuse_scaled_clip(const Rewriter& rewriter, NodeId id) {
   const Model& model = rewriter.model();
-  const NodeId clip = clip_before_sixth(model, id);
+  const NodeId clip = clip_of_tail(model, id);
   if (clip == NodeId::none) return no_match;
-  if (auto reason = obstacle_to_sixth(rewriter, id, clip)) return *std::move(reason);
+  if (auto reason = obstacle_to_tail(rewriter, id, clip)) return *std::move(reason);
   Change change(model);
   change.replace(model[id].output(),
                  change.add("HardSigmoid", {model[clip].input(0)}, {{"alpha", 1.0F / 6}, {"beta", 0.0F}}, clip));

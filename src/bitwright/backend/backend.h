@@ -1,0 +1,95 @@
+/// The runtime that a model is deployed on. Every figure of a verdict comes through this interface.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <set>
+#include <stdexcept>
+
+#include "bitwright/quant/lower.h"
+#include "bitwright/runtime/context.h"
+
+namespace bitwright {
+
+/// A back end cannot load or run a model that Bitwright made. A search then tries another. If this leaves a job, it
+/// is a fault of ours.
+class Refused : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct KernelRun {
+  std::string name;
+  std::string op;
+  double seconds = 0;
+};
+
+/// For each run, it lists the kernels in the order in which they ended.
+using Profile = std::vector<std::vector<KernelRun>>;
+
+/// A loaded model. Each call runs on one thread, and calls may overlap.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+  /// Returns the model's outputs, in order.
+  virtual std::vector<Tensor> run(const Feeds& feeds) const = 0;
+  /// Returns the seconds that one run takes.
+  virtual double time(const Feeds& feeds) const = 0;
+  /// Returns the profile of the runs so far, and stops keeping one. It is empty if the back end has no profiler.
+  virtual Profile end_profile() const { return {}; }
+};
+
+struct LoadOptions {
+  /// The model is the user's, so a failure to load or run it throws `Error` and not `Refused`.
+  bool is_input = false;
+  /// The back end reads the file that the model came from, if it can. A fault in our own reading would then show.
+  bool from_source = false;
+  /// The back end gets the very bytes that saving would write, at the cost of a copy of the weights.
+  bool as_saved = false;
+  /// It may keep the memory of one run for the next, which adds up over many models.
+  bool keeps_memory = true;
+  bool profiles = false;
+};
+
+/// A Q and its DQ that the runtime has not fused into any kernel. They cost time and gain nothing.
+struct SurvivingPair {
+  std::string tensor;
+  /// These are operators, with the names of their nodes. A port of the model has none.
+  std::string producer;
+  std::vector<std::string> consumers;
+};
+
+struct Audit {
+  /// These kernels were planned as integers, and still compute in float.
+  std::set<NodeId> unfused;
+  std::vector<SurvivingPair> surviving_pairs;
+};
+
+/// What a measurement was made on.
+struct Machine {
+  std::string runtime;
+  std::string provider;
+  std::string cpu;
+  /// The target's hardware is not here. The CPU computes what it would, and speed is not measured.
+  bool simulated = false;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  virtual Machine machine() const = 0;
+  /// Writes the plan into the model, in the form that this back end reads. By default that is standard ONNX.
+  virtual Lowered write(const Model& model, const Plan& plan) const { return lower(model, plan); }
+  virtual std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const = 0;
+  /// Reports what the runtime really makes of the model, if it shows that.
+  virtual std::optional<Audit> audit(const Lowered& /*lowered*/) const { return std::nullopt; }
+};
+
+using BackendFactory = std::unique_ptr<Backend> (*)(const Context&);
+
+/// Lets target files name a back end. Each calls this from its own folder, when the library is loaded.
+bool register_backend(std::string_view name, BackendFactory factory) noexcept;
+/// Throws `Error` if no back end has the name that the target gives.
+std::unique_ptr<Backend> backend_for(const Target& target, const Context& context);
+
+}  // namespace bitwright

@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "bitwright/backend/onnx_runtime/audit.h"
+#include "bitwright/core/error.h"
+#include "bitwright/core/json.h"
+
+namespace bitwright {
+namespace {
+
+bool needs_runtime_1_23(const Model& model) {
+  return std::ranges::any_of(model.nodes(), [&](NodeId id) {
+    const Node& node = model[id];
+    const Tensor* source = node.is("Cast") ? model.constant(node.input(0)) : nullptr;
+    return node.op == "GatherBlockQuantized" || (source && source->type() == ElemType::int4);
+  });
+}
+
+Profile read_profile(const Path& path) {
+  const Bytes file = FileStamp::of(path).size > 0 ? map_file(path) : Bytes{};
+  // The runtime does not check its writes.
+  if (!file.view.ends_with("\n]\n")) refuse_full_temporary_folder("the runtime's profile");
+  // The runtime does not escape the names of nodes, so some models give no valid JSON.
+  const auto events = nlohmann::json::parse(file.view, nullptr, false);
+  if (!events.is_array()) return {};
+  Profile runs;
+  std::vector<KernelRun> current;
+  for (const auto& event : events) {
+    const std::string name = event.value("name", "");
+    const std::string op = event.contains("args") ? event["args"].value("op_name", "") : "";
+    // The nodes inside these have events of their own.
+    if (name.ends_with("_kernel_time") && op != "If" && op != "Loop" && op != "Scan")
+      current.push_back({name, op, event.value("dur", 0.0) / 1e6});
+    if (name == "model_run") runs.push_back(std::exchange(current, {}));
+  }
+  return runs;
+}
+
+class SessionExecutable : public Executable {
+ public:
+  SessionExecutable(const Model& model, const LoadOptions& options, const Context& context)
+      : folder_(options.profiles ? std::make_unique<TemporaryFolder>() : nullptr),
+        session_(open(model, options, context)),
+        is_input_(options.is_input) {}
+
+  std::vector<Tensor> run(const Feeds& feeds) const override {
+    return is_input_ ? run_on_samples(session_, feeds) : refusing([&] { return session_.run(feeds); });
+  }
+  double time(const Feeds& feeds) const override {
+    return is_input_ ? session_.time(feeds) : refusing([&] { return session_.time(feeds); });
+  }
+  Profile end_profile() const override { return read_profile(session_.end_profile()); }
+
+ private:
+  template <class Call>
+  static std::invoke_result_t<Call> refusing(const Call& call) {
+    try {
+      return call();
+    } catch (const Error& error) {
+      throw Refused(fmt::format("the runtime refuses the result: {}", error.what()));
+    }
+  }
+
+  Session open(const Model& model, const LoadOptions& options, const Context& context) const {
+    if (options.from_source && model.source.is_on_disk()) {
+      try {
+        return Session::of_source_file(context.runtime, model, context.stop);
+      } catch (const Error&) {
+        // The runtime refuses some files that we can mend, such as those with repeated node names.
+        return context.open(model);
+      }
+    }
+    const SessionOptions wanted{.as_saved = options.as_saved,
+                                .stop = context.stop,
+                                .profile_folder = folder_ ? folder_->path() : Path(),
+                                .keeps_memory = options.keeps_memory};
+    if (options.is_input) return context.open(model, wanted);
+    try {
+      return refusing([&] { return Session(context.runtime, model, wanted); });
+    } catch (const Refused&) {
+      const std::string version = context.runtime.version();
+      // A search that profiles can do without these precisions.
+      if (options.profiles || strverscmp(version.c_str(), "1.23") >= 0 || !needs_runtime_1_23(model)) throw;
+      fail(
+          "w4a8 and tables in 4 bits need ONNX Runtime 1.23, and this is {}; upgrade it, or give another precision and "
+          "--without narrowing",
+          version);
+    }
+  }
+
+  std::unique_ptr<TemporaryFolder> folder_;
+  Session session_;
+  bool is_input_;
+};
+
+class OnnxRuntimeBackend : public Backend {
+ public:
+  explicit OnnxRuntimeBackend(Context context) : context_(std::move(context)) {}
+
+  Machine machine() const override {
+    const Runtime& runtime = context_.runtime;
+    return {runtime.version(), runtime.options().provider, cpu_name(), runtime.options().simulates};
+  }
+  std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const override {
+    return std::make_shared<SessionExecutable>(model, options, context_);
+  }
+  std::optional<Audit> audit(const Lowered& lowered) const override { return audit_optimized_graph(lowered, context_); }
+
+ private:
+  Context context_;
+};
+
+std::unique_ptr<Backend> make_onnx_runtime(const Context& context) {
+  return std::make_unique<OnnxRuntimeBackend>(context);
+}
+
+[[maybe_unused]] const bool has_onnx_runtime = register_backend(default_backend, make_onnx_runtime);
+
+}  // namespace
+
+}  // namespace bitwright

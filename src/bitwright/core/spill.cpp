@@ -1,0 +1,38 @@
+#include "bitwright/core/spill.h"
+
+#include <fstream>
+
+#include "bitwright/core/error.h"
+
+namespace bitwright {
+
+SpilledTensors::SpilledTensors(std::span<const Tensor> tensors, Path file) : file_(std::move(file)) {
+  std::ofstream stream(file_, std::ios::binary);
+  for (const Tensor& tensor : tensors) {
+    types_.emplace_back(tensor.type(), tensor.shape());
+    // The padding keeps the next one aligned for any type.
+    stream << tensor.bytes() << std::string(-tensor.bytes().size() % sizeof(double), '\0');
+  }
+  if (!stream.flush()) refuse_full_temporary_folder("what does not fit in --memory-budget");
+}
+
+std::vector<Tensor> SpilledTensors::map() const {
+  const Bytes mapped = map_file(file_);
+  std::vector<Tensor> tensors;
+  for (std::size_t offset = 0; const auto& [type, shape] : types_) {
+    const std::size_t size = byte_count(type, shape);
+    tensors.emplace_back(type, shape, Bytes{mapped.owner, mapped.view.substr(offset, size)});
+    offset += size + -size % sizeof(double);
+  }
+  return tensors;
+}
+
+void spill(std::span<Tensor* const> tensors) {
+  const TemporaryFolder folder;
+  std::vector<Tensor> copies;
+  for (const Tensor* tensor : tensors) copies.push_back(*tensor);
+  copies = SpilledTensors(copies, folder.path() / "tensors").map();
+  for (std::size_t i = 0; i < copies.size(); ++i) *tensors[i] = copies[i];
+}
+
+}  // namespace bitwright

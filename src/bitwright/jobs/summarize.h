@@ -1,0 +1,24 @@
+/// The last stage of `quantize` and `tune`. This header is private to its folder.
+#pragma once
+
+#include "bitwright/report/results.h"
+#include "bitwright/search/search.h"
+
+namespace bitwright {
+
+/// Returns true if some rule of the mappings takes a step.
+bool asks_for_steps(std::span<const Mapping> mappings, Effort effort);
+
+bool all_layers_are_float(const QuantizeResult& result);
+
+struct SummaryOptions {
+  /// The model is loaded, audited, and held against the target's rules.
+  bool verifies = true;
+  /// The user's goal judges its accuracy, in place of our floor.
+  bool has_goal = false;
+};
+
+/// Reports the choice layer by layer, with warnings. `target` has the rules that it must keep.
+QuantizeResult summarize(const Job& job, Choice choice, const Target& target, const SummaryOptions& options);
+
+}  // namespace bitwright

@@ -1,0 +1,118 @@
+#include "bitwright/measure/partitioned_model.h"
+
+#include <algorithm>
+
+namespace bitwright {
+namespace {
+
+/// Reads `changed` before `original`, and adds to `changed`.
+void run_stage(const PartitionedModel::Stage& stage, const Session& session, const PartitionedModel::Values& original,
+               PartitionedModel::Values& changed) {
+  Feeds feeds;
+  for (const auto& [name, id] : stage.inputs) feeds[name] = (changed.contains(id) ? changed : original).at(id);
+  std::vector<Tensor> results = run_on_samples(session, feeds);
+  for (std::size_t i = 0; i < results.size(); ++i) changed[stage.outputs[i]] = std::move(results[i]);
+}
+
+PartitionedModel::Values values_in(const Unpacker& batch) {
+  PartitionedModel::Values values;
+  for (const nlohmann::json& entry : batch.header()) values[entry.at(0).get<ValueId>()] = batch.tensor(entry.at(1));
+  return values;
+}
+
+}  // namespace
+
+PartitionedModel::PartitionedModel(std::vector<Stage> stages, std::vector<ValueId> outputs, Context context)
+    : stages_(std::move(stages)), outputs_(std::move(outputs)), context_(std::move(context)), loaded_(stages_.size()) {
+  if (!context_.engine) return;
+  Packer packer;
+  nlohmann::json header{{"stages", nlohmann::json::array()}, {"outputs", outputs_}};
+  for (const Stage& stage : stages_)
+    header["stages"].push_back({{"model", packer.add(stage.model)}, {"in", stage.inputs}, {"out", stage.outputs}});
+  workers_.emplace(context_, "trials", std::move(packer), std::move(header));
+}
+
+const Session& PartitionedModel::session_of(std::size_t stage) const {
+  Loaded& loaded = loaded_[stage];
+  const std::scoped_lock lock(loaded.mutex);
+  return loaded.session ? *loaded.session
+                        : loaded.session.emplace(context_.open(stages_[stage].model, {.keeps_memory = false}));
+}
+
+void PartitionedModel::load() const {
+  for_each_task(stages_.size(), context_.workers(), "loading", context_.monitor(),
+                [&](std::size_t stage) { session_of(stage); });
+}
+
+void PartitionedModel::complete(Values& values) const {
+  for (std::size_t i = 0; i < stages_.size(); ++i) run_stage(stages_[i], session_of(i), values, values);
+}
+
+void PartitionedModel::keep(Values values) {
+  if (workers_) {
+    Packer packer;
+    nlohmann::json entries = nlohmann::json::array();
+    for (const auto& [id, tensor] : values) entries.push_back(nlohmann::json::array({id, packer.add(tensor)}));
+    shared_batches_.push_back(workers_->share(packer.seal(entries)));
+    values.clear();
+  }
+  batches_.push_back(std::move(values));
+}
+
+std::vector<Tensor> PartitionedModel::outputs_of(const Values& original, const Values& changed) const {
+  std::vector<Tensor> outputs;
+  for (const ValueId id : outputs_) {
+    const Values& values = changed.contains(id) ? changed : original;
+    outputs.push_back(values.contains(id) ? values.at(id) : Tensor());
+  }
+  return outputs;
+}
+
+std::vector<BatchScore> PartitionedModel::try_here(const std::map<std::size_t, Loadable>& replaced,
+                                                   std::span<const Values> batches) const {
+  std::map<std::size_t, Session> sessions;
+  for (const auto& [stage, model] : replaced) sessions.emplace(stage, context_.open(model, {.keeps_memory = false}));
+  std::vector<BatchScore> scores;
+  for (const Values& original : batches) {
+    Values changed;
+    const auto has_changed = [&](const auto& input) { return changed.contains(input.second); };
+    for (std::size_t i = 0; i < stages_.size(); ++i) {
+      if (sessions.contains(i) || std::ranges::any_of(stages_[i].inputs, has_changed))
+        run_stage(stages_[i], sessions.contains(i) ? sessions.at(i) : session_of(i), original, changed);
+    }
+    scores.push_back(score_batch(outputs_of(original, {}), outputs_of(original, changed), {}));
+  }
+  return scores;
+}
+
+std::vector<BatchScore> PartitionedModel::trial(const std::map<std::size_t, Loadable>& replaced, std::size_t first,
+                                                std::size_t last) const {
+  if (!workers_) return try_here(replaced, std::span(batches_).subspan(first, last - first));
+  Packer packer = workers_->packer();
+  nlohmann::json task = nlohmann::json::array();
+  for (const auto& [stage, model] : replaced) task.push_back(nlohmann::json::array({stage, packer.add(model)}));
+  const Unpacker answer = workers_->run(packer.seal(task), std::span(shared_batches_).subspan(first, last - first));
+  std::vector<BatchScore> scores;
+  for (const nlohmann::json& packed : answer.header()) scores.push_back({packed});
+  return scores;
+}
+
+Service PartitionedModel::serve(const Unpacker& setup, const Context& context) {
+  std::vector<Stage> stages;
+  for (const nlohmann::json& stage : setup["stages"])
+    stages.push_back({setup.model(stage.at("model")), stage.at("in"), stage.at("out")});
+  const auto pipeline =
+      std::make_shared<PartitionedModel>(std::move(stages), setup["outputs"].get<std::vector<ValueId>>(), context);
+  return [pipeline, setup](std::span<const Parcel> data, const Parcel& parcel) {
+    const Unpacker task(parcel, &setup);
+    std::map<std::size_t, Loadable> replaced;
+    for (const nlohmann::json& entry : task.header()) replaced[entry.at(0)] = task.model(entry.at(1));
+    std::vector<Values> batches;
+    for (const Parcel& batch : data) batches.push_back(values_in(Unpacker(batch)));
+    nlohmann::json scores = nlohmann::json::array();
+    for (const BatchScore& score : pipeline->try_here(replaced, batches)) scores.push_back(score.sums);
+    return Packer().seal(scores);
+  };
+}
+
+}  // namespace bitwright

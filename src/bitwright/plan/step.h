@@ -1,0 +1,56 @@
+/// The table of the steps that win accuracy back; see docs/refining.md.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace bitwright {
+
+/// The steps are tried in this order.
+enum class Step : std::uint8_t {
+  clipping,
+  rounding,
+  equalization,
+  rescaling,
+  smoothing,
+  sparing,
+  bias_correction,
+  narrowing,
+  attention,
+};
+
+/// `low` is calibration alone, `normal` adds the cheap steps, and `high` takes all steps on more samples.
+enum class Effort : std::uint8_t { low, normal, high };
+
+struct StepInfo {
+  Step step;
+  /// Options, configs and JSON use this name.
+  std::string_view name;
+  /// The literature uses this one.
+  std::string_view method;
+  Effort least_effort = Effort::normal;
+};
+
+inline constexpr auto all_steps = std::to_array<StepInfo>({
+    {Step::clipping, "clipping", "weight clipping by MSE"},
+    {Step::rounding, "rounding", "GPTQ"},
+    {Step::equalization, "equalization", "cross-layer equalization"},
+    {Step::rescaling, "rescaling", "activation equalization"},
+    {Step::smoothing, "smoothing", "SmoothQuant, or AWQ for 4 bits"},
+    {Step::sparing, "sparing", "float fallback", Effort::high},
+    {Step::bias_correction, "bias-correction", "bias correction"},
+    {Step::narrowing, "narrowing", "4-bit embeddings", Effort::high},
+    {Step::attention, "attention", "fused attention", Effort::high},
+});
+
+constexpr const StepInfo& info(Step step) { return all_steps.at(static_cast<std::size_t>(step)); }
+inline std::string to_string(Step step) { return std::string(info(step).name); }
+/// Returns the step's field in a config, as in "bias_correction".
+std::string field_name(Step step);
+/// These throw `Error` listing the choices.
+Step parse_step(std::string_view name);
+Effort parse_effort(std::string_view name);
+
+}  // namespace bitwright

@@ -1,0 +1,121 @@
+#include "bitwright/refine/hessian.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "bitwright/core/kernels.h"
+
+namespace bitwright {
+namespace {
+
+constexpr std::int64_t parts_of(std::int64_t size, std::int64_t part) { return (size + part - 1) / part; }
+
+/// Makes the upper triangle U, with UᵀU the matrix that it held. No pivot falls below its floor.
+void factorize(MatrixView<float> matrix, const std::vector<float>& floors, const Products& products) {
+  constexpr std::int64_t panel = 64;
+  const std::int64_t size = matrix.rows;
+  for (std::int64_t first = 0; first < size; first += panel) {
+    const std::int64_t band = std::min(panel, size - first);
+    products.add_transposed(matrix.part(first, first, band, size - first), -1,
+                            matrix.view().part(0, first, first, band),
+                            matrix.view().part(0, first, first, size - first));
+    for (std::int64_t i = first; i < first + band; ++i) {
+      const std::span<float> row = matrix.row(i).subspan(i);
+      for (std::int64_t earlier = first; earlier < i; ++earlier)
+        add_scaled(row, -matrix(earlier, i), &matrix(earlier, i));
+      row[0] = std::max(row[0], floors[i]);
+      const float root = std::sqrt(row[0]);
+      for (float& value : row) value /= root;
+    }
+  }
+}
+
+/// What is added to each energy. The fewer the rows, the less their correlations are believed, and the nearer the
+/// result is to plain rounding.
+std::vector<float> damping_for(const std::vector<float>& rising, std::int64_t rows) {
+  const float scarcity = static_cast<float>(rising.size()) / static_cast<float>(rows);
+  const float share = 0.003F + 0.05F * scarcity * scarcity;
+  const float least = std::max(0.01F * rising[rising.size() / 2] + 1e-7F * rising.back(), 1e-30F);
+  std::vector<float> damping;
+  for (const float energy : rising) damping.push_back(share * energy + least);
+  return damping;
+}
+
+}  // namespace
+
+HessianAccumulator::HessianAccumulator(const LayerMatrix& matrix, std::int64_t largest_block)
+    : depth_(matrix.depth), length_(matrix.groups * depth_), block_(parts_of(depth_, parts_of(depth_, largest_block))) {
+  for (std::int64_t group = 0; group < matrix.groups; ++group) {
+    for (std::int64_t row = 0; row < depth_; row += block_)
+      blocks_.push_back({group * depth_ + row, std::min(block_, depth_ - row)});
+  }
+}
+
+void HessianAccumulator::add(std::span<const float> rows, const Products& products) {
+  pending_.insert(pending_.end(), rows.begin(), rows.end());
+  const std::int64_t whole = std::ssize(pending_) / length_ / chunk * chunk;
+  if (whole == 0) return;
+  for (std::int64_t first = 0; first < whole; first += chunk) multiply_pending(first, chunk, products);
+  pending_ = {pending_.begin() + whole * length_, pending_.end()};
+}
+
+void HessianAccumulator::multiply_pending(std::int64_t first, std::int64_t count, const Products& products) {
+  constexpr std::int64_t panel = 192;
+  const MatrixView<const float> rows{pending_.data() + first * length_, count, length_};
+  totals_.resize(length_);
+  for (std::int64_t i = 0; i < count; ++i) add_scaled(totals_, 1, rows.row(i).data());
+  for (Sums& block : blocks_) {
+    block.products.resize(block.size * block.size);
+    const MatrixView<float> sums{block.products.data(), block.size, block.size};
+    for (std::int64_t top = 0; top < block.size; top += panel) {
+      const std::int64_t band = std::min(panel, block.size - top);
+      products.add_transposed(sums.part(top, top, band, block.size - top), 1,
+                              rows.part(0, block.start + top, count, band),
+                              rows.part(0, block.start + top, count, block.size - top));
+    }
+  }
+  count_ += count;
+}
+
+std::optional<InputStatistics> HessianAccumulator::finish(const Products& products) && {
+  multiply_pending(0, std::ssize(pending_) / length_, products);
+  pending_ = {};
+  const auto count = static_cast<float>(count_);
+  InputStatistics statistics{.innovations = std::vector<float>(length_)};
+  for (const float total : totals_) statistics.means.push_back(total / count);
+  for (const Sums& block : blocks_) {
+    for (std::int64_t i = 0; i < block.size; ++i)
+      statistics.energies.push_back(block.products[i * (block.size + 1)] / count);
+  }
+  if (const Summary all = summarize(statistics.energies); all.non_finite > 0 || all.max <= 0) return std::nullopt;
+  for (Sums& block : blocks_) {
+    const std::int64_t size = block.size;
+    Ints order(size);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](std::int64_t i) { return statistics.energies[block.start + i]; });
+    std::vector<float> rising;
+    for (const std::int64_t i : order) rising.push_back(statistics.energies[block.start + i]);
+    const std::vector<float> damping = damping_for(rising, count_);
+    std::vector<float> couplings(size * size);
+    const MatrixView<float> factor{couplings.data(), size, size};
+    for (std::int64_t i = 0; i < size; ++i) {
+      for (std::int64_t j = i; j < size; ++j)
+        factor(i, j) = block.products[std::min(order[i], order[j]) * size + std::max(order[i], order[j])] / count;
+      factor(i, i) += damping[i];
+    }
+    block.products = std::vector<float>();
+    factorize(factor, damping, products);
+    for (std::int64_t i = 0; i < size; ++i) {
+      const float root = factor(i, i);
+      statistics.innovations[block.start + order[i]] = root * root;
+      for (float& value : factor.row(i).subspan(i)) value /= root;
+      order[i] += block.start % depth_;
+    }
+    if (summarize(couplings).non_finite > 0) return std::nullopt;
+    statistics.blocks.push_back({block.start / depth_, std::move(order), {{size, size}, std::move(couplings)}});
+  }
+  return statistics;
+}
+
+}  // namespace bitwright

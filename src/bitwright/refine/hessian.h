@@ -1,0 +1,48 @@
+/// The running sums of one layer's input rows. Private to this folder.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "bitwright/quant/layer_matrix.h"
+#include "bitwright/refine/input_statistics.h"
+
+namespace bitwright {
+
+class HessianAccumulator {
+ public:
+  /// Rows are multiplied this many at a time, however they arrive, so that the sums are always the same.
+  static constexpr std::int64_t chunk = 256;
+
+  HessianAccumulator(const LayerMatrix& matrix, std::int64_t largest_block);
+
+  std::int64_t block() const { return block_; }
+  /// What the sums take once rows are added.
+  std::uint64_t bytes() const { return sizeof(float) * length_ * (block_ + chunk); }
+
+  void add(std::span<const float> rows, const Products& products);
+  /// Nothing if there were no rows, only zeros, or sums that overflow.
+  std::optional<InputStatistics> finish(const Products& products) &&;
+
+ private:
+  void multiply_pending(std::int64_t first, std::int64_t count, const Products& products);
+
+  struct Sums {
+    /// In a row of all groups.
+    std::int64_t start;
+    std::int64_t size;
+    /// Only the upper triangle is whole.
+    std::vector<float> products;
+  };
+
+  std::int64_t depth_;
+  std::int64_t length_;
+  std::int64_t block_;
+  std::int64_t count_ = 0;
+  std::vector<Sums> blocks_;
+  std::vector<float> totals_;
+  std::vector<float> pending_;
+};
+
+}  // namespace bitwright

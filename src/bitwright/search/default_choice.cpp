@@ -1,0 +1,123 @@
+#include "bitwright/search/default_choice.h"
+
+#include <algorithm>
+
+#include "bitwright/core/error.h"
+#include "bitwright/search/mixed_precision_knapsack/strategy.h"
+
+namespace bitwright {
+namespace {
+
+/// Other samples than ours will give a few dB more or less.
+constexpr SafetyMargin default_margin{.least_db = 2, .standard_errors = 2, .most_db = 10};
+
+/// Anything less is within the noise of timing.
+constexpr double least_gain = 1.05;
+
+bool needs_integers(const Target& target) {
+  return target.hardware == Hardware::accelerator && target.offers(target.first_static());
+}
+
+Choice choose_unmeasured(const Job& job, const Mapping& mapping) {
+  const Target& target = job.target;
+  Choice choice;
+  for (const Precision precision :
+       {needs_integers(target) ? target.first_static() : Precision::w8, Precision::fp16, Precision::float32}) {
+    if (!target.offers(precision)) continue;
+    choice.mapping = with_precision(mapping, precision);
+    choice.candidate =
+        lower_candidate(job, plan_candidate(job, choice.mapping, {.least_stored_weights = least_stored_weights}));
+    const double size_ratio = choice.candidate.verdict.size_ratio();
+    const Census layers = census_of(choice.candidate.plan);
+    const bool stands =
+        needs_integers(target) || !is_quantized(precision) || (layers.contains(precision) && size_ratio > 1);
+    choice.trials.push_back({precision, stands ? "chosen" : "no smaller than float", {}, {}, size_ratio, layers});
+    if (stands) break;
+  }
+  return choice;
+}
+
+}  // namespace
+
+std::vector<Precision> usual_candidates(const Target& target, Aim aim, bool needs_size, bool can_calibrate) {
+  using enum Precision;
+  const bool is_accelerator = needs_integers(target);
+  std::vector<Precision> all{w8a8, w8_dynamic, w8, fp16, float32};
+  if (is_accelerator) all = target.offers(w8a16) ? std::vector{w8a8, w8a16} : std::vector{w8a8, fp16, float32};
+  if (aim == Aim::size || needs_size) all.insert(all.begin() + 1, {w4a8, w4});
+  std::erase_if(all, [&](Precision precision) {
+    return !target.offers(precision) || (is_static(precision) && !can_calibrate && !is_accelerator) ||
+           (is_accelerator && !target.float_operators && !is_static(precision));
+  });
+  return all;
+}
+
+std::optional<Precision> implied_precision(const Job& job, const std::optional<Encodings>& encodings) {
+  const Target& target = job.target;
+  std::map<Precision, int> counts;
+  for (const Kernel& kernel : job.prepared.imported.kernels) {
+    if (kernel.is_layer && is_quantized(kernel.precision))
+      counts[kernel.precision] += computes_in_integers(kernel.precision) ? 2 : 1;
+  }
+  if (!counts.empty()) {
+    const Precision most = std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
+    return target.offers(most) ? most : target.first_static();
+  }
+  if (!encodings) return std::nullopt;
+  const auto is_wide = [](const auto& entry) { return bit_width(entry.second.type) == 16; };
+  return target.offers(Precision::w8a16) && std::ranges::any_of(encodings->tensors, is_wide) ? Precision::w8a16
+                                                                                             : target.first_static();
+}
+
+Precision usual_precision(const Job& job) { return job.can_calibrate() ? job.target.first_static() : Precision::w8; }
+
+PlanOptions store_float_layers(const Job& job, const Mapping& mapping, bool measures) {
+  if (job.prepared.known.float_layers.empty() || !implied_precision(job, {})) return {};
+  if (!measures) return {.float_storage = Precision::w8};
+  const auto verdict_of = [&](Precision storage) {
+    Candidate candidate = lower_candidate(job, plan_candidate(job, mapping, {.float_storage = storage}));
+    if (job.can_measure()) measure_quality(job, candidate);
+    return std::pair{candidate.verdict.quality.value_or(Quality{}), candidate.verdict.bytes};
+  };
+  const auto [before, plain_bytes] = verdict_of(Precision::float32);
+  for (const Precision storage : {Precision::w8, Precision::fp16}) {
+    if (!job.target.offers(storage)) continue;
+    const auto [after, bytes] = verdict_of(storage);
+    // Another target's encodings may have cost more than the floor allows already.
+    const bool is_accurate =
+        after.sqnr_db
+            ? *after.sqnr_db >= std::min(least_sqnr_db + default_margin.least_db, before.sqnr_db.value_or(0) - 0.5)
+            : after.agreement.value_or(1) >= std::min(least_agreement, before.agreement.value_or(1));
+    if (is_accurate && bytes < plain_bytes) return {.float_storage = storage};
+  }
+  return {.float_storage = Precision::float32};
+}
+
+Choice choose_mix(const Job& job, const Mapping& mapping) {
+  const Target& target = job.target;
+  const auto& outputs = job.original().outputs();
+  const bool has_floats = std::ranges::any_of(outputs, [](const Port& port) { return is_float(port.type.elem); });
+  if (!job.can_measure() || (!has_floats && !is_numeric(outputs.at(0).type.elem)))
+    return choose_unmeasured(job, mapping);
+
+  const bool is_here = !job.backend().machine().simulated && target.hardware != Hardware::accelerator;
+  const Aim aim = is_here ? Aim::latency : Aim::bit_ops;
+  SearchObjective objective;
+  objective.candidates = candidate_mappings({mapping}, usual_candidates(target, aim, false, job.can_calibrate()));
+  objective.goals.push_back(has_floats ? Goal{Goal::Kind::min_sqnr, least_sqnr_db}
+                                       : Goal{Goal::Kind::min_agreement, least_agreement});
+  objective.goal_name = has_floats ? fmt::format("the floor of {} dB", least_sqnr_db) : "the floor";
+  objective.margin = default_margin;
+  objective.aim = aim;
+  objective.plan_options.least_stored_weights = least_stored_weights;
+  objective.samples = job.split.evaluation;
+  objective.prefers_limits = false;
+  if (is_here) objective.least_gain = least_gain;
+  if (target.hardware != Hardware::accelerator) objective.max_bytes = size_of(job.original()) - 1;
+  Checkpoint memory;
+  Deadline unlimited(job.context.monitor());
+  const Strategy strategy = knapsack_strategy({.probing = 1.5e11, .trials = 3, .tries_fixed_ranges = false});
+  return search(job, objective, strategy, memory, unlimited).choice;
+}
+
+}  // namespace bitwright

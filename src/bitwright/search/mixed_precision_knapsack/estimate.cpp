@@ -1,0 +1,224 @@
+#include "bitwright/search/mixed_precision_knapsack/estimate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "bitwright/core/error.h"
+#include "bitwright/onnx/save.h"
+#include "bitwright/plan/precision.h"
+
+namespace bitwright {
+namespace {
+
+/// Bit-ops leave out all but products. Between mixes that have as many, the one that moves fewer bits is the better.
+constexpr double bit_ops_per_moved_bit = 0.02;
+
+double float_bytes_of(const Model& model, NodeId id) {
+  double bytes = 0;
+  for (const Weight& weight : weights_of(model, model[id])) {
+    const ValueId value = model[id].input(weight.slot);
+    const Tensor& tensor = *model.constant(value);
+    bytes +=
+        static_cast<double>(byte_count(tensor.type(), tensor.shape())) / static_cast<double>(model[value].uses.size());
+  }
+  return bytes;
+}
+
+/// Kernels that are alike take as long, whatever their profiles say.
+std::string likeness_of(const Model& model, NodeId id, const MacCounts& work) {
+  const Tensor* weights = model.constant(model[id].input(1));
+  return model[id].op + (weights ? to_string(weights->shape()) : "") + std::to_string(work.multiplications_of(id)) +
+         std::to_string(work.elements_of(model[id].input(0)));
+}
+
+}  // namespace
+
+Estimate::Estimate(const Space& space, const MacCounts& work, double float_bytes)
+    : space_(&space), work_(&work), bytes_per_conversion_(110 / float_bytes) {
+  // So that a layer which no sample reaches is still most exact in float.
+  constexpr double least_noise = 1e-14;
+  const Model& model = space.model();
+  const double float_bit_ops = std::max(work.bit_ops(model, {}), 1.0);
+  per_element_.bit_ops = 8 * bit_ops_per_moved_bit / float_bit_ops;
+  rest_.size = static_cast<double>(saved_size(model)) / float_bytes;
+  for (const Space::Site& site : space.sites()) {
+    rest_.size -= float_bytes_of(model, site.node) / float_bytes;
+    const double most_error = std::ranges::max(site.options, {}, &Space::Option::weight_error).weight_error;
+    entries_.emplace_back();
+    couplings_.sites.emplace_back();
+    for (const Space::Option& option : site.options) {
+      const double bit_ops = work.multiplications_of(site.node) * bit_ops_of(model, site.node, option.precision()) +
+                             bit_ops_per_moved_bit * work.elements_of(model[site.node].input(0)) *
+                                 widths_of(option.precision()).activation.bits;
+      const double rounded = is_narrow(option.precision()) ? 2 : computes_in_integers(option.precision()) ? 1 : 0;
+      entries_.back().push_back({{0, option.bytes / float_bytes, bit_ops / float_bit_ops},
+                                 least_noise * (rounded + (most_error > 0 ? option.weight_error / most_error : 0))});
+      couplings_.sites.back().push_back({{}, is_narrow(option.precision())});
+    }
+  }
+  for (const auto& [id, elements] : work.elements) add_conversions(id);
+}
+
+void Estimate::add_conversions(ValueId id) {
+  const Model& model = space_->model();
+  const auto writer = space_->site_of(model[id].producer);
+  std::vector<std::size_t> readers;
+  bool needs_floats = model[id].output_count > 0;
+  for (const Use use : model[id].uses) {
+    const auto reader = space_->site_of(use.node);
+    if (reader && reader != writer) readers.push_back(*reader);
+    needs_floats |= !reader && !has(model[use.node], Trait::reads_shape);
+  }
+  const Price price{work_->elements_of(id), 0};
+  const auto written = writer ? std::vector{*writer} : std::vector<std::size_t>{};
+  if (!readers.empty()) couplings_.couplings.push_back({readers, written, price});
+  if (writer && !space_->sites()[*writer].float_output && (needs_floats || !readers.empty()))
+    couplings_.couplings.push_back({written, needs_floats ? std::vector<std::size_t>{} : readers, price});
+}
+
+double Estimate::converted_elements(const Assignment& assignment) const { return couplings_.price_of(assignment).cost; }
+
+void Estimate::set_slot_times(std::size_t slot, const KernelTimes& in_float, const KernelTimes& times) {
+  const Assignment& assignment = space_->under(slot);
+  std::map<std::string, std::vector<std::size_t>> alike;
+  for (std::size_t site = 0; site < entries_.size(); ++site) {
+    const Space::Option& option = space_->option(assignment, site);
+    if (option.slot != slot || runs_as_float(option.precision())) continue;
+    entries_[site][assignment[site]].is_allowed = !times.sites.empty();
+    alike[likeness_of(space_->model(), space_->sites()[site].node, *work_)].push_back(site);
+  }
+  if (times.sites.empty() || alike.empty()) return;
+  double total = 0;
+  for (const auto& [likeness, sites] : alike) {
+    double change = 0;
+    for (const std::size_t site : sites)
+      change += (times.sites[site] - in_float.sites[site]) / static_cast<double>(sites.size());
+    for (const std::size_t site : sites) {
+      entries_[site][assignment[site]].costs.time = in_float.sites[site] + change;
+      total += times.sites[site];
+    }
+  }
+  if (const double elements = converted_elements(assignment); elements > 0 && per_element_.time == 0)
+    per_element_.time = times.conversions / elements;
+  const double unexplained = times.whole - costs_of(assignment).time;
+  for (const auto& [likeness, sites] : alike) {
+    double share = 0;
+    for (const std::size_t site : sites)
+      share += total > 0 ? times.sites[site] / total / static_cast<double>(sites.size()) : 0;
+    for (const std::size_t site : sites) {
+      entries_[site][assignment[site]].costs.time += unexplained * share;
+    }
+  }
+}
+
+void Estimate::set_times(const KernelTimes& in_float, const std::vector<KernelTimes>& by_slot) {
+  rest_.time = in_float.whole - std::reduce(in_float.sites.begin(), in_float.sites.end());
+  for (std::size_t site = 0; site < entries_.size(); ++site) {
+    for (Entry& entry : entries_[site]) entry.costs.time = in_float.sites.at(site);
+  }
+  for (std::size_t slot = 0; slot < by_slot.size(); ++slot) set_slot_times(slot, in_float, by_slot[slot]);
+  forbid([](std::size_t, const Space::Option&) { return false; });
+}
+
+void Estimate::set_size(std::size_t slot, double size) {
+  const Assignment& assignment = space_->under(slot);
+  std::vector<Entry*> own;
+  for (std::size_t site = 0; site < entries_.size(); ++site) {
+    const Space::Option& option = space_->option(assignment, site);
+    if (option.slot == slot && is_quantized(option.precision())) own.push_back(&entries_[site][assignment[site]]);
+  }
+  if (own.empty()) return;
+  const double unexplained = (size - costs_of(assignment).size) / static_cast<double>(own.size());
+  for (Entry* entry : own) entry->costs.size += unexplained;
+  // A static kernel's own conversions have names as long as those between kernels.
+  if (slot == 0 && converted_elements(assignment) > 0) bytes_per_conversion_ += std::max(unexplained / 3, 0.0);
+}
+
+void Estimate::set_noises(const Noises& noises) {
+  for (std::size_t site = 0; site < entries_.size(); ++site) {
+    for (std::size_t option = 0; option < entries_[site].size(); ++option)
+      entries_[site][option].noise += noises.own.at(site).at(option);
+  }
+  for (const Noises::Shared& shared : noises.shared) {
+    if (std::ranges::any_of(shared.sites, [&](std::size_t site) { return site >= entries_.size(); }))
+      fail("the checkpoint speaks of a layer that the model lacks; give --clean-start to discard it");
+    couplings_.couplings.push_back({shared.sites, {}, {0, shared.noise}});
+  }
+}
+
+bool Estimate::fit_conversions(const Assignment& assignment, double time) {
+  const double elements = converted_elements(assignment);
+  const double unexplained = time - costs_of(assignment).time;
+  if (elements == 0 || std::abs(unexplained) < 0.03 * time) return false;
+  per_element_.time = std::max(per_element_.time + unexplained / elements, per_element_.time / 3);
+  return true;
+}
+
+void Estimate::anchor(const Assignment& assignment, std::optional<double> time, double size) {
+  const Costs estimated = costs_of(assignment);
+  rest_.time += time.value_or(estimated.time) - estimated.time;
+  rest_.size += size - estimated.size;
+}
+
+void Estimate::forbid(const std::function<bool(std::size_t, const Space::Option&)>& is_forbidden) {
+  for (std::size_t site = 0; site < entries_.size(); ++site) {
+    std::vector<Entry> entries = entries_[site];
+    for (std::size_t option = 0; option < entries.size(); ++option)
+      entries[option].is_allowed &= !is_forbidden(site, space_->sites()[site].options[option]);
+    if (std::ranges::any_of(entries, &Entry::is_allowed)) entries_[site] = entries;
+    entries_[site].back().is_allowed |= std::ranges::none_of(entries_[site], &Entry::is_allowed);
+  }
+}
+
+Costs Estimate::costs_of(const Assignment& assignment) const {
+  Costs sum = rest_;
+  const auto add = [&](const Costs& more) {
+    sum = {sum.time + more.time, sum.size + more.size, sum.bit_ops + more.bit_ops};
+  };
+  for (std::size_t site = 0; site < entries_.size(); ++site) add(entries_[site][assignment[site]].costs);
+  for (const Knapsack::Coupling& coupling : couplings_.couplings) {
+    if (const double elements = coupling.price.cost; elements > 0 && couplings_.is_due(coupling, assignment))
+      add({elements * per_element_.time, bytes_per_conversion_, elements * per_element_.bit_ops});
+  }
+  return sum;
+}
+
+double Estimate::noise_of(const Assignment& assignment) const {
+  double noise = couplings_.price_of(assignment).loss;
+  for (std::size_t site = 0; site < entries_.size(); ++site) noise += entries_[site][assignment[site]].noise;
+  return std::max(noise, 0.0);
+}
+
+double Estimate::handicap_of(std::size_t site, std::size_t option) const {
+  const auto& options = space_->sites()[site].options;
+  const Precision precision = options[option].precision();
+  const bool yields =
+      favours_dynamic && is_narrow(precision) && std::ranges::any_of(options, is_dynamic, &Space::Option::precision);
+  return std::abs(entries_[site][option].costs.time) * (yields ? 0.25 : !runs_as_float(precision) ? 0.04 : 0);
+}
+
+Assignment Estimate::solve(const Costs& weights, double budget) const {
+  Knapsack problem{.couplings = couplings_.couplings};
+  for (Knapsack::Coupling& coupling : problem.couplings) {
+    double& cost = coupling.price.cost;
+    cost = cost > 0 ? cost * per_element_.weighed(weights) + bytes_per_conversion_ * weights.size : 0;
+  }
+  std::vector<std::vector<std::size_t>> allowed(entries_.size());
+  for (std::size_t site = 0; site < entries_.size(); ++site) {
+    problem.sites.emplace_back();
+    for (std::size_t option = 0; option < entries_[site].size(); ++option) {
+      const Entry& entry = entries_[site][option];
+      if (!entry.is_allowed) continue;
+      allowed[site].push_back(option);
+      problem.sites.back().push_back(
+          {{entry.costs.weighed(weights) + handicap_of(site, option) * weights.time, entry.noise},
+           couplings_.sites[site][option].is_narrow});
+    }
+  }
+  Assignment assignment = problem.cheapest_within(budget);
+  for (std::size_t site = 0; site < assignment.size(); ++site) assignment[site] = allowed[site][assignment[site]];
+  return assignment;
+}
+
+}  // namespace bitwright

@@ -1,0 +1,448 @@
+#include "bitwright/search/mixed_precision_knapsack/strategy.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "bitwright/onnx/save.h"
+#include "bitwright/search/mixed_precision_knapsack/estimate.h"
+
+namespace bitwright {
+
+/// As a checkpoint has them.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelTimes, sites, conversions, whole)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Noises::Shared, sites, noise)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Noises, own, shared)
+
+namespace {
+
+constexpr double any_noise = std::numeric_limits<double>::infinity();
+
+double as_power(double db) { return std::pow(10, db / 10); }
+
+/// The estimated noises between which the goal lies.
+class Bracket {
+ public:
+  double budget() const { return budget_; }
+  bool is_closed() const { return !(budget_ > passing_ * 1.01) || stretches_ > 2; }
+
+  void add(double noise, const Point& point) {
+    const auto slack_db = point.slack_db();
+    stretches_ = 0;
+    if (point.is_accurate()) {
+      passing_ = std::max(passing_, noise);
+      misses_ = 0;
+      // It may have been the limits that it missed.
+      if (budget_ == any_noise) return;
+      if (!slack_db) return stretch();
+      budget_ = std::max(budget_, noise * as_power(*slack_db));
+    } else {
+      failing_ = std::min(failing_, noise);
+      ++misses_;
+      // Each miss in a row makes the next try more careful. Past the loss of all signal, noise no longer adds up.
+      budget_ =
+          noise * (slack_db ? as_power(*slack_db) * std::pow(0.93, misses_ * misses_ - 1) : std::pow(0.25, misses_));
+      if (budget_ <= passing_ * 1.01) budget_ = std::sqrt(passing_ * failing_);
+    }
+    is_blind_ = !slack_db;
+    budget_ = std::min(budget_, 0.99 * failing_);
+  }
+
+  /// The budget allows no integers at all. The most exact mix that has some is still worth a try.
+  void skip() {
+    passing_ = budget_;
+    budget_ = std::min(1.3 * budget_, 0.99 * failing_);
+  }
+
+  /// The budget gave nothing better than what has passed. The estimate may be a little off, so the next may pass too.
+  void stretch() {
+    passing_ = std::max(passing_, budget_);
+    ++stretches_;
+    budget_ = std::min(is_blind_ ? std::sqrt(passing_ * failing_) : 1.1 * passing_, 0.99 * failing_);
+  }
+
+ private:
+  double budget_ = any_noise;
+  double passing_ = -1;
+  double failing_ = any_noise;
+  int misses_ = 0;
+  int stretches_ = 0;
+  bool is_blind_ = false;
+};
+
+class KnapsackSearch {
+ public:
+  KnapsackSearch(const Space& space, Trials& trials, const Thoroughness& thoroughness, std::vector<Trial>& timed)
+      : space_(space),
+        trials_(trials),
+        objective_(trials.objective()),
+        job_(trials.job()),
+        thoroughness_(thoroughness),
+        timed_(timed),
+        float_bytes_(trials.float_bytes()),
+        estimate_(space, trials.work(), float_bytes_) {}
+
+  void run() {
+    if (objective_.needs_times()) profile();
+    for (std::size_t slot = 0; slot < space_.slots().size() && (objective_.aim == Aim::size || must_shrink()); ++slot)
+      estimate_.set_size(
+          slot, static_cast<double>(saved_size(job_.backend().write(space_.model(), space_.planned(slot).plan).model)) /
+                    float_bytes_);
+    const Estimate profiled = estimate_;
+    search_from(objective_.aim == Aim::latency ? settle_fastest() : solve(any_noise));
+    if (objective_.aim == Aim::latency && thoroughness_.tries_fixed_ranges) try_fixed_ranges(profiled);
+    if (can_fall_back() && !is_met()) {
+      estimate_ = profiled;
+      keep_to_float(estimate_);
+      search_from(solve(any_noise));
+    }
+    if (!trials_.is_within_limits(*trials_.best()) && objective_.max_bytes && !must_shrink())
+      attempt(estimate_.solve({}, 0));
+    fill_frontier();
+  }
+
+ private:
+  /// Giving up cost for accuracy never makes a site narrow, so only those of the cheapest mix need be measured.
+  void search_from(const Assignment& cheapest) {
+    cheapest_ = cheapest;
+    has_probed_ = false;
+    estimate_.forbid([&](std::size_t site, const Space::Option& option) {
+      return is_narrow(option.precision()) && !is_narrow(space_.option(cheapest, site).precision());
+    });
+    close_in(cheapest);
+  }
+
+  /// They call for other steps than dynamic layers do, and so for a search of their own.
+  void try_fixed_ranges(Estimate estimate) {
+    estimate.favours_dynamic = false;
+    const Assignment fastest = solve(estimate, any_noise);
+    const auto is_new = [&](std::size_t site) {
+      return is_narrow(space_.option(fastest, site).precision()) && is_dynamic(space_.option(cheapest_, site).precision());
+    };
+    const double best = std::min(trials_.costs_of(*trials_.best()).time, estimate.costs_of(cheapest_).time);
+    if (std::ranges::none_of(std::views::iota(std::size_t{0}, fastest.size()), is_new) ||
+        estimate.costs_of(fastest).time > 0.95 * best)
+      return;
+    estimate_ = std::move(estimate);
+    search_from(fastest);
+  }
+
+  std::vector<Precision> pattern_of(const Assignment& assignment) const {
+    std::vector<Precision> pattern;
+    for (std::size_t site = 0; site < assignment.size(); ++site)
+      pattern.push_back(info(space_.option(assignment, site).precision()).runs_as);
+    return pattern;
+  }
+
+  bool computes_in_float(const Assignment& assignment) const {
+    return std::ranges::all_of(pattern_of(assignment), runs_as_float);
+  }
+
+  /// Whether its size is limited to more than a byte under float's.
+  bool must_shrink() const {
+    return objective_.max_bytes && static_cast<double>(*objective_.max_bytes) + 1 < float_bytes_;
+  }
+
+  static void keep_to_float(Estimate& estimate) {
+    estimate.forbid([](std::size_t, const Space::Option& option) { return !runs_as_float(option.precision()); });
+  }
+
+  /// Times the float graph, and one model for each way of computing.
+  void profile() {
+    std::vector<std::size_t> slots;
+    std::map<std::vector<Precision>, std::size_t> positions{
+        {std::vector(space_.sites().size(), Kernel{}.precision), 0}};
+    for (std::size_t slot = 0; slot < space_.slots().size(); ++slot) {
+      if (!positions.emplace(pattern_of(space_.under(slot)), positions.size()).second) continue;
+      slots.push_back(slot);
+    }
+    const auto times = trials_.checkpoint().remember("kernels of " + space_key() + machine_key(job_.backend()), [&] {
+      std::vector<Model> models{space_.model()};
+      for (const std::size_t slot : slots)
+        models.push_back(job_.backend().write(space_.model(), space_.planned(slot).plan).model);
+      const Samples& samples = job_.split.evaluation;
+      const Batch batch = samples.dataset->read(samples.indices.at(samples.indices.size() / 2));
+      return time_kernels(space_.model(), space_.positions(), models, batch, job_.evaluator, job_.context);
+    });
+    if (times.at(0).sites.size() != space_.sites().size() || times[0].whole == 0)
+      throw Refused("the runtime refuses the rewritten float model");
+    std::vector<KernelTimes> by_slot;
+    for (std::size_t slot = 0; slot < space_.slots().size(); ++slot)
+      by_slot.push_back(times.at(positions.at(pattern_of(space_.under(slot)))));
+    estimate_.set_times(times[0], by_slot);
+    float_time_ = times[0].whole;
+    trials_.set_float_speedup(1 / float_time_);
+    for (const std::size_t slot : slots) {
+      const double time = by_slot[slot].whole;
+      if (time > 0) known_times_[pattern_of(space_.under(slot))] = time;
+      timed_.push_back({global_precision(space_.slots()[slot]),
+                        time == 0            ? "the runtime refuses it"
+                        : time < float_time_ ? "timed, kernel by kernel"
+                                             : "no faster than float",
+                        {},
+                        time > 0 ? std::optional(1 / time) : std::nullopt,
+                        {},
+                        census_of(space_.planned(slot).plan)});
+    }
+  }
+
+  /// What is stored by site and option holds only for these very ones.
+  std::string space_key() const {
+    std::string text;
+    for (const Mapping& slot : space_.slots()) text += to_string(slot);
+    for (const Space::Site& site : space_.sites()) {
+      text += space_.model().label(site.node);
+      for (const Space::Option& option : site.options) text += to_string(option.config);
+    }
+    return digest(text);
+  }
+
+  double time_of(const Assignment& assignment) {
+    if (computes_in_float(assignment)) return float_time_;
+    if (const auto known = known_times_.find(pattern_of(assignment)); known != known_times_.end()) return known->second;
+    const Mix mix = space_.mix_of(assignment, [](std::size_t) { return ""; });
+    return trials_.checkpoint().remember(
+        "time of " + digest(to_string(mix.mapping)) + machine_key(job_.backend()), [&] {
+          Candidate candidate = lower_candidate(job_, plan_candidate(job_, mix.mapping, objective_.plan_options));
+          try {
+            measure_speed(job_, candidate);
+          } catch (const Refused&) {
+            return 2 * float_time_;
+          }
+          return 1 / candidate.verdict.speed.value_or(Speed{1, 1}).speedup();
+        });
+  }
+
+  /// The profiles show little of what conversions cost between kernels that differ, so real mixes are timed too.
+  Assignment settle_fastest() {
+    constexpr int most_timings = 3;
+    std::map<double, Assignment> by_time;
+    for (int timing = 0; timing < most_timings; ++timing) {
+      const Assignment fastest = solve(any_noise);
+      if (must_shrink()) return fastest;
+      if (computes_in_float(fastest)) break;
+      const double time = time_of(fastest);
+      by_time[time] = fastest;
+      if (!estimate_.fit_conversions(fastest, time) || solve(any_noise) == fastest) break;
+    }
+    if (!by_time.empty() && by_time.begin()->first < time_to_beat()) return by_time.begin()->second;
+    keep_to_float(estimate_);
+    return solve(any_noise);
+  }
+
+  /// What a mix must take less time than, unless it computes in float.
+  double time_to_beat() const { return std::min(float_time_, 1.0) / objective_.least_gain.value_or(1); }
+
+  Assignment solve(double budget) const {
+    Assignment found = solve(estimate_, budget);
+    if (!objective_.least_gain || computes_in_float(found) || estimate_.costs_of(found).time < time_to_beat())
+      return found;
+    Estimate in_float = estimate_;
+    keep_to_float(in_float);
+    return solve(in_float, budget);
+  }
+
+  /// A limit that the cheapest mix would break is given a price, the least that keeps it.
+  Assignment solve(const Estimate& estimate, double budget) const {
+    constexpr int halvings = 7;
+    Assignment found = estimate.solve(objective_.weights(), budget);
+    const double most_time = std::min(1 / objective_.min_speedup.value_or(1e-9),
+                                      objective_.least_gain && !computes_in_float(found) ? time_to_beat() : any_noise);
+    const double most_size =
+        objective_.max_bytes ? static_cast<double>(*objective_.max_bytes) / float_bytes_ : any_noise;
+    Costs weights = objective_.weights();
+    for (const auto& [measure, most] : {std::pair{&Costs::size, most_size}, std::pair{&Costs::time, most_time}}) {
+      const bool is_aim = objective_.weights().*measure == 1;
+      if (is_aim || estimate.costs_of(found).*measure <= most) continue;
+      double low = 1e-3;
+      double high = 1e3;
+      weights.*measure = high;
+      found = estimate.solve(weights, budget);
+      for (int step = 0; step < halvings && estimate.costs_of(found).*measure <= most; ++step) {
+        weights.*measure = std::sqrt(low * high);
+        Assignment next = estimate.solve(weights, budget);
+        const bool keeps_it = estimate.costs_of(next).*measure <= most;
+        (keeps_it ? high : low) = weights.*measure;
+        if (keeps_it) found = std::move(next);
+      }
+      weights.*measure = high;
+    }
+    return found;
+  }
+
+  std::string reason_for(const Assignment& assignment, std::size_t site) const {
+    const Precision cheapest = space_.option(cheapest_, site).precision();
+    if (assignment[site] != cheapest_[site])
+      return fmt::format("as {} it would cost too much accuracy for what it saves", to_string(cheapest));
+    return objective_.aim == Aim::latency ? "nothing else is faster here, conversions included"
+           : objective_.aim == Aim::size  ? "nothing else is smaller here"
+                                          : "nothing else takes fewer bit-ops here";
+  }
+
+  Mix mix_of(const Assignment& assignment) const {
+    return space_.mix_of(assignment, [&](std::size_t site) { return reason_for(assignment, site); });
+  }
+
+  const Point& attempt(const Assignment& assignment) {
+    const Point& point = trials_.measure(mix_of(assignment));
+    tried_[assignment] = &point;
+    const Costs costs = trials_.costs_of(point);
+    const bool is_timed = point.figures.speedup && !point.figures.computes_in_float();
+    if (is_timed) estimate_.fit_conversions(assignment, costs.time);
+    estimate_.anchor(assignment, point.figures.speedup ? std::optional(costs.time) : std::nullopt, costs.size);
+    return point;
+  }
+
+  /// Each output counts by how little noise its goal allows.
+  std::vector<double> output_weights() const {
+    std::vector<double> weights;
+    const auto has_goal = [&](Goal::Kind kind) { return std::ranges::count(objective_.goals, kind, &Goal::kind) > 0; };
+    const bool by_class = !objective_.metric && (has_goal(Goal::Kind::min_agreement) || has_goal(Goal::Kind::max_drop));
+    for (const Port& port : space_.model().outputs()) {
+      const Goal* sqnr = goal_for(objective_.goals, Goal::Kind::min_sqnr, port.name);
+      const Goal* cosine = goal_for(objective_.goals, Goal::Kind::min_cosine, port.name);
+      weights.push_back(
+          std::max(sqnr ? as_power(finite_db(sqnr->value)) : 0, cosine ? 0.5 / std::max(1 - cosine->value, 1e-30) : 0));
+    }
+    const double most = std::max(std::ranges::max(weights), 1e-100);
+    for (std::size_t i = 0; i < weights.size(); ++i) {
+      const bool counts_anyway = objective_.metric || (by_class && i == 0);
+      weights[i] = !is_float(space_.model().outputs()[i].type.elem) ? 0 : counts_anyway ? 1 : weights[i] / most;
+    }
+    return weights;
+  }
+
+  void probe() {
+    if (std::exchange(has_probed_, true)) return;
+    const Probing probing{output_weights(), thoroughness_.probing};
+    const Point& point = *tried_.at(cheapest_);
+    const std::string key = digest(fmt::format("{} {} {} {}", space_key(), cheapest_, probing.weights, probing.budget));
+    estimate_.set_noises(trials_.checkpoint().remember("noises of " + key, [&] {
+      if (has_rival_ranges(space_))
+        return measure_noises(space_, cheapest_, plan_candidate(job_, point.mix.mapping, objective_.plan_options),
+                              probing, trials_.work(), job_);
+      return measure_noises(space_, cheapest_, trials_.candidate_of(point), probing, trials_.work(), job_);
+    }));
+  }
+
+  /// Whether the mixes that compute in float are still to be searched.
+  bool can_fall_back() const { return objective_.least_gain && !computes_in_float(cheapest_); }
+
+  bool is_met() const {
+    const Point& best = *trials_.best();
+    return best.is_accurate() && trials_.is_within_limits(best) && !trials_.is_too_slow(best);
+  }
+
+  /// Whether it could beat the best so far by enough to pay for building it.
+  bool is_promising(const Assignment& assignment) const {
+    const auto best = std::ranges::find(tried_, trials_.best(), &std::pair<const Assignment, const Point*>::second);
+    if (!is_met() || best == tried_.end()) return true;
+    const bool saves_time = objective_.aim == Aim::latency && !computes_in_float(assignment);
+    const double least_saving = saves_time ? 0.02 : objective_.aim == Aim::latency ? 2e-4 : 0.005;
+    return cost_of(assignment) < (1 - least_saving) * cost_of(best->first);
+  }
+
+  void close_in(const Assignment& start) {
+    constexpr double small_effort = 1e8;
+    constexpr std::size_t most_turns = 100;
+    const std::size_t enough = tried_.size() + thoroughness_.trials * (trials_.work().effort() < small_effort ? 3 : 1);
+    // Refining may take longer than there is.
+    if (trials_.is_pressed() && job_.can_refine(space_.slots()[0])) trials_.measure_plainly(mix_of(start));
+    const Point& first = attempt(start);
+    if (first.is_accurate() && is_met()) return;
+    probe();
+    Bracket bracket;
+    bracket.add(estimate_.noise_of(start), first);
+    for (std::size_t turn = 0; turn < most_turns && !bracket.is_closed(); ++turn) {
+      if (tried_.size() >= enough && (can_fall_back() || trials_.best()->is_accurate())) return;
+      const Assignment next = solve(bracket.budget());
+      // Those need other steps, and get a search of their own.
+      if (can_fall_back() && computes_in_float(next)) {
+        bracket.skip();
+        continue;
+      }
+      const auto earlier = tried_.find(next);
+      const double noise = estimate_.noise_of(next);
+      if (earlier == tried_.end() ? !is_promising(next) : earlier->second->is_accurate()) {
+        bracket.stretch();
+        continue;
+      }
+      const Point& point = attempt(next);
+      // Nothing is more exact.
+      if (!point.is_accurate() && noise > bracket.budget()) return;
+      bracket.add(noise, point);
+    }
+  }
+
+  double cost_of(const Assignment& assignment) const {
+    return estimate_.costs_of(assignment).weighed(objective_.weights());
+  }
+
+  /// The most exact mix that is no dearer than half way between two others.
+  Assignment between(const Assignment& cheap, const Assignment& dear) const {
+    constexpr int halvings = 10;
+    const double middle = (cost_of(cheap) + cost_of(dear)) / 2;
+    double high = estimate_.noise_of(cheap);
+    double low = std::max(estimate_.noise_of(dear), 1e-9 * high);
+    std::array found{cheap, dear};
+    for (int step = 0; step < halvings; ++step) {
+      const double budget = std::sqrt(low * high);
+      const Assignment next = estimate_.solve(objective_.weights(), budget);
+      const bool is_cheap = cost_of(next) <= middle;
+      (is_cheap ? high : low) = budget;
+      found.at(is_cheap ? 0 : 1) = next;
+    }
+    return found[0] == cheap ? found[1] : found[0];
+  }
+
+  /// The most exact mix, and then those that fill the widest gaps in cost.
+  void fill_frontier() {
+    const std::size_t most_trials = trials_.points().size() + 2 * thoroughness_.points;
+    const auto wants_more = [&] {
+      return trials_.unbeaten().size() < thoroughness_.points && trials_.points().size() < most_trials;
+    };
+    if (wants_more()) attempt(estimate_.solve(objective_.weights(), 0));
+    for (std::set<Assignment> closed; wants_more();) {
+      probe();
+      std::vector<Assignment> order;
+      for (const auto& [assignment, point] : tried_) order.push_back(assignment);
+      std::ranges::sort(order, {}, [&](const Assignment& assignment) { return cost_of(assignment); });
+      std::multimap<double, std::size_t, std::greater<>> gaps;
+      for (std::size_t i = 0; i + 1 < order.size(); ++i) {
+        if (!closed.contains(order[i])) gaps.emplace(cost_of(order[i + 1]) - cost_of(order[i]), i);
+      }
+      if (gaps.empty()) return;
+      const std::size_t widest = gaps.begin()->second;
+      const Assignment next = between(order[widest], order[widest + 1]);
+      if (tried_.contains(next)) closed.insert(order[widest]);
+      attempt(next);
+    }
+  }
+
+  const Space& space_;
+  Trials& trials_;
+  const SearchObjective& objective_;
+  const Job& job_;
+  const Thoroughness& thoroughness_;
+  std::vector<Trial>& timed_;
+  double float_bytes_;
+  Estimate estimate_;
+  double float_time_ = 1;
+  std::map<std::vector<Precision>, double> known_times_;
+  Assignment cheapest_;
+  std::map<Assignment, const Point*> tried_;
+  bool has_probed_ = false;
+};
+
+}  // namespace
+
+Strategy knapsack_strategy(Thoroughness thoroughness) {
+  return [thoroughness](const Space& space, Trials& trials, SearchResult& result) -> const Point* {
+    KnapsackSearch(space, trials, thoroughness, result.choice.trials).run();
+    return nullptr;
+  };
+}
+
+}  // namespace bitwright

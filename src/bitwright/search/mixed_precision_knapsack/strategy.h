@@ -1,0 +1,22 @@
+/// The quick search: it models the cost and the noise of every mix, and builds only the few that the model favours.
+#pragma once
+
+#include "bitwright/search/search.h"
+
+namespace bitwright {
+
+/// How hard it looks.
+struct Thoroughness {
+  /// For measuring the noise of each rounding, in multiplications.
+  double probing = 4e11;
+  /// It stops after this many, once one of them meets the goal. A small model gets three times as many.
+  std::size_t trials = 6;
+  /// It goes on until the frontier has about this many points.
+  std::size_t points = 1;
+  /// Whether it also tries static layers where they are only a little faster than dynamic ones.
+  bool tries_fixed_ranges = true;
+};
+
+Strategy knapsack_strategy(Thoroughness thoroughness);
+
+}  // namespace bitwright

@@ -1,0 +1,44 @@
+#include "bitwright/search/search.h"
+
+namespace bitwright {
+
+SearchResult search(const Job& job, const SearchObjective& objective, const Strategy& strategy, Checkpoint& checkpoint,
+                    Deadline& deadline) {
+  const bool is_pressed = deadline.is_set();
+  Trials trials(job, objective, checkpoint, deadline);
+  SearchResult result;
+  const Point* chosen = nullptr;
+  try {
+    // What needs no calibration is there soon, in case nothing else is.
+    for (const Mapping& slot : objective.candidates) {
+      if (is_pressed && runs_as_float(global_precision(slot)) && trials.measure_plainly({slot}).is_accurate()) break;
+    }
+    chosen = strategy(Space(job, objective.candidates, objective.plan_options), trials, result);
+  } catch (const OutOfTime& stop) {
+    result.stopped_by = stop.what();
+  }
+  deadline.lift();
+  if (!chosen && (!trials.best() || (is_pressed && !objective.metric && !trials.best()->is_accurate())))
+    trials.measure_plainly({objective.most_exact()}, false);
+  if (!chosen) chosen = trials.best();
+  if (!chosen->figures.failure.empty()) throw Refused(chosen->figures.failure);
+
+  result.point = *chosen;
+  result.is_within_limits = trials.is_within_limits(*chosen);
+  result.frontier = trials.frontier(*chosen);
+  trials.add_reports(result.choice.trials, *chosen);
+  result.choice.mapping = chosen->mix.mapping;
+  result.choice.candidate = trials.take(*chosen);
+  return result;
+}
+
+Mapping for_searching(Mapping mapping, Effort effort) {
+  if (mapping.has_global() && !mapping.global()) return mapping;
+  for (const Step step : {Step::sparing, Step::narrowing}) {
+    const Config global = mapping.global_config();
+    if (!global.step(step) && global.takes(step, effort)) mapping.set_global(global.with(step, false));
+  }
+  return mapping;
+}
+
+}  // namespace bitwright

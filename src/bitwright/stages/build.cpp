@@ -1,0 +1,82 @@
+#include "bitwright/stages/build.h"
+
+#include <algorithm>
+
+namespace bitwright {
+namespace {
+
+const Statistics* statistics_for(const Job& job, const Mapping& mapping) {
+  const RangeStatistics* ranges = job.calibration.ranges_for(mapping);
+  return ranges ? &ranges->whole : nullptr;
+}
+
+Candidate adapted(const Job& job, Refined refined) {
+  Candidate candidate{std::move(refined)};
+  candidate.log = adapt(candidate.model, candidate.plan, job.target, job.prepared.rewrites, job.context.runtime);
+  return candidate;
+}
+
+Quality judge_step(const Job& job, const Model& model, Plan plan) {
+  const std::size_t most_batches = job.calibration.options().effort == Effort::high ? 64 : 24;
+  adapt(model, plan, job.target, job.prepared.rewrites, job.context.runtime);
+  const auto executable = job.evaluator.load(job.backend().write(model, plan).model, {.keeps_memory = false});
+  return job.evaluator.score(*executable, job.split.validation.spread(most_batches), "trying a step");
+}
+
+}  // namespace
+
+bool Job::can_refine(const Mapping& mapping) const {
+  return split.fitting.dataset && has_steps(prepared.model, mapping, target, calibration.options().effort);
+}
+
+bool Candidate::is_calibrated() const { return std::ranges::any_of(plan.kernels, is_static, &Kernel::precision); }
+
+Prepared prepare_model(const Model& model, const Target& target, const RewriteOptions& rewrites, const Context& context,
+                       const Statistics* statistics, const std::optional<Encodings>& encodings) {
+  const RewriteOptions observed = as_observed(rewrites, statistics);
+  Prepared prepared = prepare(model, target, observed, context.runtime);
+  tell_of(prepared.changes, context.monitor());
+  prepared.rewrites = observed;
+  prepared.known = known_encodings(prepared.model, prepared.imported);
+  if (encodings) add_encodings(prepared.known, *encodings, model, prepared.model, context.monitor());
+  return prepared;
+}
+
+Candidate plan_candidate(const Job& job, const Mapping& mapping, PlanOptions options) {
+  const Model& model = job.prepared.model;
+  options.known = &job.prepared.known;
+  return adapted(job, {model, {}, make_plan(model, mapping, job.target, statistics_for(job, mapping), options)});
+}
+
+std::map<NodeId, Precision> planned_precisions(const Job& job, const Mapping& mapping, PlanOptions options) {
+  options.known = &job.prepared.known;
+  return precisions_under(job.prepared.model, mapping, job.target, statistics_for(job, mapping), options);
+}
+
+Candidate refine_candidate(const Job& job, const Mapping& mapping, PlanOptions options,
+                           const std::vector<StepReport>* decided) {
+  if ((decided && decided->empty()) || !job.can_refine(mapping)) return plan_candidate(job, mapping, options);
+  options.known = &job.prepared.known;
+  RefineJob refining{job.prepared.model, job.target, mapping, options, job.calibration, job.split.fitting, job.context};
+  if (job.split.validation.dataset) refining.judge = std::bind_front(judge_step, job);
+  refining.decided = decided;
+  return adapted(job, refine(refining));
+}
+
+Candidate lower_candidate(const Job& job, Candidate candidate) {
+  Preparation preparation = job.prepared.preparation;
+  preparation.factors = candidate.factors;
+  candidate.lowered = job.backend().write(candidate.model, candidate.plan);
+  publish_rescaling(candidate.lowered.model, preparation);
+  candidate.verdict = unmeasured_verdict(job.original(), candidate.lowered.model, job.backend());
+  candidate.executable.reset();
+  return candidate;
+}
+
+PortablePlan portable_plan(const Job& job, const Candidate& candidate) {
+  PortablePlan portable = make_portable(candidate.plan, candidate.model, job.prepared.preparation);
+  portable.preparation.factors = candidate.factors;
+  return portable;
+}
+
+}  // namespace bitwright
