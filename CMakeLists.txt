@@ -98,10 +98,19 @@ set_source_files_properties(
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS
              "BITWRIGHT_VERSION=\"${PROJECT_VERSION}\";BITWRIGHT_RUNTIME_FOLDER=\"${BITWRIGHT_RUNTIME_FOLDER}\"")
 
+# The command line and the Python module share the table of options.
+file(GLOB option_sources CONFIGURE_DEPENDS options/*.cpp)
+add_library(bitwright_options OBJECT ${option_sources})
+join_folders(bitwright_options ${option_sources})
+target_include_directories(bitwright_options PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>")
+target_link_libraries(bitwright_options PUBLIC bitwright)
+target_compile_options(bitwright_options PRIVATE -O0 -fvisibility=hidden)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(bitwright_cli ${cli_sources})
+join_folders(bitwright_cli ${cli_sources})
 set_target_properties(bitwright_cli PROPERTIES OUTPUT_NAME bitwright)
-target_link_libraries(bitwright_cli PRIVATE bitwright CLI11::CLI11)
+target_link_libraries(bitwright_cli PRIVATE bitwright_options CLI11::CLI11)
 target_compile_options(bitwright_cli PRIVATE -O0) # Argument parsing: quick to compile matters, quick to run does not.
 
 if(BITWRIGHT_TESTS)

@@ -71,7 +71,8 @@ fuzz: python $(TOOLCHAIN)/test.done
 	$(CMAKE) --build --preset fuzz
 	$(PY) tests/fuzz/run.py $(ARGS)
 
-lint: build/build.ninja $(TOOLCHAIN)/lint.done $(TOOLCHAIN)/test.done
+# The type checker needs the stubs, which the build writes.
+lint: python $(TOOLCHAIN)/lint.done $(TOOLCHAIN)/test.done
 	$(PY) tools/lint.py
 
 format: $(TOOLCHAIN)/lint.done
@@ -93,7 +94,7 @@ check-neon: $(TOOLCHAIN)/prefix.done
 	grep -q N_NEON $(TOOLCHAIN)/arm/kernels.s
 
 clean:
-	rm -rf build build-* dist python/bitwright/*.so python/bitwright/bin python/bitwright/lib python/bitwright/share
+	rm -rf build build-* dist python/bitwright/*.so python/bitwright/*.pyi python/bitwright/bin python/bitwright/lib python/bitwright/share
 
 build/build.ninja: $(TOOLCHAIN)/prefix.done
 	$(CMAKE) --preset release

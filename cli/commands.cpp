@@ -9,7 +9,6 @@
 #include "bitwright/core/error.h"
 #include "bitwright/core/file_formats.h"
 #include "bitwright/core/text.h"
-#include "options.h"
 
 namespace bitwright::cli {
 namespace {
@@ -19,57 +18,77 @@ auto within_file(const std::string& path, const Work& work) {
   return within(fmt::format("'{}'", path), work);
 }
 
-/// Throws `Error` for one that is named for another format.
+/// Returns the checkpoint that is named, or else one beside the output. There is none beside a device or a pipe.
+Path checkpoint_of(const Arguments& arguments) {
+  if (!arguments.tuning.checkpoint.empty()) return arguments.tuning.checkpoint;
+  std::error_code ignored;
+  const std::string& output = arguments.files.output;
+  return std::filesystem::is_other(output, ignored) ? Path() : Path(output + ".checkpoint");
+}
+
+/// Throws `Error` for an output that is named for another format.
 std::vector<Path> outputs_of(const Arguments& arguments) {
   using enum FileFormat;
+  const FileNames& files = arguments.files;
   const bool writes_statistics = arguments.command == "calibrate" || arguments.command == "merge";
   std::vector<Path> outputs;
-  for (const auto& [file, format] : {std::pair{arguments.output, writes_statistics ? json : onnx},
-                                     {arguments.save_plan, json},
-                                     {arguments.save_encodings, json},
-                                     {arguments.report, html},
-                                     {arguments.save_config, yaml},
-                                     {arguments.save_tensors, npz},
-                                     {arguments.json == "-" ? "" : arguments.json, json}}) {
+  for (const auto& [file, format] : {std::pair{files.output, writes_statistics ? json : onnx},
+                                     {files.save_plan, json},
+                                     {files.save_encodings, json},
+                                     {files.report, html},
+                                     {files.save_config, yaml},
+                                     {files.save_tensors, npz},
+                                     {files.json == "-" ? "" : files.json, json}}) {
     if (!file.empty()) require_name_for(format, outputs.emplace_back(file));
   }
-  if (arguments.external_data && !arguments.output.empty())
-    outputs.emplace_back(destination(arguments.output).string() + ".data");
+  if (arguments.external_data && !files.output.empty())
+    outputs.emplace_back(destination(files.output).string() + ".data");
   if (arguments.command == "tune" && !checkpoint_of(arguments).empty()) outputs.push_back(checkpoint_of(arguments));
   return outputs;
 }
 
 class Command {
  public:
-  Command(const Arguments& arguments, Monitor& monitor)
-      : arguments_(arguments), monitor_(monitor), outputs_(outputs_of(arguments)) {
-    protect({arguments.model, arguments.stats, arguments.config, arguments.target, arguments.runtime,
-             arguments.encodings, arguments.plan, arguments.other});
-    protect({arguments.shards.begin(), arguments.shards.end()});
-    protect({arguments.custom_ops.begin(), arguments.custom_ops.end()});
+  Command(Arguments arguments, Monitor& monitor)
+      : arguments_(std::move(arguments)), monitor_(monitor), outputs_(outputs_of(arguments_)) {
+    protect({files_.model, files_.stats, files_.config, files_.target, arguments_.runtime.library, files_.encodings,
+             files_.plan, files_.other});
+    protect(files_.shards);
+    protect(arguments_.runtime.custom_ops);
+    QuantizeOptions& options = arguments_.quantizing;
+    if (!files_.target.empty()) options.target = load_target(files_.target);
+    if (!files_.encodings.empty()) options.encodings = load_encodings(files_.encodings);
+    // This checks the names of the rewrites before a large model is read.
+    schedule(options.target.rewrites, options.rewrites);
+    arguments_.comparing.logging.keep_tensors = !files_.save_tensors.empty();
+    arguments_.comparing.profile = !files_.report.empty();
   }
 
   void quantize() {
-    const QuantizeOptions options = quantize_options(arguments_);
+    QuantizeOptions options = arguments_.quantizing;
+    if (!files_.config.empty()) options.mapping = load_mapping(files_.config);
     const Model source = model();
-    if (!arguments_.config.empty()) check_config(source, {options.mapping}, options.target);
-    const auto data = samples(arguments_.data, source);
-    const auto eval_data = samples(arguments_.eval_data, source);
+    if (!files_.config.empty()) check_config(source, {options.mapping}, options.target);
+    const auto data = samples(files_.data, source);
+    const auto eval_data = samples(files_.eval_data, source);
     const auto stats = statistics(source);
-    const CalibrationData evidence{data.get(), eval_data.get(), stats ? &*stats : nullptr};
-    finish_quantized(bitwright::quantize(source, evidence, options, context()), source, evidence, options);
+    const CalibrationData given{data.get(), eval_data.get(), stats ? &*stats : nullptr};
+    finish_quantized(bitwright::quantize(source, given, options, context()), source, given, options);
   }
 
   void tune() {
     const auto start = std::chrono::steady_clock::now();
-    TuneOptions options = tune_options(arguments_);
-    const Path folder = arguments_.save_frontier;
+    const Path folder = files_.save_frontier;
+    TuneOptions options = arguments_.for_tune(!folder.empty() || !files_.report.empty());
+    if (!files_.config.empty()) options.mapping = load_multi_mapping(files_.config);
+    options.checkpoint = checkpoint_of(arguments_);
+    options.keep_plans = !folder.empty();
     if (std::error_code ignored; !folder.empty() && !std::filesystem::is_directory(folder, ignored))
       check_outputs({folder.has_filename() ? folder : folder.parent_path()});
     const Model source = model();
     check_config(source, options.mapping.slots(), options.recipe.target);
-    const auto data = samples(arguments_.data, source);
-    const auto eval_data = samples(arguments_.eval_data, source);
+    const auto data = samples(files_.data, source);
+    const auto eval_data = samples(files_.eval_data, source);
     const Context running = context();
     const double spent = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     if (options.time_limit > 0) options.time_limit = std::max(options.time_limit.value_or(0) - spent, 1e-3);
@@ -78,64 +97,59 @@ class Command {
     finish_quantized(result, source, {data.get(), eval_data.get()}, options.recipe);
     met_goal_ = result.goal_met;
     std::error_code ignored;
-    if (arguments_.checkpoint.empty() && result.stopped_by.empty())
+    if (arguments_.tuning.checkpoint.empty() && result.stopped_by.empty())
       std::filesystem::remove(options.checkpoint, ignored);
   }
 
   void compare() {
-    const CompareOptions options = compare_options(arguments_);
+    const CompareOptions options = arguments_.for_compare();
     const Model first = model();
-    const Model second = load_model(arguments_.other, monitor_);
+    const Model second = load_model(files_.other, monitor_);
     protect(second.source.files);
-    finish_numeric(bitwright::compare(first, second, samples(arguments_.data, first).get(), options, context()));
+    finish_numeric(bitwright::compare(first, second, samples(files_.data, first).get(), options, context()));
   }
 
   void shadow() {
-    const ShadowOptions options = shadow_options(arguments_);
+    ShadowOptions options = arguments_.for_shadow();
+    options.mapping = load_multi_mapping(files_.config);
     const Model source = model();
     check_config(source, options.mapping.slots(), options.target);
-    const auto data = samples(arguments_.data, source);
-    const auto eval_data = samples(arguments_.eval_data, source);
+    const auto data = samples(files_.data, source);
+    const auto eval_data = samples(files_.eval_data, source);
     const auto stats = statistics(source);
     const ShadowResult result =
         bitwright::shadow(source, {data.get(), eval_data.get(), stats ? &*stats : nullptr}, options, context());
-    if (!arguments_.save_config.empty()) stage_config(result.winners);
+    if (!files_.save_config.empty()) stage_config(result.winners);
     finish_numeric(result);
   }
 
   void calibrate() {
-    const bool moving_average = calibrator_of(arguments_) == Calibrator::moving_average;
     const Model source = model();
-    finish(
-        bitwright::calibrate(source, *samples(arguments_.data, source), {.moving_average = moving_average}, context()));
+    finish(bitwright::calibrate(source, *samples(files_.data, source), arguments_.for_calibrate(), context()));
   }
 
-  void merge() {
-    finish(merge_statistics(std::vector<Path>(arguments_.shards.begin(), arguments_.shards.end()), monitor_));
-  }
-  void inspect() { finish(bitwright::inspect(model(), target_of(arguments_), context())); }
+  void merge() { finish(merge_statistics(files_.shards, monitor_)); }
+  void inspect() { finish(bitwright::inspect(model(), target(), context())); }
   void demo() { finish(bitwright::demo(context())); }
 
   void optimize() {
-    const OptimizeOptions options = optimize_options(arguments_);
+    const OptimizeOptions options = arguments_.for_optimize();
     const Model source = model();
-    const OptimizeResult result =
-        bitwright::optimize(source, options, samples(arguments_.data, source).get(), context());
+    const OptimizeResult result = bitwright::optimize(source, options, samples(files_.data, source).get(), context());
     finish(result, arguments_.explain ? to_text(result.log) + "\n" : "");
   }
 
-  void list_rewrites() { finish(bitwright::list_rewrites(target_of(arguments_), rewrite_options(arguments_))); }
+  void list_rewrites() { finish(bitwright::list_rewrites(target(), arguments_.quantizing.rewrites)); }
   void import_plan() { finish(bitwright::import_plan(model(), monitor_)); }
 
   void lower() {
-    const PortablePlan plan = load_plan(arguments_.plan);
+    const PortablePlan plan = load_plan(files_.plan);
     const Model source = model();
-    finish(LowerResult{within_file(arguments_.plan, [&] { return lower_model(source, plan, context()); }), plan});
+    finish(LowerResult{within_file(files_.plan, [&] { return lower_model(source, plan, context()); }), plan});
   }
 
   void check() {
-    const Target rules = target_of(arguments_);
-    const CheckResult result = bitwright::check(model(), rules, context());
+    const CheckResult result = bitwright::check(model(), target(), context());
     finish(result);
     met_goal_ = result.violations.empty();
   }
@@ -146,35 +160,33 @@ class Command {
   /// Refuses, before any work, an output that cannot be written or would replace one of `inputs`.
   void protect(const std::vector<Path>& inputs) {
     check_outputs(outputs_, inputs);
-    files_.protect(inputs);
+    staged_.protect(inputs);
   }
 
-  Context context() const { return {Runtime(runtime_options(arguments_)), arguments_.threads, monitor_}; }
+  const Target& target() const { return arguments_.quantizing.target; }
+  Context context() const { return {Runtime(arguments_.runtime), arguments_.threads, monitor_}; }
 
   Model model() {
-    Model loaded = load_model(arguments_.model, monitor_);
+    Model loaded = load_model(files_.model, monitor_);
     protect(loaded.source.files);
-    const FixedShapes shapes = fixed_shapes(arguments_);
-    return within("--fix-shape", [&] { return fix_shapes(std::move(loaded), shapes); });
+    return within("--fix-shape", [&] { return fix_shapes(std::move(loaded), arguments_.shapes); });
   }
 
-  /// Before the samples are read, and so that the message names the file.
+  /// The job would check this too, but later, and without the name of the file.
   void check_config(const Model& source, const std::vector<Mapping>& mappings, const Target& target) const {
-    for (const Mapping& mapping : mappings)
-      within_file(arguments_.config, [&] { check_rules(source, mapping, target); });
+    for (const Mapping& mapping : mappings) within_file(files_.config, [&] { check_rules(source, mapping, target); });
   }
 
   std::optional<Statistics> statistics(const Model& source) const {
-    if (arguments_.stats.empty()) return std::nullopt;
-    Statistics loaded = load_statistics(arguments_.stats);
-    within_file(arguments_.stats, [&] { loaded.require_of(source); });
+    if (files_.stats.empty()) return std::nullopt;
+    Statistics loaded = load_statistics(files_.stats);
+    within_file(files_.stats, [&] { loaded.require_of(source); });
     return loaded;
   }
 
   std::unique_ptr<Dataset> samples(const std::string& path, const Model& source) {
     if (path.empty()) return nullptr;
-    auto dataset = open_dataset(path, source,
-                                {arguments_.batch_size, image_options(arguments_), arguments_.sample_rate}, monitor_);
+    auto dataset = open_dataset(path, source, arguments_.reading, monitor_);
     protect(dataset->files());
     return dataset;
   }
@@ -183,62 +195,63 @@ class Command {
     if (std::error_code error; !std::filesystem::create_directory(folder, error) && error)
       fail("cannot make the folder '{}': {}; choose another", folder.string(), error.message());
     for (std::size_t number = 1; const FrontierPoint& point : result.frontier) {
-      files_.add(folder / fmt::format("{}.yaml", number), {to_string(point.config)});
-      if (point.plan) files_.add(folder / fmt::format("{}.plan", number), {serialize(*point.plan)});
+      staged_.add(folder / fmt::format("{}.yaml", number), {to_string(point.config)});
+      if (point.plan) staged_.add(folder / fmt::format("{}.plan", number), {serialize(*point.plan)});
       ++number;
     }
   }
 
   void stage_config(const Mapping& config) {
-    files_.add(arguments_.save_config, {config_file_text(to_string(config), arguments_.save_config)});
+    staged_.add(files_.save_config, {config_file_text(to_string(config), files_.save_config)});
   }
 
-  void finish_quantized(const auto& result, const Model& source, const CalibrationData& evidence,
+  void finish_quantized(const auto& result, const Model& source, const CalibrationData& given,
                         const QuantizeOptions& options) {
-    if (!arguments_.save_config.empty()) stage_config(result.config);
-    if (arguments_.report.empty()) return finish(result);
-    const CompareResult explanation = explain(source, result, evidence, options, context());
-    files_.add(arguments_.report, {to_html(result, explanation)});
+    if (!files_.save_config.empty()) stage_config(result.config);
+    if (files_.report.empty()) return finish(result);
+    const CompareResult explanation = explain(source, result, given, options, context());
+    staged_.add(files_.report, {to_html(result, explanation)});
     finish(result, to_text(explanation, false) + "\n");
   }
 
   void finish_numeric(const auto& result) {
-    if (!arguments_.report.empty()) files_.add(arguments_.report, {to_html(result)});
-    if (!arguments_.save_tensors.empty()) files_.add(arguments_.save_tensors, {npz_of(kept_tensors(result))});
+    if (!files_.report.empty()) staged_.add(files_.report, {to_html(result)});
+    if (!files_.save_tensors.empty()) staged_.add(files_.save_tensors, {npz_of(kept_tensors(result))});
     finish(result);
   }
 
   template <class Result>
   void stage_products(const Result& result) {
-    if constexpr (std::is_same_v<Result, Statistics>) files_.add(arguments_.output, {serialize(result)});
+    if constexpr (std::is_same_v<Result, Statistics>) staged_.add(files_.output, {serialize(result)});
     if constexpr (requires { result.model; }) {
-      if (!arguments_.output.empty()) stage_model(files_, result.model, arguments_.output, {arguments_.external_data});
+      if (!files_.output.empty()) stage_model(staged_, result.model, files_.output, {arguments_.external_data});
     }
     if constexpr (requires { result.plan; }) {
-      if (!arguments_.save_plan.empty()) files_.add(arguments_.save_plan, {serialize(result.plan)});
+      if (!files_.save_plan.empty()) staged_.add(files_.save_plan, {serialize(result.plan)});
     }
     if constexpr (requires { result.encodings; }) {
-      if (!arguments_.save_encodings.empty()) files_.add(arguments_.save_encodings, {serialize(result.encodings)});
+      if (!files_.save_encodings.empty()) staged_.add(files_.save_encodings, {serialize(result.encodings)});
     }
   }
 
   /// Writes all files together.
   void finish(const auto& result, const std::string& preface = {}) {
     stage_products(result);
-    const bool prints_json = arguments_.json == "-";
-    if (!arguments_.json.empty() && !prints_json) files_.add(arguments_.json, {to_json(result)});
-    files_.commit();
+    const bool prints_json = files_.json == "-";
+    if (!files_.json.empty() && !prints_json) staged_.add(files_.json, {to_json(result)});
+    staged_.commit();
     printed_ = prints_json ? to_json(result) : preface + to_text(result);
-    std::vector written{arguments_.output, arguments_.save_config, arguments_.report};
+    std::vector written{files_.output, files_.save_config, files_.report};
     std::erase(written, "");
     if (!prints_json && !written.empty())
       printed_ += fmt::format("\nWrote {}\n", printable(fmt::format("{}", fmt::join(written, " and "))));
   }
 
-  const Arguments& arguments_;
+  Arguments arguments_;
+  const FileNames& files_ = arguments_.files;
   Monitor& monitor_;
   std::vector<Path> outputs_;
-  StagedFiles files_;
+  StagedFiles staged_;
   std::string printed_;
   bool met_goal_ = true;
 };

@@ -64,7 +64,7 @@ int main(int argc, char** argv) {
     if (const int* status = std::get_if<int>(&parsed)) return *status;
     const auto& arguments = std::get<bitwright::cli::Arguments>(parsed);
     const auto [printed, met_goal] =
-        arguments.json == "-" ? run_with_output_diverted(arguments, console) : run_command(arguments, console);
+        arguments.files.json == "-" ? run_with_output_diverted(arguments, console) : run_command(arguments, console);
     if (!(std::cout << printed).flush())
       bitwright::fail("cannot write to standard output; free some space or redirect it elsewhere");
     return met_goal ? 0 : goal_missed;

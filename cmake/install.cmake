@@ -10,6 +10,8 @@ endfunction()
 
 if(BITWRIGHT_PYTHON)
   install(TARGETS _core LIBRARY DESTINATION . COMPONENT python)
+  install(FILES "${PROJECT_BINARY_DIR}/python/_core.pyi" "${PROJECT_BINARY_DIR}/python/_keywords.pyi" DESTINATION .
+          COMPONENT python)
   install_bundled(python)
 endif()
 

@@ -11,4 +11,10 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${binding_sources})
 join_folders(_core ${binding_sources})
-target_link_libraries(_core PRIVATE bitwright)
+target_link_libraries(_core PRIVATE bitwright_options)
+
+add_custom_command(
+  TARGET _core POST_BUILD
+  COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/tools/stubs.py" $<TARGET_FILE:_core>
+  BYPRODUCTS _core.pyi _keywords.pyi
+  VERBATIM)

@@ -1,16 +1,17 @@
 """Checks of argument types, so that a mistake is named before it reaches native code."""
 
 import difflib
-import inspect
 import json
 import numbers
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from . import _core
 from .errors import InputError, InputTypeError
+
+PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def refuse_type(name: str, value: object, wanted: str) -> NoReturn:
@@ -56,18 +57,28 @@ def texts(name: str, values: object) -> list[str]:
     return [text(f"an item of {name}", value) for value in values]
 
 
+def names(name: str, values: object) -> list[str]:
+    """A string has commas between the names."""
+    return texts(name, values.split(",") if isinstance(values, str) else values)
+
+
 def flag(name: str, value: object) -> bool:
     if not isinstance(value, numbers.Integral) and type(value).__name__ not in ("bool", "bool_"):
         refuse_type(name, value, "True or False")
     return bool(value)
 
 
-def integer(name: str, value: object, least: int, most: int) -> int:
+def whole_number(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         refuse_type(name, value, "a whole number")
-    if not least <= int(value) <= most:
-        raise InputError(f"{name} is {value}; give a number from {least} to {most}")
     return int(value)
+
+
+def integer(name: str, value: object, least: int, most: int) -> int:
+    whole = whole_number(name, value)
+    if not least <= whole <= most:
+        raise InputError(f"{name} is {value}; give a number from {least} to {most}")
+    return whole
 
 
 def number(name: str, value: object) -> float:
@@ -91,13 +102,3 @@ def as_json(name: str, value: object) -> str:
 def suggestion(word: str, known: Collection[str]) -> str:
     near = difflib.get_close_matches(word, known, 1)
     return f"did you mean '{near[0]}'?" if near else f"use one of {', '.join(sorted(known))}"
-
-
-def check_keywords(function: Callable[..., object], given: Iterable[str], shared: Any) -> None:
-    """`shared` is the TypedDict of what the function's `**options` may hold."""
-    for keyword in given:
-        if keyword not in shared.__optional_keys__:
-            known = {*shared.__optional_keys__, *inspect.signature(function).parameters} - {"options"}
-            names_a_file = keyword in ("o", "out", "output", "output_path", "model_output")
-            remedy = "call .save(path) on what it returns" if names_a_file else suggestion(keyword, known)
-            raise InputTypeError(f"{function.__name__}() has no option '{keyword}'; {remedy}")

@@ -8,25 +8,24 @@ import importlib.util
 import logging
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from . import _arguments, _core
 from ._messages import in_python_terms, logger
+from ._options import check_keywords, native_settings
 from ._progress import Bar, someone_watches
 from ._runtime import runtime_library
 from ._saving import files_behind, remember_inputs
 from .errors import EngineError, InputError, MissingRuntimeError
-from .options import RunOptions
 
 T = TypeVar("T")
 
 _SECONDS_BETWEEN_POLLS = 0.05
 # Work that cannot be cut short, such as the runtime's loading of a model, ends unseen after this.
 _SECONDS_TO_WIND_DOWN = 0.5
-_MOST_THREADS = 1024
 
 
 class _Abandoned(Exception):
@@ -34,12 +33,17 @@ class _Abandoned(Exception):
 
 
 class Job:
-    """One call of the public interface. `inputs` are those of its arguments that may name files."""
+    """One call `of` a public function. `inputs` are those of its own parameters that may name files."""
 
-    def __init__(self, options: RunOptions | None = None, *inputs: object) -> None:
-        self._options = options or RunOptions()
+    def __init__(
+        self, options: Mapping[str, object] | None = None, *inputs: object, of: Callable[..., object] | None = None
+    ) -> None:
+        self._options = options or {}
+        if of:
+            check_keywords(of, self._options)
+        self.settings, files = native_settings(self._options)
         self.inputs: list[Path] = []
-        self.reads(*inputs)
+        self.reads(*inputs, *files)
         self.monitor = _core.Monitor()
         # Callbacks that native code only borrows.
         self.kept: list[object] = []
@@ -75,21 +79,10 @@ class Job:
 
     def context(self) -> _core.Context:
         """Loads the runtime, if no earlier job has."""
-        threads = self._options.get("threads")
-        custom_ops: Any = self._options.get("custom_ops")
-        custom_ops = [] if custom_ops is None else custom_ops
-        arguments = (
-            runtime_library(self._named_runtime()),
-            _arguments.optional_text("provider", self._options.get("provider")) or "cpu",
-            [
-                _arguments.path("custom_ops", library)
-                for library in (custom_ops if isinstance(custom_ops, list | tuple) else [custom_ops])
-            ],
-            0 if threads is None else _arguments.integer("threads", threads, 1, _MOST_THREADS),
-        )
-        self.reads(arguments[0], *arguments[2])
+        library = runtime_library(self._named_runtime())
+        self.reads(library)
         try:
-            context = _core.Context(self.monitor, *arguments)
+            context = _core.Context(self.monitor, self.settings, library)
         except InputError as error:
             raise MissingRuntimeError(*error.args) from None
         if self._engine:

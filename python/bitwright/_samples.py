@@ -6,11 +6,10 @@ from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 from . import _arguments, _core
+from ._arguments import PathLike
 from ._job import Job
-from .options import PathLike, SampleOptions
 
 _FORMS = "a path, an iterable of samples, stacked arrays, or a CalibrationDataReader"
-_MOST_ROWS = 2**31
 
 
 class Reader(Protocol):
@@ -18,36 +17,6 @@ class Reader(Protocol):
 
 
 Data: TypeAlias = PathLike | Iterable[Any] | Reader
-
-
-def _image_size(name: str, size: object) -> str | None:
-    if size is None or isinstance(size, str):
-        return _arguments.optional_text(name, size)
-    sides = size if isinstance(size, tuple | list) else [size]
-    return "x".join(str(_arguments.integer(name, side, 1, _MOST_ROWS)) for side in sides)
-
-
-def _per_channel(name: str, values: Any) -> list[float]:
-    values = values.tolist() if hasattr(values, "tolist") else values
-    listed = values if isinstance(values, tuple | list) else [] if values is None else [values]
-    return [_arguments.number(name, value) for value in listed]
-
-
-def _data_options(options: SampleOptions) -> _core.DataOptions:
-    batch_size, pixel_range, labels = options.get("batch_size"), options.get("pixel_range"), options.get("labels")
-    sample_rate = options.get("sample_rate")
-    return _core.DataOptions(
-        batch_size=None if batch_size is None else _arguments.integer("batch_size", batch_size, 1, _MOST_ROWS),
-        resize=_image_size("resize", options.get("resize")),
-        crop=_image_size("crop", options.get("crop")),
-        mean=_per_channel("mean", options.get("mean")),
-        std=_per_channel("std", options.get("std")),
-        pixel_range=None if pixel_range is None else _arguments.number("pixel_range", pixel_range),
-        channel_order=_arguments.optional_text("channel_order", options.get("channel_order")),
-        layout=_arguments.optional_text("layout", options.get("layout")),
-        labels=None if labels is None else _arguments.path("labels", labels),
-        sample_rate=None if sample_rate is None else _arguments.integer("sample_rate", sample_rate, 1, _MOST_ROWS - 1),
-    )
 
 
 def _read_all(reader: Reader) -> Iterator[Any]:
@@ -59,9 +28,8 @@ def _read_all(reader: Reader) -> Iterator[Any]:
 class SampleSource:
     """Made on the caller's thread, where a DataLoader can safely fork; opened on the job's."""
 
-    def __init__(self, name: str, data: Any, options: SampleOptions) -> None:
+    def __init__(self, name: str, data: Any) -> None:
         self._name = name
-        self._options = _data_options(options)
         self._stacked = isinstance(data, Mapping) or hasattr(data, "__dlpack__")
         if _arguments.is_path(data):
             self._data: Any = _arguments.path(name, data)
@@ -75,7 +43,7 @@ class SampleSource:
             self._data = iter(data)
 
     def open(self, model: _core.Model, job: Job) -> _core.Samples:
-        fitting = (model, self._options, job.monitor)
+        fitting = (model, job.settings, job.monitor)
         if _arguments.is_path(self._data):
             samples = _core.Samples.of_path(self._data, *fitting)
             job.reads(*samples.files())

@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from . import _arguments, _core
+from ._arguments import PathLike
 from ._messages import in_python_terms
 from ._saving import remember_inputs
 from .errors import InputError
 from .mapping import Mapping
 from .metrics import Records
-from .options import PathLike
 from .page import Report
 from .results import Verdict, _Document, _fields
 

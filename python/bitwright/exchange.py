@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from . import _arguments, _core
+from ._arguments import PathLike
 from ._job import Job
 from ._saving import Saveable
 from .model import Model, ModelLike, native_model
-from .options import PathLike
 from .plans import Plan
 
 
@@ -37,9 +37,7 @@ def _parse(content: bytes) -> Encodings:
     return Encodings(_core.Encodings.parse(content))
 
 
-def native_encodings(encodings: Any) -> _core.Encodings | None:
-    if encodings is None:
-        return None
+def native_encodings(encodings: Any) -> _core.Encodings:
     if not isinstance(encodings, Encodings) and not _arguments.is_path(encodings):
         _arguments.refuse_type("encodings", encodings, "a bitwright.Encodings, or the path of a file")
     return (encodings if isinstance(encodings, Encodings) else Encodings.load(encodings))._native

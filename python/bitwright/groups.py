@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from . import _arguments, _core
 from ._job import Job
+from ._options import takes_options_of
 from .errors import InputError
 from .mapping import TargetLike, native_target
 from .model import ModelLike, native_model
-from .options import RunOptions
 from .plans import Plan
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from . import _keywords
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,14 @@ class QuantizerGroup:
         return QuantizerGroup(inputs, outputs, weights, tuple(KernelOp(**op) for op in fields["kernel_ops"]))
 
 
+@takes_options_of("quantizer_groups")
 def quantizer_groups(
-    model: ModelLike, plan: Plan, target: TargetLike | None = None, **options: Unpack[RunOptions]
+    model: ModelLike, plan: Plan, target: TargetLike | None = None, **options: Unpack[_keywords.QuantizerGroupsKeywords]
 ) -> list[QuantizerGroup]:
     """The groups of a plan that was made of the float `model`, for `target`: of inputs, the interior, and outputs."""
-    _arguments.check_keywords(quantizer_groups, options, RunOptions)
     if not isinstance(plan, Plan):
         _arguments.refuse_type("plan", plan, "a bitwright.Plan")
-    job = Job(options)
+    job = Job(options, of=quantizer_groups)
     groups = job.run(lambda: _core.Groups(native_model(model, job), plan._native, native_target(target), job.context()))
 
     def described(group: _core.Group) -> QuantizerGroup:

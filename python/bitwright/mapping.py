@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 from . import _arguments, _core
+from ._arguments import PathLike
 from ._saving import Saveable
 from .errors import InputError
-from .options import PathLike
 
 T = TypeVar("T")
 

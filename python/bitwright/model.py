@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from . import _arguments, _core
+from ._arguments import PathLike
 from ._job import Job
 from ._saving import Saveable
 from .errors import InputError
-from .options import PathLike
 
 if TYPE_CHECKING:
     import onnx

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from . import _arguments, _core
+from ._arguments import PathLike
 from ._saving import Saveable
 from .mapping import Config, Mapping, MappingLike, Table, _parse, native_mapping
-from .options import PathLike
 
 Candidates: TypeAlias = Sequence[Config] | Config
 

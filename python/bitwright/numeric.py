@@ -9,7 +9,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from . import _arguments, _core
+from ._arguments import PathLike
 from ._job import Job
+from ._options import takes_options_of
 from ._samples import Data, SampleSource
 from ._saving import remember_inputs
 from .comparisons import CompareResult, ShadowResult
@@ -17,13 +19,12 @@ from .mapping import TargetLike, native_target
 from .metrics import Metric
 from .model import ModelLike, native_model
 from .multi_mapping import MultiMappingLike, native_multi_mapping
-from .options import PathLike, SampleOptions, ShadowOptions
-from .rewriting import native_rewrites
 from .statistics import Statistics, StatisticsLike, native_statistics
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from . import _keywords
     from ._arrays import Packed
 
 UNMATCHABLE = frozenset(_core.unmatchable())
@@ -60,59 +61,45 @@ def _callbacks(name: str, functions: object, call: Callable[..., object], job: J
     return callbacks
 
 
+@takes_options_of("compare")
 def compare(
     a: ModelLike,
     b: ModelLike,
     data: Data | None = None,
     *,
     metrics: collections.abc.Mapping[str, Metric] | None = None,
-    log_inputs: bool = False,
     keep_tensors: bool = False,
-    diagnose: bool = True,
-    strict: bool = False,
-    related: Iterable[Iterable[str]] | None = None,
     unmatchable: Iterable[str] | None = None,
     extractors: collections.abc.Mapping[str, Callable[[list[Any]], Any]] | None = None,
     target: TargetLike | None = None,
     report: PathLike | None = None,
-    **options: Unpack[SampleOptions],
+    **options: Unpack[_keywords.CompareKeywords],
 ) -> CompareResult:
     """Compares each layer of `b` with its counterpart in `a`: the weights and, with `data`, the activations.
 
     metrics: your own, as {"name": function(reference, other)}. Each is averaged over the runs.
-    log_inputs: compares the operands of each layer too.
     keep_tensors: keeps all that is compared, so memory grows with the samples.
-    diagnose: names the causes of the worst errors, and tries remedies.
-    strict: a node without a counterpart is an error.
-    related: more sets of operators that are forms of one operation, as in [{"Conv", "MyConv"}].
     unmatchable: the operators to walk through, in place of `bitwright.UNMATCHABLE`.
     extractors: by operator, a function from its inputs (arrays, or None where not constant) to a list of weights.
     target: the one to try remedies for. If it is not this machine, the models are simulated.
     report: where to write the page.
     """
-    _arguments.check_keywords(compare, options, SampleOptions)
-    job = Job(options, target)
-    if related is not None and (isinstance(related, str) or not isinstance(related, Iterable)):
-        _arguments.refuse_type("related", related, "a list of sets of operators")
-    settings = _core.Comparing(
-        [set(_arguments.texts("an item of related", ops)) for ops in ([] if related is None else related)],
-        None if unmatchable is None else set(_arguments.texts("unmatchable", unmatchable)),
-        _arguments.flag("strict", strict),
-        _arguments.flag("log_inputs", log_inputs),
-        _arguments.flag("keep_tensors", keep_tensors),
-        native_target(target),
-        _arguments.flag("diagnose", diagnose),
-        _callbacks("metrics", metrics, _measure, job),
-        _callbacks("extractors", extractors, _extract, job),
+    job = Job(options, target, of=compare)
+    if unmatchable is not None:
+        job.settings.set_unmatchable(set(_arguments.texts("unmatchable", unmatchable)))
+    job.settings.keep_tensors(_arguments.flag("keep_tensors", keep_tensors))
+    job.settings.set_target(native_target(target))
+    job.settings.set_callbacks(
+        _callbacks("metrics", metrics, _measure, job), _callbacks("extractors", extractors, _extract, job)
     )
     page = _arguments.output("report", report, "html", a, b)
-    samples = None if data is None else SampleSource("data", data, options)
+    samples = None if data is None else SampleSource("data", data)
 
     def work() -> CompareResult:
         context = job.context()
         first, second = native_model(a, job, "a"), native_model(b, job, "b")
         opened = samples.open(first, job) if samples else None
-        return CompareResult._of(_core.compare(first, second, opened, settings, context))
+        return CompareResult._of(_core.compare(first, second, opened, job.settings, context))
 
     result = job.run(work)
     if page:
@@ -120,15 +107,14 @@ def compare(
     return result
 
 
-def _shadowing(config: object, target: object, keep: object, options: ShadowOptions, job: Job) -> _core.Shadowing:
-    return _core.Shadowing(
-        native_multi_mapping("config", config),
-        native_target(target),
-        native_rewrites({"enable": options.get("enable"), "disable": options.get("disable")}, job),
-        _arguments.flag("keep_tensors", keep),
-    )
+def _shadowing(job: Job, config: object, target: object, keep_tensors: object) -> _core.Settings:
+    job.settings.set_multi_mapping(native_multi_mapping("config", config))
+    job.settings.set_target(native_target(target))
+    job.settings.keep_tensors(_arguments.flag("keep_tensors", keep_tensors))
+    return job.settings
 
 
+@takes_options_of("shadow")
 def shadow(
     model: ModelLike,
     data: Data | None = None,
@@ -140,7 +126,7 @@ def shadow(
     keep_tensors: bool = False,
     save_config: PathLike | None = None,
     report: PathLike | None = None,
-    **options: Unpack[ShadowOptions],
+    **options: Unpack[_keywords.ShadowKeywords],
 ) -> ShadowResult:
     """Tries every candidate config of every layer, from one calibration and one evaluation.
 
@@ -149,13 +135,12 @@ def shadow(
     stats: what `calibrate` gave, in place of calibrating on `data`.
     save_config, report: where to write the winners and the page.
     """
-    _arguments.check_keywords(shadow, options, ShadowOptions)
-    job = Job(options, config, target, stats)
-    settings = _shadowing(config, target, keep_tensors, options, job)
+    job = Job(options, config, target, stats, of=shadow)
+    settings = _shadowing(job, config, target, keep_tensors)
     winners = _arguments.output("save_config", save_config, "yaml", model, *job.inputs)
     page = _arguments.output("report", report, "html", model, winners, *job.inputs)
-    calibration = None if data is None else SampleSource("data", data, options)
-    evaluation = None if eval_data is None or eval_data is data else SampleSource("eval_data", eval_data, options)
+    calibration = None if data is None else SampleSource("data", data)
+    evaluation = None if eval_data is None or eval_data is data else SampleSource("eval_data", eval_data)
 
     def work() -> ShadowResult:
         context = job.context()
@@ -178,6 +163,7 @@ class Shadows:
     Shadows(model, config).calibrate(samples).convert().run(more_samples).extract()
     """
 
+    @takes_options_of("shadow")
     def __init__(
         self,
         model: ModelLike,
@@ -185,11 +171,10 @@ class Shadows:
         *,
         target: TargetLike | None = None,
         keep_tensors: bool = False,
-        **options: Unpack[ShadowOptions],
+        **options: Unpack[_keywords.ShadowKeywords],
     ) -> None:
-        _arguments.check_keywords(Shadows, options, ShadowOptions)
-        job = Job(options, config, target)
-        settings = _shadowing(config, target, keep_tensors, options, job)
+        job = Job(options, config, target, of=Shadows)
+        settings = _shadowing(job, config, target, keep_tensors)
         self._options = options
         # An interrupted stage may still be winding down when the next is called.
         self._lock = threading.Lock()
@@ -202,7 +187,7 @@ class Shadows:
         """Observes the float model, or takes its statistics. No score is logged."""
         if isinstance(data, Statistics):
             return self._stage(lambda job: self._native.use_statistics(native_statistics("data", data)))
-        samples = SampleSource("data", data, self._options)
+        samples = SampleSource("data", data)
         return self._stage(lambda job: self._native.calibrate(samples.open(self._model, job), job.context()))
 
     def convert(self) -> Shadows:
@@ -211,7 +196,7 @@ class Shadows:
 
     def run(self, data: Data) -> Shadows:
         """Logs one score for each batch. It may be called again."""
-        samples = SampleSource("data", data, self._options)
+        samples = SampleSource("data", data)
         return self._stage(lambda job: self._native.run(samples.open(self._model, job), job.context()))
 
     def extract(self) -> ShadowResult:

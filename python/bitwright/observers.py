@@ -8,24 +8,26 @@ from typing import TYPE_CHECKING, Any
 
 from . import _arguments, _core
 from ._job import Job
+from ._options import takes_options_of
 from ._samples import Data, SampleSource
 from .model import Model, ModelLike, Proto, is_proto, native_model
-from .options import SampleOptions
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
     from typing_extensions import Unpack
 
+    from . import _keywords
     from ._arrays import Packed
 
 
+@takes_options_of("observe")
 def observe(
     model: ModelLike,
     data: Data,
     callback: Callable[[str, NDArray[Any]], Any],
     *,
     on_outputs: Callable[[dict[str, NDArray[Any]]], object] | None = None,
-    **options: Unpack[SampleOptions],
+    **options: Unpack[_keywords.ObserveKeywords],
 ) -> None:
     """Runs the model on `data`, and calls `callback(name, array)` with each float value as it is computed.
 
@@ -36,13 +38,12 @@ def observe(
     # Imported late: a job on files alone need not wait for NumPy.
     from ._arrays import is_array, pack, unpack
 
-    _arguments.check_keywords(observe, options, SampleOptions)
-    job = Job(options)
+    job = Job(options, of=observe)
     if not callable(callback):
         _arguments.refuse_type("callback", callback, "a function of (name, array)")
     if on_outputs is not None and not callable(on_outputs):
         _arguments.refuse_type("on_outputs", on_outputs, "a function of a dict of arrays")
-    samples = SampleSource("data", data, options)
+    samples = SampleSource("data", data)
 
     def on_value(name: str, value: Packed) -> Packed | None:
         replacement = callback(name, unpack(value))

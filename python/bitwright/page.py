@@ -5,8 +5,8 @@ from __future__ import annotations
 import html
 from dataclasses import dataclass, field
 
+from ._arguments import PathLike
 from ._saving import Saveable
-from .options import PathLike
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _arguments, _core
+from ._arguments import PathLike
 from ._saving import Saveable
-from .options import PathLike
 
 
 @dataclass(frozen=True)

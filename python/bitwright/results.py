@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from . import _core
+from ._arguments import PathLike
 from ._messages import in_python_terms
 from ._saving import Saveable
 from .groups import QuantizerGroup
 from .mapping import Mapping
 from .model import Model, Port
-from .options import PathLike
 from .page import Report
 from .plans import Layer, Plan
 
@@ -59,6 +59,15 @@ class OutputQuality:
 
 
 @dataclass(frozen=True)
+class MetricValue:
+    """One metric of one output."""
+
+    output: str
+    metric: str
+    value: float
+
+
+@dataclass(frozen=True)
 class Verdict(_Document):
     """What quantizing cost and gained, on the real runtime. `sqnr_db` is the worst output's, and stops at 300."""
 
@@ -74,6 +83,7 @@ class Verdict(_Document):
     bytes: int
     float_bytes: int
     outputs: list[OutputQuality]
+    metrics: list[MetricValue]
     samples: int
     held_out: bool | None
     loaded: bool
@@ -86,6 +96,7 @@ class Verdict(_Document):
     def _of(report: _core.Report) -> Verdict:
         fields = _fields(report)["verdict"]
         fields["outputs"] = [OutputQuality(**output) for output in fields["outputs"]]
+        fields["metrics"] = [MetricValue(**metric) for metric in fields["metrics"]]
         return Verdict(report.text, report.json, **fields)
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from . import _arguments, _core
 from ._job import Job
 from .errors import InputError
-from .options import RewriteOptions
 
 _NONE = -1
 
@@ -136,34 +135,24 @@ class Rewrite:
         return _id_in(site, answer) if isinstance(answer, Value) else answer
 
 
-def _names(option: str, names: object) -> list[str]:
-    return [] if names is None else _arguments.texts(option, names.split(",") if isinstance(names, str) else names)
+Rewrites: TypeAlias = Rewrite | Sequence[Rewrite]
 
 
-def _add_custom(native: _core.Rewrites, rewrite: object, job: Job) -> None:
+def _add_custom(rewrite: object, job: Job) -> None:
     if not isinstance(rewrite, Rewrite) or not callable(rewrite.function):
         _arguments.refuse_type("an item of rewrites", rewrite, "a bitwright.Rewrite with a function")
     function = partial(job.on_caller, rewrite._call)
     job.kept.append(function)
-    native.add(
+    job.settings.add_rewrite(
         _arguments.text("name", rewrite.name),
         _arguments.text("description", rewrite.description),
-        _names("ops", rewrite.ops),
-        _names("before", rewrite.before),
-        _names("after", rewrite.after),
+        _arguments.names("ops", rewrite.ops or ()),
+        _arguments.names("before", rewrite.before or ()),
+        _arguments.names("after", rewrite.after or ()),
         function,
     )
 
 
-def native_rewrites(options: RewriteOptions, job: Job) -> _core.Rewrites:
-    opset = options.get("opset")
-    native = _core.Rewrites(
-        _names("enable", options.get("enable")),
-        _names("disable", options.get("disable")),
-        _arguments.flag("approximate", options.get("approximate", False)),
-        None if opset is None else _arguments.integer("opset", opset, 1, 1000),
-    )
-    custom: Any = options.get("rewrites")
-    for rewrite in [] if custom is None else custom if isinstance(custom, list | tuple) else [custom]:
-        _add_custom(native, rewrite, job)
-    return native
+def add_rewrites(job: Job, rewrites: object) -> None:
+    for rewrite in [] if rewrites is None else rewrites if isinstance(rewrites, list | tuple) else [rewrites]:
+        _add_custom(rewrite, job)

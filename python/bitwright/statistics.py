@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from . import _arguments, _core
+from ._arguments import PathLike
 from ._saving import Saveable
-from .options import PathLike
 
 
 @dataclass(frozen=True)

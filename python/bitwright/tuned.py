@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import _core
+from ._arguments import PathLike
 from ._messages import in_python_terms
 from .groups import QuantizerGroup
 from .mapping import Mapping
 from .model import Model
-from .options import PathLike
 from .plans import Plan
 from .results import QuantizeResult, _quantize_fields
 

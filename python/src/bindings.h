@@ -4,8 +4,8 @@
 #include <mutex>
 #include <stop_token>
 
-#include "bitwright/bitwright.h"
 #include "conversions.h"
+#include "options/settings.h"
 
 namespace bitwright::python {
 
@@ -17,7 +17,7 @@ class PolledMonitor final : public Monitor {
   void progress(std::string_view stage, std::size_t done, std::size_t total) override;
 
   std::tuple<std::string, std::size_t, std::size_t> latest_progress();
-  /// Pairs of whether it is a warning, and its text.
+  /// Each message comes as whether it is a warning, and its text.
   nb::list take_messages();
 
   void throw_if_stopped() const;
@@ -41,6 +41,10 @@ struct AnySamples {
   Dataset* repeatable(Monitor& monitor);
 };
 
+inline Dataset* repeatable(AnySamples* samples, const Context& context) {
+  return samples ? samples->repeatable(context.monitor()) : nullptr;
+}
+
 struct Report {
   std::string text;
   std::string json;
@@ -51,21 +55,31 @@ struct Report {
   }
 };
 
-/// The model, the whole report, the verdict's, and the plan.
+/// Returns the model, the whole report, the verdict's, and the plan.
 template <class Result>
 std::tuple<Model, Report, Report, PortablePlan> parts_of(Result result) {
   Report whole = Report::of(result);
   return {std::move(result.model), std::move(whole), Report::of(result.verdict), std::move(result.plan)};
 }
 
+/// Returns the comparison of a result with its float model, and the page that shows both.
+std::optional<std::tuple<CompareResult, std::string>> explanation_of(const Model& model, const auto& result,
+                                                                     const CalibrationData& given,
+                                                                     const QuantizeOptions& options,
+                                                                     const Context& context) {
+  const CompareResult explanation = explain(model, result, given, options, context);
+  return std::tuple{explanation, to_html(result, explanation)};
+}
+
 void bind_context(const nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_model(const nb::module_& module);
-void bind_rewrites(const nb::module_& module);
+nb::class_<Settings> bind_settings(nb::module_& module);
+void bind_rewrites(const nb::module_& module, nb::class_<Settings>& settings);
 void bind_stored_objects(nb::module_& module);
 void bind_samples(const nb::module_& module);
 void bind_jobs(nb::module_& module);
-void bind_numeric(nb::module_& module);
-void bind_tuning(nb::module_& module);
+void bind_numeric(nb::module_& module, nb::class_<Settings>& settings);
+void bind_tuning(nb::module_& module, nb::class_<Settings>& settings);
 
 }  // namespace bitwright::python

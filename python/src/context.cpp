@@ -44,11 +44,12 @@ void bind_context(const nb::module_& module) {
   nb::class_<Context>(module, "Context")
       .def(
           "__init__",
-          [](Context* self, PolledMonitor& monitor, const Path& runtime, const std::string& provider,
-             const std::vector<Path>& custom_ops, int threads) {
-            new (self) Context{Runtime({runtime, provider, custom_ops}), threads, monitor, monitor.stop.get_token()};
+          [](Context* self, PolledMonitor& monitor, const Settings& settings, const Path& library) {
+            RuntimeOptions options = settings.runtime;
+            options.library = library;
+            new (self) Context{Runtime(options), settings.threads, monitor, monitor.stop.get_token()};
           },
-          "monitor"_a, "runtime"_a, "provider"_a, "custom_ops"_a, "threads"_a, nb::keep_alive<1, 2>());
+          "monitor"_a, "settings"_a, "library"_a, nb::keep_alive<1, 2>());
 }
 
 }  // namespace bitwright::python

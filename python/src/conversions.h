@@ -26,7 +26,7 @@ nb::str to_python(std::string_view text);
 
 inline std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-/// What `make` returns, made without the GIL.
+/// Calls `make` without the GIL, and returns its text as bytes.
 template <class Make>
 nb::bytes bytes_from(const Make& make) {
   const std::string content = [&] {
@@ -39,14 +39,9 @@ nb::bytes bytes_from(const Make& make) {
 /// Shares the memory of an array of bytes.
 Bytes bytes_of(nb::handle array);
 
-/// To and from the package's `Packed`. Packing copies; unpacking shares the array's memory.
+/// These convert to and from the package's `Packed`. Packing copies; unpacking shares the array's memory.
 nb::tuple pack(const Tensor& tensor);
 Tensor unpack(nb::handle packed);
 Arrays unpack_all(nb::handle named);
-
-template <class Parse>
-auto parsed(const std::string& option, const std::optional<std::string>& text, const Parse& parse) {
-  return text ? std::optional(within(option, [&] { return parse(*text); })) : std::nullopt;
-}
 
 }  // namespace bitwright::python

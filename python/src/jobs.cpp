@@ -7,11 +7,8 @@ namespace {
 
 using namespace nb::literals;
 
-auto run_optimize(const Model& model, AnySamples* data, const QuantizeOptions& recipe,
-                  std::optional<std::size_t> stop_after, const Context& context) {
-  OptimizeResult result =
-      optimize(model, {recipe.target, recipe.rewrites, stop_after, recipe.format, recipe.integer_io},
-               data ? data->repeatable(context.monitor()) : nullptr, context);
+auto run_optimize(const Model& model, AnySamples* data, const Settings& settings, const Context& context) {
+  OptimizeResult result = optimize(model, settings.for_optimize(), repeatable(data, context), context);
   Report whole = Report::of(result);
   return std::tuple{std::move(result.model), std::move(whole),
                     result.verdict ? std::optional(Report::of(*result.verdict)) : std::nullopt};
@@ -23,28 +20,30 @@ auto run_import(const Model& model, PolledMonitor& monitor) {
 }
 
 auto run_quantize(const Model& model, AnySamples* data, AnySamples* eval_data, const Statistics* statistics,
-                  QuantizeOptions options, bool verify, const Context& context) {
-  options.verify = verify;
+                  const Settings& settings, bool explains, const Context& context) {
   // This comes first, since both may be the same stream.
-  CalibrationData evidence{.eval_data = eval_data ? eval_data->repeatable(context.monitor()) : nullptr,
-                           .statistics = statistics};
+  CalibrationData given{.eval_data = repeatable(eval_data, context), .statistics = statistics};
   if (data) {
-    evidence.data = data->dataset.get();
-    evidence.stream = data->dataset ? nullptr : &data->stream;
+    given.data = explains ? repeatable(data, context) : data->dataset.get();
+    given.stream = given.data ? nullptr : &data->stream;
   }
-  return parts_of(quantize(model, evidence, options, context));
+  QuantizeResult result = quantize(model, given, settings.quantizing, context);
+  const auto explained = explains ? explanation_of(model, result, given, settings.quantizing, context) : std::nullopt;
+  return std::tuple{parts_of(std::move(result)), explained};
 }
 
-Statistics run_calibrate(const Model& model, const AnySamples& data, const std::optional<std::string>& calibrator,
-                         const Context& context) {
-  const bool moving_average = parsed("calibrator", calibrator, parse_calibrator) == Calibrator::moving_average;
-  return calibrate(model, data.once(), {.moving_average = moving_average}, context);
+Statistics run_calibrate(const Model& model, const AnySamples& data, const Settings& settings, const Context& context) {
+  return calibrate(model, data.once(), settings.for_calibrate(), context);
+}
+
+PortablePlan run_plan(const Model& model, const Statistics* statistics, const Settings& settings,
+                      const Context& context) {
+  return plan_model(model, statistics, settings.quantizing, context);
 }
 
 Report run_verify(const Model& model, const Model& quantized, AnySamples* data, const Target& target,
                   const Context& context) {
-  return Report::of(
-      verify_model(model, quantized, data ? data->repeatable(context.monitor()) : nullptr, context, target));
+  return Report::of(verify_model(model, quantized, repeatable(data, context), context, target));
 }
 
 void run_observe(const Model& model, const AnySamples& data, nb::handle on_value, nb::handle on_outputs,
@@ -84,19 +83,18 @@ Model run_insert_observers(const Model& model, const std::optional<nb::bytes>& p
 
 void bind_jobs(nb::module_& module) {
   module.def("quantize", run_quantize, "model"_a, "data"_a.none(), "eval_data"_a.none(), "statistics"_a.none(),
-             "recipe"_a, "verify"_a, "context"_a, WithoutGil());
+             "settings"_a, "explains"_a, "context"_a, WithoutGil());
   module.def("demo", [](const Context& context) { return parts_of(demo(context)); }, WithoutGil());
-  module.def("calibrate", run_calibrate, "model"_a, "data"_a, "calibrator"_a.none(), "context"_a, WithoutGil());
+  module.def("calibrate", run_calibrate, WithoutGil());
   module.def(
       "inspect",
       [](const Model& model, const Target& target, const Context& context) {
         return Report::of(inspect(model, target, context));
       },
       WithoutGil());
-  module.def("optimize", run_optimize, "model"_a, "data"_a.none(), "recipe"_a, "stop_after"_a.none(), "context"_a,
-             WithoutGil());
-  module.def("rewrites", [](const Target& target, const RewriteOptions& options) {
-    return Report::of(list_rewrites(target, options));
+  module.def("optimize", run_optimize, "model"_a, "data"_a.none(), "settings"_a, "context"_a, WithoutGil());
+  module.def("rewrites", [](const Settings& settings) {
+    return Report::of(list_rewrites(settings.quantizing.target, settings.quantizing.rewrites));
   });
   module.def(
       "check",
@@ -121,7 +119,7 @@ void bind_jobs(nb::module_& module) {
       },
       WithoutGil());
   module.def("simplify", simplify_model, WithoutGil());
-  module.def("plan", plan_model, "model"_a, "statistics"_a.none(), "recipe"_a, "context"_a, WithoutGil());
+  module.def("plan", run_plan, "model"_a, "statistics"_a.none(), "settings"_a, "context"_a, WithoutGil());
   module.def("lower", lower_model, WithoutGil());
   module.def("verify", run_verify, "model"_a, "quantized"_a, "data"_a.none(), "target"_a, "context"_a, WithoutGil());
   module.def("observe", run_observe, "model"_a, "data"_a, "on_value"_a, "on_outputs"_a.none(), "context"_a);

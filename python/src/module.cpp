@@ -33,9 +33,10 @@ NB_MODULE(_core, module) {
   bind_engine(module);
   bind_stored_objects(module);
   bind_model(module);
-  bind_rewrites(module);
+  auto settings = bind_settings(module);
+  bind_rewrites(module, settings);
   bind_samples(module);
   bind_jobs(module);
-  bind_numeric(module);
-  bind_tuning(module);
+  bind_numeric(module, settings);
+  bind_tuning(module, settings);
 }

@@ -10,17 +10,8 @@ using namespace nb::literals;
 using Callbacks = std::map<std::string, nb::handle>;
 
 /// The handles are borrowed: the package keeps the functions alive until the job ends.
-void init_comparing(CompareOptions* self, const std::vector<std::set<std::string>>& related,
-                    const std::optional<std::set<std::string>>& unmatchable, bool strict, bool log_inputs,
-                    bool keep_tensors, const Target& target, bool diagnose, const Callbacks& metrics,
-                    const Callbacks& extractors) {
-  CompareOptions& options = *new (self) CompareOptions{.matching = {.strict = strict},
-                                                       .logging = {log_inputs, keep_tensors},
-                                                       .target = target,
-                                                       .diagnose = diagnose,
-                                                       .profile = true};
-  std::ranges::copy(related, back_inserter(options.matching.related));
-  if (unmatchable) options.matching.unmatchable = *unmatchable;
+void set_callbacks(Settings& settings, const Callbacks& metrics, const Callbacks& extractors) {
+  CompareOptions& options = settings.comparing;
   for (const auto& [name, function] : metrics) {
     options.logging.metrics[name] = [function](const Tensor& reference, const Tensor& other) {
       const nb::gil_scoped_acquire acquire;
@@ -37,10 +28,6 @@ void init_comparing(CompareOptions* self, const std::vector<std::set<std::string
       return weights;
     };
   }
-}
-
-Dataset* dataset_of(AnySamples* samples, const Context& context) {
-  return samples ? samples->repeatable(context.monitor()) : nullptr;
 }
 
 template <class Result>
@@ -61,16 +48,6 @@ std::vector<double> scores_of(const ShadowResult& result, std::size_t layer, std
   return candidate ? candidate->scores : std::vector<double>{};
 }
 
-auto run_quantize_and_explain(const Model& model, AnySamples* data, AnySamples* eval_data, const Statistics* statistics,
-                              QuantizeOptions options, bool verify, const Context& context) {
-  options.verify = verify;
-  const CalibrationData evidence{dataset_of(data, context), dataset_of(eval_data, context), statistics};
-  QuantizeResult result = quantize(model, evidence, options, context);
-  CompareResult explanation = explain(model, result, evidence, options, context);
-  std::string page = to_html(result, explanation);
-  return std::tuple{parts_of(std::move(result)), std::move(explanation), std::move(page)};
-}
-
 void bind_multi_mapping(const nb::module_& module) {
   nb::class_<MultiMapping>(module, "MultiMapping")
       .def_static("load", load_multi_mapping)
@@ -86,9 +63,12 @@ void bind_shadows(nb::module_& module) {
   bind_result<ShadowResult>(module, "ShadowResult")
       .def("scores", scores_of)
       .def("winners", [](const ShadowResult& result) -> Mapping { return result.winners; });
-  nb::class_<ShadowOptions>(module, "Shadowing").def(nb::init<MultiMapping, Target, RewriteOptions, bool>());
   nb::class_<Shadows>(module, "Shadows")
-      .def(nb::init<const Model&, ShadowOptions, const Context&>(), WithoutGil())
+      .def("__init__",
+           [](Shadows* self, const Model& model, const Settings& settings, const Context& context) {
+             const nb::gil_scoped_release release;
+             new (self) Shadows(model, settings.for_shadow(), context);
+           })
       .def(
           "calibrate",
           [](Shadows& self, const AnySamples& data, const Context& context) { self.calibrate(data.once(), context); },
@@ -103,31 +83,33 @@ void bind_shadows(nb::module_& module) {
   module.def(
       "shadow",
       [](const Model& model, AnySamples* data, AnySamples* eval_data, const Statistics* statistics,
-         const ShadowOptions& options, const Context& context) {
-        return shadow(model, {dataset_of(data, context), dataset_of(eval_data, context), statistics}, options, context);
+         const Settings& settings, const Context& context) {
+        return shadow(model, {repeatable(data, context), repeatable(eval_data, context), statistics},
+                      settings.for_shadow(), context);
       },
-      "model"_a, "data"_a.none(), "eval_data"_a.none(), "statistics"_a.none(), "options"_a, "context"_a, WithoutGil());
+      "model"_a, "data"_a.none(), "eval_data"_a.none(), "statistics"_a.none(), "settings"_a, "context"_a, WithoutGil());
 }
 
 }  // namespace
 
-void bind_numeric(nb::module_& module) {
+void bind_numeric(nb::module_& module, nb::class_<Settings>& settings) {
   bind_multi_mapping(module);
   bind_shadows(module);
   bind_result<CompareResult>(module, "CompareResult").def("verdict", [](const CompareResult& result) {
     return Report::of(result.verdict);
   });
-  nb::class_<CompareOptions>(module, "Comparing")
-      .def("__init__", init_comparing, "related"_a, "unmatchable"_a.none(), "strict"_a, "log_inputs"_a,
-           "keep_tensors"_a, "target"_a, "diagnose"_a, "metrics"_a, "extractors"_a);
+  settings.def("set_callbacks", set_callbacks)
+      .def("keep_tensors", [](Settings& self, bool keep) { self.comparing.logging.keep_tensors = keep; })
+      .def("set_unmatchable",
+           [](Settings& self, const std::set<std::string>& ops) { self.comparing.matching.unmatchable = ops; });
   module.def(
       "compare",
-      [](const Model& a, const Model& b, AnySamples* data, const CompareOptions& options, const Context& context) {
-        return compare(a, b, dataset_of(data, context), options, context);
+      [](const Model& a, const Model& b, AnySamples* data, const Settings& settings, const Context& context) {
+        CompareOptions options = settings.for_compare();
+        options.profile = true;
+        return compare(a, b, repeatable(data, context), options, context);
       },
-      "a"_a, "b"_a, "data"_a.none(), "options"_a, "context"_a, WithoutGil());
-  module.def("quantize_and_explain", run_quantize_and_explain, "model"_a, "data"_a.none(), "eval_data"_a.none(),
-             "statistics"_a.none(), "recipe"_a, "verify"_a, "context"_a, WithoutGil());
+      "a"_a, "b"_a, "data"_a.none(), "settings"_a, "context"_a, WithoutGil());
   module.def("unmatchable", default_unmatchable);
   module.def("error_between", [](nb::handle reference, nb::handle other) {
     const auto error = error_between(unpack(reference), unpack(other));

@@ -3,8 +3,6 @@
 namespace bitwright::python {
 namespace {
 
-using namespace nb::literals;
-
 /// A node that a Python rewrite is looking at, and the change that it is making. Values and nodes go by their ids.
 struct Site {
   /// Null once the rewrite has returned.
@@ -109,9 +107,9 @@ Rewrite call(nb::handle function, const Rewriter& rewriter, NodeId id) {
 
 using Names = const std::vector<std::string>&;
 
-void add_custom(RewriteOptions& options, const std::string& name, const std::string& description, Names ops,
-                Names before, Names after, nb::handle function) {
-  options.custom.push_back(
+void add_custom(Settings& settings, const std::string& name, const std::string& description, Names ops, Names before,
+                Names after, nb::handle function) {
+  settings.quantizing.rewrites.custom.push_back(
       {.name = name,
        .description = description,
        .run = at_each(ops, [function](const Rewriter& rewriter, NodeId id) { return call(function, rewriter, id); }),
@@ -121,14 +119,14 @@ void add_custom(RewriteOptions& options, const std::string& name, const std::str
 
 }  // namespace
 
-void bind_rewrites(const nb::module_& module) {
+void bind_rewrites(const nb::module_& module, nb::class_<Settings>& settings) {
   nb::class_<Site>(module, "Site")
       .def("node", describe_node)
       .def("value", describe_value)
       .def("constant",
-           [](const Site& site, int id) -> nb::object {
+           [](const Site& site, int id) {
              const Tensor* tensor = site.graph().constant(static_cast<ValueId>(id));
-             return tensor ? nb::object(pack(*tensor)) : nb::none();
+             return tensor ? std::optional(pack(*tensor)) : std::nullopt;
            })
       .def("add", add_node)
       .def("add_constant", [](Site& site, nb::handle packed) {
@@ -136,15 +134,8 @@ void bind_rewrites(const nb::module_& module) {
             site.change.add_constant(site.graph().label(site.anchor) + "_constant", owned(unpack(packed))));
       });
 
-  nb::class_<RewriteOptions>(module, "Rewrites")
-      .def(
-          "__init__",
-          [](RewriteOptions* self, Names enable, Names disable, bool approximate, std::optional<std::int64_t> opset) {
-            new (self) RewriteOptions{enable, disable, {}, approximate, opset};
-          },
-          "enable"_a, "disable"_a, "approximate"_a, "opset"_a.none())
-      // The package keeps each function alive for as long as its job runs.
-      .def("add", add_custom);
+  // The package keeps each function alive for as long as its job runs.
+  settings.def("add_rewrite", add_custom);
 }
 
 }  // namespace bitwright::python

@@ -5,8 +5,6 @@
 namespace bitwright::python {
 namespace {
 
-using namespace nb::literals;
-
 void bind_rules(const nb::module_& module) {
   nb::class_<Mapping>(module, "Mapping")
       .def_static("load", load_mapping)
@@ -20,32 +18,6 @@ void bind_rules(const nb::module_& module) {
           nb::arg().none())
       .def_static("parse", [](const std::string& text) { return parse_target(text); })
       .def("serialize", [](const Target& target) { return serialize(target); });
-
-  using Word = const std::optional<std::string>&;
-  nb::class_<QuantizeOptions>(module, "Recipe")
-      .def(
-          "__init__",
-          [](QuantizeOptions* self, const Mapping& mapping, const Target& target, Word precision, Word calibrator,
-             Word format, const RewriteOptions& rewrites, bool integer_io, const Encodings* encodings) {
-            new (self) QuantizeOptions{.precision = parsed("precision", precision, parse_precision),
-                                       .calibrator = parsed("calibrator", calibrator, parse_calibrator),
-                                       .mapping = mapping,
-                                       .target = target,
-                                       .format = parsed("format", format, parse_format),
-                                       .rewrites = rewrites,
-                                       .integer_io = integer_io,
-                                       .encodings = encodings ? std::optional(*encodings) : std::nullopt};
-          },
-          "mapping"_a, "target"_a, "precision"_a.none(), "calibrator"_a.none(), "format"_a.none(), "rewrites"_a,
-          "integer_io"_a, "encodings"_a.none())
-      .def("set_effort",
-           [](QuantizeOptions& self, const std::string& effort) {
-             self.refining.effort = within("effort", [&] { return parse_effort(effort); });
-           })
-      .def("set_step", [](QuantizeOptions& self, const std::string& step,
-                          bool on) { self.steps[within("steps", [&] { return parse_step(step); })] = on; })
-      .def("set_memory_budget",
-           [](QuantizeOptions& self, std::uint64_t bytes) { self.refining.memory_budget = bytes; });
 }
 
 Statistics merged(Statistics statistics, const Statistics& shard, const std::string& name) {

@@ -24,12 +24,12 @@ struct CompareOptions {
 CompareResult compare(const Model& a, const Model& b, Dataset* data = nullptr, const CompareOptions& options = {},
                       const Context& context = {});
 
-/// The same for a model and what `quantize` made of it with these arguments, on up to 64 batches. Remedies start from
-/// its rules. A stream is not read.
+/// Compares a model with what `quantize` made of it with these arguments, on up to 64 batches. Remedies start from its
+/// rules. A stream is not read.
 CompareResult explain(const Model& model, const QuantizeResult& result, const CalibrationData& given,
                       const QuantizeOptions& options, const Context& context = {});
 
-/// All the stages of `Shadows`. It scores on `eval_data`, or else on `data`. A stream is not read.
+/// Runs all the stages of `Shadows`. It scores on `eval_data`, or else on `data`. A stream is not read.
 ShadowResult shadow(const Model& model, const CalibrationData& given, const ShadowOptions& options,
                     const Context& context = {});
 

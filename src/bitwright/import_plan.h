@@ -6,8 +6,8 @@
 
 namespace bitwright {
 
-/// A float model whose weights are what the codes stood for, and a plan that `lower_model` makes the same quantized
-/// model of. Throws `Error` if the model is not quantized.
+/// Returns a float model whose weights are what the codes stood for, and a plan from which `lower_model` makes the same
+/// quantized model. Throws `Error` if the model is not quantized.
 ImportResult import_plan(const Model& quantized, Monitor& monitor = silent());
 
 }  // namespace bitwright

@@ -16,7 +16,7 @@ struct OptimizeOptions {
   bool integer_io = false;
 };
 
-/// The key of the log in the model's metadata: one entry per run, with "; " between them.
+/// The model's metadata has a log under this key, with one entry per run and "; " between them.
 constexpr const char* rewrite_log_key = "bitwright.rewrites";
 
 /// Runs the target's rewrites. A quantized model keeps its encodings. With `data`, the result is also run and timed

@@ -8,8 +8,8 @@
 #include "bitwright/graph/model.h"
 #include "bitwright/plan/encodings.h"
 #include "bitwright/plan/mapping.h"
+#include "bitwright/plan/step.h"
 #include "bitwright/plan/target.h"
-#include "bitwright/refine/options.h"
 #include "bitwright/rewrite/schedule.h"
 
 namespace bitwright {
@@ -23,23 +23,23 @@ struct QuantizeOptions {
   Target target = load_target();
   /// Without it, a precision that is given is neither checked nor run, and all samples calibrate.
   bool verify = true;
-  /// Overrides the target's.
+  /// This overrides the target's.
   std::optional<Format> format;
   RewriteOptions rewrites;
   /// The result takes and returns codes where it can, and its metadata says how they are encoded.
   bool integer_io = false;
-  /// Another tool's, which are kept where the target allows, and else give the ranges.
+  /// These come from another tool. They are kept where the target allows, and else give the ranges.
   std::optional<Encodings> encodings;
   RefineOptions refining;
   /// Steps to take or to leave, whatever the effort. They override the mapping's global config.
   std::map<Step, bool> steps;
 };
 
-/// The mapping and the target, with the overrides in them.
+/// It holds the mapping and the target, with the overrides in them.
 struct Request {
   Mapping mapping;
   Target target;
-  /// Whether the user has said what to quantize. Rules that only keep layers in float leave the choice to us.
+  /// The user has said what to quantize. Rules that only keep layers in float leave the choice to us.
   bool names_a_precision = false;
   RewriteOptions rewrites;
 

@@ -10,7 +10,7 @@ namespace bitwright {
 struct TuneOptions {
   /// All must hold. Only a search by group does without: it then measures its whole list.
   std::vector<Goal> goals;
-  /// By default latency; or bit-ops, for a search by group or a target that is not this machine.
+  /// The default is latency, or bit-ops for a search by group or a target that is not this machine.
   std::optional<Aim> minimize;
   std::optional<double> min_speedup;
   std::optional<std::uint64_t> max_bytes;
@@ -20,7 +20,8 @@ struct TuneOptions {
   ModelMetric sensitivity_metric;
 
   Search search = Search::quick;
-  /// For the layers that no rule selects: precisions, or widths such as "A16W8". By default, the target's usual ones.
+  /// Layers that no rule selects get these precisions, or widths such as "A16W8". The default is the target's usual
+  /// ones.
   std::vector<std::string> candidates;
   /// A list gives a layer's candidates, and a single config pins it.
   MultiMapping mapping;
@@ -29,7 +30,7 @@ struct TuneOptions {
   std::optional<double> converts;
   bool count_converts = false;
 
-  /// In seconds, for the whole job.
+  /// The whole job may take this many seconds.
   std::optional<double> time_limit;
   std::optional<std::size_t> max_trials;
   /// If it is named, it is resumed from, kept up to date and left there.
@@ -37,10 +38,10 @@ struct TuneOptions {
   bool clean_start = false;
   /// The quick search goes on until it has measured about this many models.
   std::size_t points = 2;
-  /// Whether each point of the frontier has its plan.
+  /// Each point of the frontier then has its plan.
   bool keep_plans = false;
 
-  /// The target, the calibrator, the effort and the like. It must have no precision, mapping or encodings.
+  /// It gives the target, the calibrator, the effort and the like. It must have no precision, mapping or encodings.
   QuantizeOptions recipe;
 };
 

@@ -46,7 +46,7 @@ TEST(RemoveNoOps, LeavesATransposeOfASquare) {
 TEST(RemoveNoOps, DoesNotTrustTheUsersSymbols) {
   const Model model =
       model_of("(float[n,n] x, float[n,n] z) => (float[n,n] y) { s = Shape(z) r = Reshape(x, s) y = Tanh(r) }");
-  EXPECT_THAT(operators_of(simplify(model, Runtime())), ElementsAre("Shape", "Reshape", "Tanh"));
+  EXPECT_THAT(operators_of(simplify(model)), ElementsAre("Shape", "Reshape", "Tanh"));
 }
 
 TEST(RemoveNeutralOperators, KeepsThoseThatBroadcast) {
@@ -157,7 +157,7 @@ TEST(FoldShapes, ComputesOnlyTheFixedDimensions) {
   const Model model =
       model_of(R"((float[n,6] x) => (int64 rows, int64 half) <int64 zero = {0}, int64 one = {1}, int64 two = {2}> {
       s = Shape(x)  rows = Gather(s, zero)  c = Gather(s, one)  half = Div(c, two) })");
-  const Model folded = simplify(model, Runtime());
+  const Model folded = simplify(model);
   EXPECT_THAT(operators_of(folded), ElementsAre("Shape", "Gather"));
   EXPECT_EQ(integers_of(folded, folded.outputs()[1].value), Ints{3});
 }
@@ -167,8 +167,7 @@ TEST(FoldReshapeTargets, CopiesSymbolicDimensions) {
     const Model model = simplify(
         model_of(fmt::format(R"((float[b,t,6] x) => (float[?,?,?,?] y) <int64[2] i = {{{}}}, int64[2] rest = {{2,3}}> {{
         s = Shape(x)  g = Gather(s, i)  c = Concat<axis=0>(g, rest)  y = Reshape(x, c) }})",
-                             order)),
-        Runtime());
+                             order)));
     return integers_of(model, model[model.nodes().back()].input(1));
   };
   EXPECT_EQ(target_of("0,1"), (Ints{0, 0, 2, 3}));

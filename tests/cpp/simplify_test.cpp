@@ -1,5 +1,3 @@
-#include "bitwright/rewrite/simplify.h"
-
 #include "bitwright/onnx/check.h"
 #include "bitwright/onnx/upgrade.h"
 #include "support.h"
@@ -17,7 +15,7 @@ void expect_same_results(const Model& before, const Model& after) {
 /// The operators that are left, once the results have been seen to stay.
 std::vector<std::string> simplified(const std::string& graph) {
   const Model before = model_of(graph);
-  const Model after = simplify(before, Runtime());
+  const Model after = simplify(before);
   expect_same_results(before, after);
   return operators_of(after);
 }
@@ -100,7 +98,7 @@ TEST(FoldConstants, DoesNotGrowTheFile) {
 
 TEST(FoldConstants, LeavesRandomValuesRandom) {
   const Model model = model_of("(float[2] x) => (float[2] y) { r = RandomNormal<shape=[2]>() y = Add(x, r) }");
-  EXPECT_THAT(operators_of(simplify(model, Runtime())), ElementsAre("RandomNormal", "Add"));
+  EXPECT_THAT(operators_of(simplify(model)), ElementsAre("RandomNormal", "Add"));
 }
 
 TEST(Simplify, KeepsOutputsThatAreInputsOrConstants) {

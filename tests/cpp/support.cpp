@@ -4,6 +4,7 @@
 
 #include "bitwright/core/convert.h"
 #include "bitwright/onnx/load.h"
+#include "bitwright/quant/prepare.h"
 
 namespace bitwright {
 
@@ -40,6 +41,8 @@ std::vector<std::string> operators_of(const Model& model) {
   for (const NodeId id : model.nodes()) operators.push_back(model[id].op);
   return operators;
 }
+
+Model simplify(const Model& model) { return prepare(model, Preparation{}, Runtime()).model; }
 
 Feeds feeds_of(const Model& model) {
   Draws draws(2);

@@ -37,6 +37,9 @@ Model model_of(const std::string& graph, int opset = 17);
 
 std::vector<std::string> operators_of(const Model& model);
 
+/// Returns the graph that the rewrites for every target make, before its outputs get their names back.
+Model simplify(const Model& model);
+
 /// Seeded inputs.
 Feeds feeds_of(const Model& model);
 

@@ -187,8 +187,7 @@ def test_no_argument_of_any_function_escapes_the_hierarchy():
     refusals = 0
     for function in filter(inspect.isfunction, functions):
         parameters = [name for name in inspect.signature(function).parameters if name not in ("options", "shards")]
-        shared = bitwright.options.JobOptions.__optional_keys__ if function is bitwright.optimize else ()
-        for name in [*parameters, *shared]:
+        for name in parameters:
             for value in strange:
                 try:
                     function(**{key: sound[key] for key in parameters if key in sound} | {name: value})

@@ -130,9 +130,11 @@ def test_percentiles_clip_both_tails_and_approach_the_extremes():
 
 def test_the_time_of_conversions_is_shown():
     lay_out(image_graph("a = Conv(x, w)  y = Conv(a, w)", w=(8, 8, 1, 1)))
-    assert quantize()["verdict"]["speedup"] > 0
+    quantize()
     times = report_of("compare", "model.onnx", "out.onnx", "--data", "samples", "--report", "page.html")["times_b"]
-    assert {"QuantizeLinear", "DequantizeLinear"} <= {each["kernel"] for each in times}
+    calls = {each["kernel"]: each["calls"] for each in times}
+    for kernel in ("QuantizeLinear", "QLinearConv", "DequantizeLinear"):
+        assert calls[kernel] == kernels()[kernel] != 0
 
 
 def test_convolutions_are_never_dynamic():

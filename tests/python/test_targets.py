@@ -383,3 +383,9 @@ def test_integer_io_says_which_port_stays_in_float():
     lay_out(build(graph, w=(8, 8)))
     assert "the input 'x' stays in float, as 'skip' needs it as floats" in quantize("--integer-io")["warnings"]
     refuses("quantize model.onnx --precision w8 --integer-io -o new.onnx", "no input or output can be made of integers")
+
+
+def test_layers_that_share_signed_codes_are_simulated():
+    model = lay_out(build("(float[n,64] x) => (float[n,64] y) { h = MatMul(x, w)  y = MatMul(h, w) }", w=(64, 64)))
+    verdict = quantize("--target", "ort-cpu-arm", "--effort", "low", precision="w8-dynamic")["verdict"]
+    assert verdict["simulated"] and verdict["sqnr_db"] == pytest.approx(sqnr(draw(model, 24), optimize=False), abs=1)

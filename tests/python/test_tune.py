@@ -83,13 +83,11 @@ def test_it_comes_within_five_percent_of_the_best_mix(aim, target, candidates):
         assert cost_of(precisions(report).values()) <= 1.05 * min(cost for score, cost in measured if score >= goal)
 
 
-def test_the_default_aim_meets_its_goal_and_is_never_slower():
+def test_the_default_aim_meets_its_goal():
     unseen = with_samples(residual_net())
     for goal, *options in ([25], [45], [60], [25, "--minimize", "bitops", "--candidates", "w8a8,float"]):
         report = tune("--min-sqnr", goal, *options)
         assert report["goal_met"] and sqnr(unseen) > goal - 1
-        if {"w8a8", "w8-dynamic"} & set(precisions(report).values()):
-            assert report["verdict"]["speedup"] >= 1
     assert not Path("out.onnx.checkpoint").exists()
 
 
@@ -319,7 +317,7 @@ def test_mixes_for_other_hardware_keep_its_rules(target):
     ("options", "message"),
     [
         ("", "there is no goal; give --min-sqnr"),
-        ("--min-sqnr high", "--min-sqnr is 'high'"),
+        ("--min-sqnr high", "--min-sqnr: 'high' is not a number"),
         ("--min-sqnr nan", "finite"),
         ("--min-sqnr z=30", "no float output 'z'.*'y'"),
         ("--min-sqnr 30 --min-sqnr 31", "twice"),

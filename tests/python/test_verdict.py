@@ -38,6 +38,8 @@ def test_figures_are_those_of_numpy():
     assert (verdict["float_accuracy"], verdict["accuracy"]) == tuple(
         np.mean(y.argmax(1) == labels) for y in (want, got)
     )
+    listed = {each["metric"]: each["value"] for each in verdict["metrics"]}
+    assert listed == {name: verdict[name] for name in ("sqnr_db", "cosine", "agreement", "accuracy")}
     assert verdict["size_ratio"] == Path("model.onnx").stat().st_size / Path("out.onnx").stat().st_size
     assert verdict["speedup"] == pytest.approx(verdict["float_ms"] / verdict["ms"])
     assert (verdict["samples"], verdict["held_out"]) == (120, True)

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import _arguments
+from .._arguments import PathLike
 from ..errors import InputError, UnsupportedError
 from ..model import Model, ModelLike
-from ..options import PathLike
 from ._quantization import Quantization
 from ._selection import Selection
 from ._settings import Settings

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import _arguments, commands
+from .._arguments import PathLike
 from .._samples import Data
 from ..errors import InputError
 from ..model import ModelLike, load
-from ..options import PathLike
 from ..statistics import Statistics
 from ._settings import Settings, calibration_options
 from ._types import CalibrationDataReader, CalibrationMethod

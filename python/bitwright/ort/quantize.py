@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from .. import _arguments
+from .._arguments import PathLike
 from .._samples import Data
 from ..commands import calibrate
 from ..errors import InputError
 from ..model import ModelLike
-from ..options import PathLike
 from ..statistics import Statistics
 from ._configs import DynamicQuantConfig, QuantConfig, StaticQuantConfig, get_qdq_config
 from ._quantization import Quantization

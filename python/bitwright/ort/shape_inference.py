@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from .. import _arguments
+from .._arguments import PathLike
 from .._job import Job
 from ..errors import InputError
 from ..model import ModelLike, load
-from ..options import PathLike
 from ..stages import simplify
 
 _MOST_BYTES = 2**62

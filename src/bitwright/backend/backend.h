@@ -27,7 +27,7 @@ struct KernelRun {
 /// For each run, it lists the kernels in the order in which they ended.
 using Profile = std::vector<std::vector<KernelRun>>;
 
-/// A loaded model. Each call runs on one thread, and calls may overlap.
+/// Each call of a loaded model runs on one thread, and calls may overlap.
 class Executable {
  public:
   virtual ~Executable() = default;
@@ -51,7 +51,7 @@ struct LoadOptions {
   bool profiles = false;
 };
 
-/// A Q and its DQ that the runtime has not fused into any kernel. They cost time and gain nothing.
+/// The runtime has not fused this Q and its DQ into any kernel, so they cost time and gain nothing.
 struct SurvivingPair {
   std::string tensor;
   /// These are operators, with the names of their nodes. A port of the model has none.
@@ -65,7 +65,6 @@ struct Audit {
   std::vector<SurvivingPair> surviving_pairs;
 };
 
-/// What a measurement was made on.
 struct Machine {
   std::string runtime;
   std::string provider;

@@ -67,7 +67,7 @@ class Checker {
     return target_.offers(offered) ? target_.kernel(model_[id].op, offered) : nullptr;
   }
 
-  /// Whether the node runs in the kernel of one before it, with no rounding between.
+  /// Returns true if the node runs in the kernel of one before it, with no rounding between.
   bool is_fused(NodeId id) const {
     constexpr std::size_t longest = 8;
     std::vector<std::string> ops{model_[id].op};
@@ -88,7 +88,7 @@ class Checker {
     return false;
   }
 
-  /// The value's, or its restored clamp's.
+  /// Returns the value's encoding, or that of its restored clamp.
   const Encoding* result_encoding(ValueId id) const {
     const NodeId next = model_.sole_consumer(id);
     return encoding(records_.written(records_.absorbed.contains(next) ? model_[next].output() : id));
@@ -200,7 +200,7 @@ class Checker {
   NodeId id_ = NodeId::none;
 };
 
-/// One violation for each DQ that reads a constant with other parameters than the first one does.
+/// Adds one violation for each DQ that reads a constant with other parameters than the first one does.
 void check_shared_codes(const Model& model, const Target& target, std::vector<Violation>& found) {
   std::map<ValueId, std::optional<Encoding>> first;
   for (const NodeId id : model.nodes()) {

@@ -12,7 +12,7 @@ namespace bitwright {
 struct Violation {
   std::string node;
   std::string op;
-  /// What it does, and what the target wants.
+  /// It says what the node does, and what the target wants.
   std::string rule;
 };
 

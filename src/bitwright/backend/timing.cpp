@@ -24,11 +24,8 @@ std::vector<double> best_times(std::span<const Executable* const> models, std::s
     }
   }
   monitor.progress("timing", least_rounds, least_rounds);
-  std::vector<double> means;
-  means.reserve(best.size());
-  for (const auto& times : best)
-    means.push_back(std::reduce(times.begin(), times.end()) / static_cast<double>(times.size()));
-  return means;
+  const auto count = static_cast<double>(feeds.size());
+  return transformed(best, [&](const auto& times) { return std::reduce(times.begin(), times.end()) / count; });
 }
 
 Speed time_against(const Executable& reference, const Executable& candidate, const Samples& samples, Monitor& monitor) {

@@ -15,7 +15,7 @@ struct Speed {
   double speedup() const { return float_seconds / seconds; }
 };
 
-/// What one type of kernel takes in one run.
+/// One type of kernel takes this much of one run.
 struct KernelTime {
   int calls = 0;
   double seconds = 0;

@@ -10,21 +10,21 @@
 namespace bitwright {
 
 struct IsolatedLayer {
-  /// In float, with one output. Its values have the names that statistics know them by.
+  /// It is in float, with one output. Its values have the names that statistics know them by.
   Model model;
   /// It rounds its inputs as its nodes saw them in the whole graph.
   Plan plan;
-  /// For each of the model's inputs, its position among those that the isolated was cut at.
+  /// Each of the model's inputs has this position among those that the layer was cut at.
   std::vector<std::size_t> inputs;
 };
 
-/// Nothing if `output` does not follow from `inputs` alone.
+/// Returns nothing if `output` does not follow from `inputs` alone.
 std::optional<IsolatedLayer> isolate_layer(const Model& model, const Records& records,
                                            const std::vector<ValueId>& inputs, ValueId output);
 
 class LayerRunner {
  public:
-  /// Lowers the isolated, and loads it. Throws `Error` if the runtime refuses it.
+  /// Lowers the layer, and loads it. Throws `Error` if the runtime refuses it.
   LayerRunner(const IsolatedLayer& isolated, const Context& context, bool exact_products = false);
 
   /// Floats are converted to the types that it takes. Throws `Error` if the tensors do not fit it.

@@ -8,11 +8,7 @@
 namespace bitwright {
 namespace {
 
-std::vector<std::string> names_of(const std::vector<Port>& ports) {
-  std::vector<std::string> names;
-  std::ranges::transform(ports, back_inserter(names), &Port::name);
-  return names;
-}
+std::vector<std::string> names_of(const std::vector<Port>& ports) { return transformed(ports, &Port::name); }
 
 /// An exporter's symbols, and whether it fixed a dimension at all, say nothing of the model.
 bool may_agree(const ValueType& a, const ValueType& b) {

@@ -23,12 +23,7 @@ void record(std::size_t tap, const Tensor& borrowed) {
 std::size_t Recorder::tap_in_scope(ValueId id, NodeId neighbour) {
   const GraphId scope = graph_[neighbour].scope;
   const auto [known, is_new] = taps_.try_emplace({id, scope}, taps_.size());
-  if (!is_new) return known->second;
-  graph_.opsets.emplace(tap_domain, 1);
-  Node tap = tap_node(known->second);
-  tap.inputs = {id};
-  tap.outputs = {graph_.add_value(scope, graph_[id].name + ".recorded", graph_[id].type)};
-  graph_.insert_after(neighbour, tap);
+  if (is_new) graph_.insert_after(neighbour, tap_of(graph_, id, known->second, scope));
   return known->second;
 }
 

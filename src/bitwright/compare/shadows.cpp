@@ -118,8 +118,7 @@ Shadows::Shadows(const Model& model, ShadowOptions options, const Context& conte
 
 void Shadows::find_layers() {
   const std::vector<Mapping>& slots = options_.mapping.slots();
-  std::vector<std::vector<Match>> matches;
-  for (const Mapping& slot : slots) matches.push_back(slot.resolve(model_.origins));
+  const auto matches = transformed(slots, [&](const Mapping& slot) { return slot.resolve(model_.origins); });
   for (Unit& unit : find_units(model_).all) {
     const Node& base = model_[unit.base()];
     SlotConfigs candidates;
@@ -201,8 +200,7 @@ std::vector<Shadows::Trial> Shadows::try_batch(const Feeds& feeds) const {
     const Entry& entry = entries_[i];
     const Calls& outputs = recording.taps[entry.taps.output];
     for (std::size_t call = 0; call < outputs.size(); ++call) {
-      std::vector<Tensor> inputs;
-      for (const std::size_t tap : entry.taps.inputs) inputs.push_back(recording.taps[tap].at(call));
+      const auto inputs = transformed(entry.taps.inputs, [&](std::size_t tap) { return recording.taps[tap].at(call); });
       Trial& trial = trials.emplace_back(i, options_.keep_tensors ? outputs[call] : Tensor());
       for (const auto& runner : entry.runners) {
         const Tensor output = runner ? runner->run(inputs) : Tensor();

@@ -9,8 +9,7 @@ namespace {
 
 /// None unless the running graph has them all.
 std::vector<ValueId> running_inputs(const View& view, const Unit& unit) {
-  std::vector<ValueId> inputs;
-  for (const ValueId input : unit.inputs) inputs.push_back(view.running(input));
+  const auto inputs = transformed(unit.inputs, [&](ValueId input) { return view.running(input); });
   const auto is_missing = [&](ValueId id) {
     return id == ValueId::none || view.graph()[id].type.elem == ElemType::undefined;
   };
@@ -51,9 +50,7 @@ bool conform(Calls& calls, const Calls& others) {
 }  // namespace
 
 std::vector<Tensor> in_order_of(const Model& a, const Model& b, const std::vector<Tensor>& outputs) {
-  std::vector<Tensor> ordered;
-  for (const std::size_t index : port_order(a.outputs(), b.outputs())) ordered.push_back(outputs[index]);
-  return ordered;
+  return transformed(port_order(a.outputs(), b.outputs()), [&](std::size_t index) { return outputs[index]; });
 }
 
 std::optional<IsolatedLayer> isolated_layer_of(const View& view, const Unit& unit) {

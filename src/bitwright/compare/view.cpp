@@ -3,7 +3,8 @@
 #include "bitwright/graph/names.h"
 #include "bitwright/graph/operators.h"
 #include "bitwright/quant/import.h"
-#include "bitwright/rewrite/simplify.h"
+#include "bitwright/rewrite/driver.h"
+#include "bitwright/rewrite/schedule.h"
 
 namespace bitwright {
 
@@ -18,7 +19,9 @@ View::View(const Model& model, const Runtime& runtime)
     graph_.set_name(id, name);
     by_name_[name] = id;
   }
-  canonical_ = simplify(graph_, runtime);
+  Plan none;
+  canonical_ = graph_;
+  rewrite(canonical_, none, enabled_passes({}), {}, runtime, {.for_quantizing = true});
   plan_.fingerprint = graph_.source.fingerprint;
   if (plan_.kernels.empty()) graph_ = canonical_;
 }

@@ -29,8 +29,7 @@ std::vector<Tensor> SpilledTensors::map() const {
 
 void spill(std::span<Tensor* const> tensors) {
   const TemporaryFolder folder;
-  std::vector<Tensor> copies;
-  for (const Tensor* tensor : tensors) copies.push_back(*tensor);
+  auto copies = transformed(tensors, [](const Tensor* tensor) { return *tensor; });
   copies = SpilledTensors(copies, folder.path() / "tensors").map();
   for (std::size_t i = 0; i < copies.size(); ++i) *tensors[i] = copies[i];
 }

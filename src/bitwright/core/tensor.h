@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "bitwright/core/elem_type.h"
+#include "bitwright/core/lists.h"
 
 namespace bitwright {
 

@@ -5,9 +5,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
-#include <cmath>
-#include <map>
 #include <numeric>
 #include <set>
 #include <utility>
@@ -69,20 +66,6 @@ std::string byte_size(std::uint64_t bytes) {
   if (size >= 1e6) return fmt::format("{:.1f} MB", size / 1e6);
   if (size >= 1e4) return fmt::format("{:.0f} kB", size / 1e3);
   return fmt::format("{} B", bytes);
-}
-
-std::uint64_t parse_byte_size(std::string_view text) {
-  static const std::map<std::string, double> units{{"", 1},         {"b", 1},        {"kb", 1e3},    {"mb", 1e6},
-                                                   {"gb", 1e9},     {"k", 1e3},      {"m", 1e6},     {"g", 1e9},
-                                                   {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}};
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  std::string unit = lower_case({end, text.end()});
-  std::erase(unit, ' ');
-  const double bytes = error == std::errc() && units.contains(unit) ? number * units.at(unit) : 0;
-  if (!(bytes >= 1 && bytes < 1e18))
-    fail("'{}' is not a size; give bytes, or a number with a unit, as in 12MB or 300KiB", text);
-  return static_cast<std::uint64_t>(std::llround(bytes));
 }
 
 std::string text_of_file(std::string_view bytes) {

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "bitwright/core/lists.h"
+
 namespace bitwright {
 
 /// "1 sample", "2 samples".
@@ -21,9 +23,6 @@ std::vector<std::string> nearest(std::string_view word, std::vector<std::string>
 /// "312 kB", "46.7 MB".
 std::string byte_size(std::uint64_t bytes);
 
-/// "300000", "1.5MB", "64 KiB". Throws `Error` for anything else.
-std::uint64_t parse_byte_size(std::string_view text);
-
 /// The UTF-8 of a file that a user has saved: as UTF-8, with or without a byte-order mark, or as UTF-16 with one.
 std::string text_of_file(std::string_view bytes);
 
@@ -33,10 +32,8 @@ std::string lower_case(std::string text);
 std::size_t position_of(std::string_view name, std::span<const std::string_view> names, std::string_view kind);
 
 /// Returns the `name` of each row of a table.
-std::vector<std::string_view> names_in(const auto& table) {
-  std::vector<std::string_view> names;
-  for (const auto& row : table) names.push_back(row.name);
-  return names;
+auto names_in(const auto& table) {
+  return transformed(table, [](const auto& row) { return row.name; });
 }
 
 /// The parts of `text` between separators, empty ones included.

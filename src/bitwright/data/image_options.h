@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <string_view>
 #include <vector>
 
 #include "bitwright/core/files.h"
@@ -38,10 +37,5 @@ struct ImageOptions {
 
   bool operator==(const ImageOptions&) const = default;
 };
-
-/// From "256" or "320x240", "rgb" or "bgr", and "nchw" or "nhwc". They throw `Error` for anything else.
-ImageSize parse_image_size(std::string_view text);
-ChannelOrder parse_channel_order(std::string_view text);
-ImageLayout parse_image_layout(std::string_view text);
 
 }  // namespace bitwright

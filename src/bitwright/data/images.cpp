@@ -1,4 +1,3 @@
-#include <re2/re2.h>
 
 #include <algorithm>
 #include <cmath>
@@ -138,28 +137,6 @@ class Preparation {
 };
 
 }  // namespace
-
-ImageSize parse_image_size(std::string_view text) {
-  ImageSize size;
-  if (!RE2::FullMatch(text, R"((\d+)(?:[xX,](\d+))?)", &size.width, &size.height) ||
-      std::min(size.width, size.height.value_or(1)) < 1 ||
-      std::max(size.width, size.height.value_or(1)) > longest_picture_side) {
-    fail("'{}' is not a size; give a side such as 256, or WIDTHxHEIGHT, from 1 to {}", text, longest_picture_side);
-  }
-  return size;
-}
-
-ChannelOrder parse_channel_order(std::string_view text) {
-  const std::string word = lower_case(std::string(text));
-  if (word != "rgb" && word != "bgr") fail("'{}' is not a channel order; give rgb or bgr", text);
-  return word == "rgb" ? ChannelOrder::rgb : ChannelOrder::bgr;
-}
-
-ImageLayout parse_image_layout(std::string_view text) {
-  const std::string word = lower_case(std::string(text));
-  if (word != "nchw" && word != "nhwc") fail("'{}' is not a layout; give nchw or nhwc", text);
-  return word == "nchw" ? ImageLayout::nchw : ImageLayout::nhwc;
-}
 
 std::vector<Record> image_records(const std::vector<Path>& files, const Port& input, const ImageOptions& options,
                                   Monitor& monitor) {

@@ -44,9 +44,7 @@ class ClassReader {
 
  private:
   std::vector<std::string> cells_of(std::size_t column) const {
-    std::vector<std::string> cells;
-    for (const std::size_t row : rows_) cells.push_back(files_.table[row].cell(column));
-    return cells;
+    return transformed(rows_, [&](std::size_t row) { return files_.table[row].cell(column); });
   }
 
   bool is_numeric(std::size_t column) const {
@@ -219,8 +217,7 @@ Ints load_labels(const Path& path, const std::vector<Path>& files, const Path& r
     if (file.view.size() > most_bytes) fail("it is larger than the limit of {}; check the path", byte_size(most_bytes));
     const std::string text = text_of_file(file.view);
     const FileColumn found = find_file_column(text, files, root);
-    std::vector<std::string> names;
-    for (const Path& each : files) names.push_back(each.lexically_relative(root));
+    const auto names = transformed(files, [&](const Path& each) { return each.lexically_relative(root).string(); });
     require_own_rows(found, names, text);
     const auto by_row = ClassReader(found, classes).read(monitor);
     Ints labels;

@@ -8,9 +8,7 @@ namespace {
 
 Record record_of(Arrays arrays, std::string name) {
   return {std::move(name), [arrays = std::move(arrays)] {
-            std::vector<StoredArray> stored;
-            for (const auto& [key, tensor] : arrays) stored.push_back(StoredArray::of(key, tensor));
-            return stored;
+            return transformed(arrays, [](const auto& entry) { return StoredArray::of(entry.first, entry.second); });
           }};
 }
 

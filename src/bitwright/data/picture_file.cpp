@@ -3,11 +3,9 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 #include <memory>
 #include <mutex>
 #include <string>
-#include <vector>
 
 #include "bitwright/core/error.h"
 #include "bitwright/data/picture.h"

@@ -1,5 +1,3 @@
-#include "bitwright/data/write_npz.h"
-
 #include <fmt/ranges.h>
 #include <zip.h>
 
@@ -9,6 +7,7 @@
 #include "bitwright/core/error.h"
 #include "bitwright/core/files.h"
 #include "bitwright/core/metrics.h"
+#include "bitwright/data/memory.h"
 
 namespace bitwright {
 namespace {

@@ -1,11 +1,10 @@
-#include "bitwright/diagnose/causes.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 
 #include "bitwright/diagnose/rounding.h"
+#include "bitwright/diagnose/survey.h"
 #include "bitwright/plan/weights.h"
 
 namespace bitwright {
@@ -19,7 +18,7 @@ IsolatedLayer in_float(IsolatedLayer isolated) {
   return isolated;
 }
 
-/// The isolated in Q and DQ, which a simulation computes exactly.
+/// Writes the layer in Q and DQ, which a simulation computes exactly.
 IsolatedLayer spelled_out(IsolatedLayer isolated, bool rounds_output) {
   if (isolated.plan.kernels.empty()) return isolated;
   Records records(std::move(isolated.plan));
@@ -95,7 +94,7 @@ class Examination {
     values_per_channel_ += static_cast<double>(split.outer * split.inner);
   }
 
-  /// The layer and the quantizer of its weights, if it computes in integers.
+  /// Returns the layer and the quantizer of its weights, if it computes in integers.
   std::optional<std::pair<Layer, Quantizer>> integer_layer() const {
     for (const Kernel& kernel : isolated_.plan.kernels) {
       const auto layer = as_layer(isolated_.model, isolated_.model[kernel.node]);
@@ -146,13 +145,13 @@ class Examination {
   LayerRunner with_inputs_;
   LayerRunner with_output_;
   LayerRunner unsaturated_;
-  /// The squared change that each step makes.
+  /// These are the squared change that each step makes.
   double weights_ = 0;
   double input_rounding_ = 0;
   double output_rounding_ = 0;
   double kernel_ = 0;
   double unsaturated_kernel_ = 0;
-  /// The sum of the first step's changes in each channel.
+  /// This is the sum of the first step's changes in each channel.
   std::vector<double> shifts_;
   double values_per_channel_ = 0;
   std::vector<Rounding> inputs_;

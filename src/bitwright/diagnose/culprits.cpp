@@ -6,7 +6,7 @@
 
 #include "bitwright/core/convert.h"
 #include "bitwright/diagnose/survey.h"
-#include "bitwright/observe/observers.h"
+#include "bitwright/measure/sensitivity.h"
 
 namespace bitwright {
 namespace {
@@ -14,28 +14,13 @@ namespace {
 /// Rounding in float32 stays under this share of a signal's power.
 constexpr double least_noise = 1e-9;
 
-/// Positions of layers, in order.
+/// A group holds the positions of layers, in order.
 using Group = std::vector<std::size_t>;
 
-/// The errors that the taps add in this thread's run, and how often each has been called.
-struct Injection {
-  const std::vector<PairRun>* runs = nullptr;
-  std::map<std::size_t, std::size_t> calls;
-};
-thread_local Injection injection;
-
-std::optional<Tensor> inject(std::size_t tap, const Tensor& tensor) {
-  const auto calls = injection.calls.find(tap);
-  const PairRun& run = injection.runs->at(tap);
-  if (calls == injection.calls.end() || calls->second >= run.shadow.size()) return std::nullopt;
-  const std::size_t call = calls->second++;
-  const Tensor ideal = single_precision(run.shadow[call]);
-  const Tensor actual = single_precision(run.b[call]);
-  if (ideal.size() != tensor.size()) return std::nullopt;
+std::optional<Tensor> with_error(const Tensor& tensor, const Tensor& error) {
+  if (error.size() != tensor.size()) return std::nullopt;
   std::vector<float> values = to_vector<float>(single_precision(tensor));
-  const auto x = ideal.values<float>();
-  const auto y = actual.values<float>();
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] += x[i] == y[i] ? 0 : y[i] - x[i];
+  std::ranges::transform(values, error.values<float>(), values.begin(), std::plus());
   return try_convert({tensor.shape(), std::move(values)}, tensor.type());
 }
 
@@ -47,7 +32,7 @@ Group noisy_layers(const std::vector<double>& noise) {
   return order;
 }
 
-/// The noisiest layers one by one, and the others together.
+/// Returns a group for each of the noisiest layers, and one for all the others.
 std::vector<Group> first_groups(const std::vector<LayerComparison>& layers, const Survey& surveyed) {
   constexpr std::size_t most = 5;
   std::vector<double> local;
@@ -67,49 +52,47 @@ std::vector<Group> first_groups(const std::vector<LayerComparison>& layers, cons
   return groups;
 }
 
-class Injector {
+/// Adds the errors that B's layers make to runs of A.
+class ErrorInjector {
  public:
-  Injector(const SideBySide& models, const std::vector<Group>& groups, const Samples& samples, const Context& context)
+  ErrorInjector(const SideBySide& models, const Survey& surveyed, const Samples& samples, const Context& context)
       : models_(models),
-        samples_(samples),
+        errors_(*surveyed.local_errors),
         context_(context),
-        session_(context.open(tapped(models, groups), {.editor = inject})) {}
+        sensitivity_(models.a().graph(), samples, {context.runtime, context.threads, context.monitor(), context.stop}),
+        batches_(sensitivity_.prepare(samples.indices.size())) {}
 
   /// Files each group under the SQNR that its errors leave the model's worst output.
   void measure(const std::vector<Group>& groups, std::multimap<double, Group>& into) const {
-    std::vector scores(groups.size(), std::vector<BatchScore>(samples_.indices.size()));
-    for_each_batch(samples_.stream(), context_.workers(), "ranking layers", context_.monitor(),
-                   [&](std::size_t position, const Batch& batch) {
-                     std::vector<PairRun> runs;
-                     const Outputs outputs = models_.run(batch.inputs, [&](std::size_t, const PairRun& run) {
-                       runs.push_back({.b = run.b, .shadow = run.shadow});
-                     });
-                     for (std::size_t i = 0; i < groups.size(); ++i) {
-                       injection = {&runs};
-                       for (const std::size_t layer : groups[i]) injection.calls[layer] = 0;
-                       scores[i][position] = score_batch(outputs.a, run_on_samples(session_, batch.inputs), batch);
-                     }
-                   });
+    std::vector<Quality> qualities(groups.size());
+    for_each_task(groups.size(), sensitivity_.width(), "ranking layers", context_.monitor(), [&](std::size_t i) {
+      qualities[i] = quality_of(sensitivity_.run(errors_of(groups[i]), 0, batches_), models_.a().graph().outputs());
+    });
     for (std::size_t i = 0; i < groups.size(); ++i) {
-      if (const auto sqnr_db = quality_of(scores[i], models_.a().graph().outputs()).sqnr_db)
-        into.emplace(*sqnr_db, groups[i]);
+      if (const auto sqnr_db = qualities[i].sqnr_db) into.emplace(*sqnr_db, groups[i]);
     }
   }
 
  private:
-  static Model tapped(const SideBySide& models, const std::vector<Group>& groups) {
-    Model model = models.a().graph();
-    for (const std::size_t layer : groups | std::views::join) {
-      const ObservedValue value{models.a().running(models.matching().pairs[layer].a.output)};
-      insert_observers(model, {&value, 1}, [&](std::size_t) { return tap_node(layer); });
+  Perturbations errors_of(const Group& group) const {
+    Perturbations perturbations;
+    for (const std::size_t layer : group) {
+      const ValueId output = models_.a().running(models_.matching().pairs[layer].a.output);
+      perturbations.emplace_back(at_output(models_.a().graph(), output)).edit =
+          [this, layer](std::size_t batch, std::size_t call, const Tensor& tensor) {
+            const std::vector<Tensor> calls =
+                errors_.find({&models_.matching().pairs[layer], batch}).value_or(std::vector<Tensor>{});
+            return call < calls.size() ? with_error(tensor, calls[call]) : std::nullopt;
+          };
     }
-    return model;
+    return perturbations;
   }
 
   const SideBySide& models_;
-  const Samples& samples_;
+  const ActivationCache& errors_;
   const Context& context_;
-  Session session_;
+  Sensitivity sensitivity_;
+  std::size_t batches_;
 };
 
 }  // namespace
@@ -118,7 +101,7 @@ std::vector<Finding> find_culprits(const SideBySide& models, const std::vector<L
                                    const Survey& surveyed, const Samples& samples, const Context& context) {
   const std::vector<Group> groups = first_groups(layers, surveyed);
   if (groups.empty()) return {};
-  const Injector injector(models, groups, samples, context);
+  const ErrorInjector injector(models, surveyed, samples, context);
   std::multimap<double, Group> by_sqnr;
   injector.measure(groups, by_sqnr);
   const auto is_single = [](const auto& entry) { return entry.second.size() == 1; };

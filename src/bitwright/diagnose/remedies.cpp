@@ -1,7 +1,6 @@
 #include "bitwright/diagnose/remedies.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "bitwright/core/error.h"
 #include "bitwright/graph/operators.h"
@@ -22,7 +21,7 @@ bool has_one_scale(const View& view, const Unit& unit) {
          });
 }
 
-/// Nothing if B has no quantized layer, or one that the target lacks.
+/// Returns rules that would make B again, unless it has no quantized layer or one that the target lacks.
 std::optional<Mapping> mirrored(const SideBySide& models, const std::vector<LayerComparison>& layers,
                                 const Target& target) {
   std::vector<std::pair<std::string, Config>> configs;
@@ -50,7 +49,7 @@ std::optional<Mapping> mirrored(const SideBySide& models, const std::vector<Laye
   return mapping;
 }
 
-/// What may cure that cause, float aside.
+/// Returns what may cure that cause, float aside.
 std::vector<Config> changes_for(Cause cause) {
   switch (cause) {
     case Cause::clipping:
@@ -68,10 +67,10 @@ std::vector<Config> changes_for(Cause cause) {
   return {};
 }
 
-/// Whether the change is made in all the layers around a tensor.
+/// Returns true if the change is made in all the layers around a tensor.
 bool spans_layers(const Config& change) { return change.step(Step::rescaling) || change.step(Step::smoothing); }
 
-/// Whether the change can do anything for a node that has `current`.
+/// Returns true if the change can do anything for a node that has `current`.
 bool applies(const Config& change, const Config& current, const Node& node, const Target& target) {
   const Config defaults{.calibrator = Calibrator::minmax, .per_channel = target.per_channel};
   const Precision precision = current.precision_or_float();
@@ -153,7 +152,7 @@ Samples calibration_samples(const Provenance& provenance, const Samples& samples
   return others.spread(most_calibration_batches);
 }
 
-/// The layer at fault, and then those that share the quantizer at fault.
+/// Returns the layer at fault, and then those that share the quantizer at fault.
 std::vector<std::string> layers_to_change(const Finding& finding, const Matching& matching,
                                           const std::vector<LayerComparison>& layers) {
   std::vector names{layers[finding.layer].a.name};

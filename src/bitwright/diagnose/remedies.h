@@ -12,13 +12,13 @@
 
 namespace bitwright {
 
-/// How B was made, as far as that is known.
+/// It says how B was made, as far as that is known.
 struct Provenance {
   Target target = load_target();
   /// If empty, one is made up that gives each layer the precision that it has in B.
   std::optional<Mapping> mapping;
   RewriteOptions rewrites;
-  /// What to calibrate on, if not some of the samples that are compared on. At most one of the two.
+  /// Remedies are calibrated on one of these two, or else on some of the samples that are compared on.
   Dataset* data = nullptr;
   const Statistics* statistics = nullptr;
 };

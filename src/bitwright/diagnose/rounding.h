@@ -15,7 +15,7 @@ class Rounding {
   explicit Rounding(std::optional<Encoding> encoding = {}) : encoding_(std::move(encoding)) {}
 
   void add(const Tensor& tensor, int channel_axis);
-  /// As a share of the signal's power.
+  /// Returns it as a share of the signal's power.
   double noise() const;
   /// Sets the cause and its evidence. `tensor` is "its input" or "its output".
   void explain(Finding& finding, std::string_view tensor, bool is_joined) const;

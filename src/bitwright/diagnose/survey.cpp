@@ -1,7 +1,6 @@
 #include "bitwright/diagnose/survey.h"
 
 #include <algorithm>
-#include <cmath>
 #include <mutex>
 #include <numeric>
 
@@ -65,15 +64,24 @@ std::optional<Range> covered_by(const View& view, const Unit& unit) {
 Survey survey(const SideBySide& models, const Samples& samples, const Context& context) {
   const std::vector<UnitPair>& pairs = models.matching().pairs;
   std::vector<Seen> seen(pairs.size());
-  const auto visit = [&](std::size_t pair, const PairRun& run) {
-    for (std::size_t call = 0; call < run.shadow.size(); ++call) {
-      seen[pair].add(single_precision(run.shadow[call]), single_precision(run.b[call]),
-                     channel_axis_of(models.b().canonical(), pairs[pair].b, run.b[call].rank()));
-    }
-  };
-  for_each_batch(samples.stream(), context.workers(), "surveying", context.monitor(),
-                 [&](std::size_t, const Batch& batch) { models.run(batch.inputs, visit); });
   Survey result;
+  const auto visit = [&](std::size_t position, std::size_t pair, const PairRun& run) {
+    std::vector<Tensor> errors;
+    for (std::size_t call = 0; call < run.shadow.size(); ++call) {
+      const Tensor ideal = single_precision(run.shadow[call]);
+      const Tensor actual = single_precision(run.b[call]);
+      seen[pair].add(ideal, actual, channel_axis_of(models.b().canonical(), pairs[pair].b, actual.rank()));
+      std::vector<float> error(ideal.size());
+      // Equal infinities have no error.
+      std::ranges::transform(ideal.values<float>(), actual.values<float>(), error.begin(),
+                             [](float x, float y) { return x == y ? 0 : y - x; });
+      errors.emplace_back(ideal.shape(), std::move(error));
+    }
+    result.local_errors->keep({&pairs[pair], position}, std::move(errors));
+  };
+  for_each_batch(
+      samples.stream(), context.workers(), "surveying", context.monitor(),
+      [&](std::size_t position, const Batch& batch) { models.run(batch.inputs, std::bind_front(visit, position)); });
   for (std::size_t i = 0; i < pairs.size(); ++i) {
     result.distributions.push_back(distribution_of(seen[i].statistics));
     result.distributions.back().covered = covered_by(models.b(), pairs[i].b);

@@ -9,9 +9,7 @@
 namespace bitwright {
 
 ValueType ValueType::of(const Tensor& tensor) {
-  std::vector<Dim> dims;
-  dims.reserve(tensor.shape().size());
-  for (const auto extent : tensor.shape()) dims.push_back({extent});
+  const auto dims = transformed(tensor.shape(), [](auto extent) { return Dim{extent}; });
   return {tensor.type(), dims};
 }
 

@@ -5,7 +5,6 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
-#include "bitwright/diagnose/causes.h"
 #include "bitwright/diagnose/remedies.h"
 #include "bitwright/diagnose/survey.h"
 #include "bitwright/onnx/metadata.h"
@@ -15,7 +14,7 @@
 namespace bitwright {
 namespace {
 
-/// A few from all over, and the worst: a rare fault shows only there.
+/// Picks a few samples from all over, and the worst, since a rare fault shows only there.
 Samples close_look(const Samples& samples, const Diagnosis& diagnosis) {
   Samples few = samples.spread(3);
   if (!diagnosis.worst_samples.empty() && std::ranges::count(few.indices, diagnosis.worst_samples[0].index) == 0)
@@ -24,7 +23,7 @@ Samples close_look(const Samples& samples, const Diagnosis& diagnosis) {
   return few;
 }
 
-/// The float model with its channels scaled as the other's metadata says that its own were, so that layers compare.
+/// Scales the float model's channels as the other's metadata says that its own were, so that layers compare.
 std::optional<Model> rescaled_like(const Model& model, const Model& other, const Context& context) {
   const auto text = metadata(other, rescaling_key);
   if (!text) return std::nullopt;
@@ -86,8 +85,7 @@ class Comparison {
   CompareResult finish() && {
     for (const auto& [model, origins] :
          {std::tie(result_.a, result_.unmatched_a), std::tie(result_.b, result_.unmatched_b)}) {
-      std::vector<std::string> names;
-      std::ranges::transform(origins, back_inserter(names), &Origin::name);
+      const auto names = transformed(origins, &Origin::name);
       if (!names.empty())
         result_.warnings.push_back(fmt::format("nothing matches {} of {}", quoted_list(names, 3), model));
     }

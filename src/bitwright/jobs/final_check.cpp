@@ -1,10 +1,9 @@
-#include "bitwright/jobs/final_check.h"
-
 #include <algorithm>
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
 #include "bitwright/jobs/summarize.h"
+#include "bitwright/jobs/tune_request.h"
 
 namespace bitwright {
 namespace {

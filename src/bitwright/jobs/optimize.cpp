@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <stdexcept>
-
 #include "bitwright/core/error.h"
 #include "bitwright/graph/fingerprint.h"
 #include "bitwright/measure/evaluator.h"

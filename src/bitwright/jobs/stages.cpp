@@ -1,7 +1,6 @@
 #include "bitwright/stages.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
@@ -13,14 +12,11 @@ namespace bitwright {
 namespace {
 
 void require_same_ports(std::string_view kind, const std::vector<Port>& expected, const std::vector<Port>& actual) {
-  const auto names = [](const std::vector<Port>& ports) {
-    std::vector<std::string> all;
-    std::ranges::transform(ports, back_inserter(all), &Port::name);
-    return all;
-  };
-  if (names(expected) == names(actual)) return;
+  const auto wanted = transformed(expected, &Port::name);
+  const auto given = transformed(actual, &Port::name);
+  if (wanted == given) return;
   fail("the float model has the {} {}, and the quantized one has {}; give a model and what was made of it", kind,
-       quoted_list(names(expected)), quoted_list(names(actual)));
+       quoted_list(wanted), quoted_list(given));
 }
 
 }  // namespace

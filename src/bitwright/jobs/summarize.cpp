@@ -5,7 +5,6 @@
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
 #include "bitwright/graph/fingerprint.h"
-#include "bitwright/quant/float_remainder.h"
 #include "bitwright/quant/remarks.h"
 
 namespace bitwright {
@@ -75,8 +74,7 @@ void report_float_remainders(QuantizeResult& result, const Candidate& candidate,
 void report_conformance(QuantizeResult& result, const Candidate& candidate, const Target& target, bool verifies) {
   if (verifies && (candidate.is_calibrated() || !target.float_operators))
     result.violations = violations_of(result.model, target);
-  std::vector<std::string> names;
-  std::ranges::transform(result.violations, back_inserter(names), &Violation::node);
+  auto names = transformed(result.violations, &Violation::node);
   names.erase(std::ranges::unique(names).begin(), names.end());
   if (!names.empty()) {
     result.warnings.push_back(fmt::format("the rules of {} are broken by {}, first as {}; 'bitwright check' lists them",

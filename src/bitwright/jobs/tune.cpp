@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "bitwright/core/error.h"
-#include "bitwright/jobs/final_check.h"
 #include "bitwright/jobs/summarize.h"
+#include "bitwright/jobs/tune_request.h"
 
 namespace bitwright {
 namespace {

@@ -1,4 +1,4 @@
-/// What the user asks of a search, checked and filled in. This header is private to its folder.
+/// What `tune` does before its search, and after. This header is private to its folder.
 #pragma once
 
 #include "bitwright/search/search.h"
@@ -26,5 +26,13 @@ void require_labels(const TuneOptions& options, Dataset* samples);
 
 /// Opens the file that the options name, if they do. Throws `Error` if it is stale.
 Checkpoint open_checkpoint(const Model& model, Dataset& data, const TuneOptions& options, const Context& context);
+
+/// Measures the choice on the test samples, and by the final metric. Returns nothing if the metric gave no score.
+std::optional<std::vector<GoalResult>> final_check(const Job& job, const TuneOptions& options,
+                                                   const TuneRequest& request, SearchResult& found);
+
+/// Fills in what the search found, whether the goals and limits hold, and the warnings about that.
+void judge_outcome(TuneResult& result, const TuneOptions& options, SearchResult found,
+                   const std::optional<std::vector<GoalResult>>& goals);
 
 }  // namespace bitwright

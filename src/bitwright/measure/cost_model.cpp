@@ -9,24 +9,23 @@
 namespace bitwright {
 namespace {
 
-double multiplications_in(const Model& model, NodeId id, const MacCounts& work,
+double multiplications_in(const Model& model, NodeId id, const MacCounts& macs,
                           const std::map<ValueId, Shape>& shapes) {
   const Node& node = model[id];
-  const NodeId clamp = following_clamp(model, id);
-  const double results = work.elements_of(model[clamp == NodeId::none ? id : clamp].output());
+  const double results = macs.results_of(model, id);
   if (const auto layer = as_layer(model, node)) {
     const auto weights = static_cast<double>(layer->weights.size());
     const auto depth = static_cast<double>(layer->weights.shape()[layer->reduction_axis]);
     if (!layer->convolves) return results * depth;
     return node.is("Conv") ? results * weights / static_cast<double>(layer->channels)
-                           : work.elements_of(node.input(0)) * weights / depth;
+                           : macs.elements_of(node.input(0)) * weights / depth;
   }
   double products = 0;
   if (has(node, Trait::recurrent)) {
     for (const Weight& weight : weights_of(model, node)) {
       const Tensor& tensor = *model.constant(node.input(weight.slot));
       const auto width = static_cast<double>(shapes.contains(node.input(0)) ? shapes.at(node.input(0)).back() : 1);
-      products += work.elements_of(node.input(0)) / std::max(width, 1.0) * static_cast<double>(tensor.size());
+      products += macs.elements_of(node.input(0)) / std::max(width, 1.0) * static_cast<double>(tensor.size());
     }
   }
   if (!node.is("MatMul") && !node.is("Gemm")) return products;
@@ -36,6 +35,11 @@ double multiplications_in(const Model& model, NodeId id, const MacCounts& work,
 }
 
 }  // namespace
+
+double MacCounts::results_of(const Model& model, NodeId id) const {
+  const NodeId clamp = following_clamp(model, id);
+  return elements_of(model[clamp == NodeId::none ? id : clamp].output());
+}
 
 double MacCounts::effort() const {
   constexpr double per_element = 100;
@@ -58,10 +62,10 @@ MacCounts count_macs(const Model& model, const Samples& samples, const Context& 
   const std::vector<ObservedValue> values = values_to_calibrate(model);
   Model tapped = model;
   insert_taps(tapped, values);
-  MacCounts work;
+  MacCounts macs;
   std::map<ValueId, Shape> shapes;
   const auto listener = [&](std::size_t tap, const Tensor& tensor) {
-    work.elements[values[tap].value] +=
+    macs.elements[values[tap].value] +=
         static_cast<double>(tensor.size()) / static_cast<double>(samples.indices.size());
     shapes[values[tap].value] = tensor.shape();
   };
@@ -69,9 +73,17 @@ MacCounts count_macs(const Model& model, const Samples& samples, const Context& 
   for_each_batch(samples.stream(), 1, "counting", context.monitor(),
                  [&](std::size_t, const Batch& batch) { run_on_samples(session, batch.inputs); });
   for (const NodeId id : model.nodes()) {
-    if (const double count = multiplications_in(model, id, work, shapes); count > 0) work.multiplications[id] = count;
+    if (const double count = multiplications_in(model, id, macs, shapes); count > 0) macs.multiplications[id] = count;
   }
-  return work;
+  return macs;
+}
+
+LayerTime estimate_time(const Model& model, NodeId id, const MacCounts& macs, const KernelCosts& costs) {
+  const bool is_depthwise = as_layer(model, model[id]).value_or(Layer{}).depthwise();
+  const double products = macs.multiplications_of(id);
+  const double as_floats = is_depthwise ? costs.depthwise_product * products : products;
+  const double as_integers = is_depthwise ? as_floats : costs.integer_product * products;
+  return {as_integers + costs.integer_result * macs.results_of(model, id), as_floats};
 }
 
 double bit_ops_of(const Model& model, NodeId id, Precision precision) {

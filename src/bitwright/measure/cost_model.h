@@ -1,10 +1,11 @@
-/// How much a model computes, from a real run, and what it costs.
+/// Counting what a model computes in a real run, and estimating what that costs.
 #pragma once
 
 #include <map>
 
 #include "bitwright/data/dataset.h"
 #include "bitwright/plan/plan.h"
+#include "bitwright/plan/target.h"
 #include "bitwright/runtime/context.h"
 
 namespace bitwright {
@@ -20,24 +21,35 @@ struct Costs {
   }
 };
 
-/// Means over some batches.
+/// The counts are means over some batches.
 struct MacCounts {
-  /// Of the float values that a plan can round.
+  /// Each float value that a plan can round has an entry.
   std::map<ValueId, double> elements;
-  /// Of each convolution and matrix product, and of each recurrent layer.
+  /// Each convolution, matrix product and recurrent layer has an entry.
   std::map<NodeId, double> multiplications;
 
   double elements_of(ValueId id) const { return elements.contains(id) ? elements.at(id) : 0; }
   double multiplications_of(NodeId id) const { return multiplications.contains(id) ? multiplications.at(id) : 0; }
-  /// About what one batch takes, in multiplications.
+  /// Returns the number of elements that the node gives.
+  double results_of(const Model& model, NodeId id) const;
+  /// Returns about what one batch takes, in multiplications.
   double effort() const;
-  /// Σ multiplications × activation bits × weight bits. A node that the plan lacks counts as float.
+  /// Returns Σ multiplications × activation bits × weight bits. A node that the plan lacks counts as float.
   double bit_ops(const Model& model, const Plan& plan) const;
 };
 
 MacCounts count_macs(const Model& model, const Samples& samples, const Context& context);
 
-/// Of one multiplication of the node. Where both operands are computed, both count as activations.
+/// These are in the unit of `KernelCosts`.
+struct LayerTime {
+  double as_integers = 0;
+  double as_floats = 0;
+};
+
+/// Estimates the time of a layer without running it, so that a choice that rests on this repeats.
+LayerTime estimate_time(const Model& model, NodeId id, const MacCounts& macs, const KernelCosts& costs);
+
+/// Returns the bit-ops of one multiplication of the node. Where both operands are computed, both count as activations.
 double bit_ops_of(const Model& model, NodeId id, Precision precision);
 
 }  // namespace bitwright

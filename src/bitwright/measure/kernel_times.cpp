@@ -37,7 +37,7 @@ class Tagger {
     return lowered;
   }
 
-  /// The time of each site, then of all else, then of conversions.
+  /// Returns the time of each site, then of all else, then of conversions.
   std::vector<double> shares_of(const std::vector<KernelRun>& run) const {
     std::vector<double> seconds(rest_ + 2);
     const auto converts = [&](std::size_t i) {
@@ -89,15 +89,13 @@ class Tagger {
   std::map<NodeId, std::size_t> owners_;
 };
 
-/// For each place, the mean of the quicker half of the runs, less what profiling adds.
+/// Returns each place's mean over the quicker half of the runs, less what profiling adds.
 std::vector<double> typical_shares(const Tagger& tagger, const Profile& runs, double wall) {
-  std::vector<std::vector<double>> by_run;
-  for (const std::vector<KernelRun>& run : runs) by_run.push_back(tagger.shares_of(run));
+  const auto by_run = transformed(runs, [&](const std::vector<KernelRun>& run) { return tagger.shares_of(run); });
   std::vector<double> typical = tagger.shares_of({});
   const std::size_t half = (runs.size() + 1) / 2;
   for (std::size_t place = 0; place < typical.size(); ++place) {
-    std::vector<double> times;
-    for (const std::vector<double>& run : by_run) times.push_back(run[place]);
+    auto times = transformed(by_run, [&](const std::vector<double>& run) { return run[place]; });
     std::ranges::sort(times);
     for (std::size_t i = 0; i < half; ++i) typical[place] += times[i] / static_cast<double>(half);
   }

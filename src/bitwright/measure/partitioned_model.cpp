@@ -1,6 +1,7 @@
 #include "bitwright/measure/partitioned_model.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace bitwright {
 namespace {
@@ -48,15 +49,26 @@ void PartitionedModel::complete(Values& values) const {
   for (std::size_t i = 0; i < stages_.size(); ++i) run_stage(stages_[i], session_of(i), values, values);
 }
 
-void PartitionedModel::keep(Values values) {
+void PartitionedModel::keep(const Values& values) {
   if (workers_) {
     Packer packer;
     nlohmann::json entries = nlohmann::json::array();
     for (const auto& [id, tensor] : values) entries.push_back(nlohmann::json::array({id, packer.add(tensor)}));
     shared_batches_.push_back(workers_->share(packer.seal(entries)));
-    values.clear();
+  } else {
+    const auto ids = std::views::keys(values);
+    const auto tensors = std::views::values(values);
+    kept_ids_.assign(ids.begin(), ids.end());
+    cache_.keep({this, size_}, {tensors.begin(), tensors.end()});
   }
-  batches_.push_back(std::move(values));
+  ++size_;
+}
+
+PartitionedModel::Values PartitionedModel::kept(std::size_t batch) const {
+  Values values;
+  for (std::size_t i = 0; Tensor& tensor : cache_.find({this, batch}).value_or(std::vector<Tensor>{}))
+    values[kept_ids_[i++]] = std::move(tensor);
+  return values;
 }
 
 std::vector<Tensor> PartitionedModel::outputs_of(const Values& original, const Values& changed) const {
@@ -68,12 +80,18 @@ std::vector<Tensor> PartitionedModel::outputs_of(const Values& original, const V
   return outputs;
 }
 
-std::vector<BatchScore> PartitionedModel::try_here(const std::map<std::size_t, Loadable>& replaced,
-                                                   std::span<const Values> batches) const {
+std::vector<BatchScore> PartitionedModel::try_here(const std::map<std::size_t, Loadable>& replaced, std::size_t first,
+                                                   std::size_t last, const std::function<Values(std::size_t)>& batch_at,
+                                                   const Editor& editor) const {
+  std::size_t batch = first;
+  const SessionOptions options{
+      .editor = [&](std::size_t tap, const Tensor& tensor) { return editor(batch, tap, tensor); },
+      .keeps_memory = false};
   std::map<std::size_t, Session> sessions;
-  for (const auto& [stage, model] : replaced) sessions.emplace(stage, context_.open(model, {.keeps_memory = false}));
+  for (const auto& [stage, model] : replaced) sessions.emplace(stage, context_.open(model, options));
   std::vector<BatchScore> scores;
-  for (const Values& original : batches) {
+  for (; batch < last; ++batch) {
+    const Values original = batch_at(batch);
     Values changed;
     const auto has_changed = [&](const auto& input) { return changed.contains(input.second); };
     for (std::size_t i = 0; i < stages_.size(); ++i) {
@@ -86,31 +104,29 @@ std::vector<BatchScore> PartitionedModel::try_here(const std::map<std::size_t, L
 }
 
 std::vector<BatchScore> PartitionedModel::trial(const std::map<std::size_t, Loadable>& replaced, std::size_t first,
-                                                std::size_t last) const {
-  if (!workers_) return try_here(replaced, std::span(batches_).subspan(first, last - first));
+                                                std::size_t last, const Editor& editor) const {
+  if (!workers_) return try_here(replaced, first, last, std::bind_front(&PartitionedModel::kept, this), editor);
   Packer packer = workers_->packer();
   nlohmann::json task = nlohmann::json::array();
   for (const auto& [stage, model] : replaced) task.push_back(nlohmann::json::array({stage, packer.add(model)}));
   const Unpacker answer = workers_->run(packer.seal(task), std::span(shared_batches_).subspan(first, last - first));
-  std::vector<BatchScore> scores;
-  for (const nlohmann::json& packed : answer.header()) scores.push_back({packed});
-  return scores;
+  return transformed(answer.header(), [](const nlohmann::json& packed) { return BatchScore{packed}; });
 }
 
 Service PartitionedModel::serve(const Unpacker& setup, const Context& context) {
   std::vector<Stage> stages;
   for (const nlohmann::json& stage : setup["stages"])
     stages.push_back({setup.model(stage.at("model")), stage.at("in"), stage.at("out")});
-  const auto pipeline =
+  const auto partitioned =
       std::make_shared<PartitionedModel>(std::move(stages), setup["outputs"].get<std::vector<ValueId>>(), context);
-  return [pipeline, setup](std::span<const Parcel> data, const Parcel& parcel) {
+  return [partitioned, setup](std::span<const Parcel> data, const Parcel& parcel) {
     const Unpacker task(parcel, &setup);
     std::map<std::size_t, Loadable> replaced;
     for (const nlohmann::json& entry : task.header()) replaced[entry.at(0)] = task.model(entry.at(1));
-    std::vector<Values> batches;
-    for (const Parcel& batch : data) batches.push_back(values_in(Unpacker(batch)));
+    const auto batch_at = [&](std::size_t batch) { return values_in(Unpacker(data[batch])); };
     nlohmann::json scores = nlohmann::json::array();
-    for (const BatchScore& score : pipeline->try_here(replaced, batches)) scores.push_back(score.sums);
+    for (const BatchScore& score : partitioned->try_here(replaced, 0, data.size(), batch_at, {}))
+      scores.push_back(score.sums);
     return Packer().seal(scores);
   };
 }

@@ -1,5 +1,5 @@
-/// A model in stages, with what flows between them kept for some batches. A trial replaces a few stages, and runs only
-/// those whose inputs then differ: here, or on a worker of the context's engine.
+/// A model in stages, with the tensors between them cached for some batches. A trial replaces a few stages, and runs
+/// only those whose inputs then differ. It runs here, or on a worker of the context's engine.
 #pragma once
 
 #include <deque>
@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "bitwright/measure/activation_cache.h"
 #include "bitwright/measure/quality.h"
 #include "bitwright/runtime/parcel.h"
 
@@ -17,31 +18,33 @@ namespace bitwright {
 class PartitionedModel {
  public:
   using Values = std::map<ValueId, Tensor>;
+  /// This is a `TapEditor` that is also told the position of the batch.
+  using Editor = std::function<std::optional<Tensor>(std::size_t batch, std::size_t tap, const Tensor&)>;
 
   struct Stage {
     Loadable model;
-    /// By the names that `model` has for them.
+    /// The keys are the names that `model` has for them.
     std::map<std::string, ValueId> inputs;
     std::vector<ValueId> outputs;
   };
 
   PartitionedModel(std::vector<Stage> stages, std::vector<ValueId> outputs, Context context);
 
-  /// How many trials should run at once.
+  /// Returns how many trials should run at once.
   int width() const { return workers_ ? workers_->width() : context_.workers(); }
-  /// How many batches are kept.
-  std::size_t size() const { return batches_.size(); }
+  /// Returns how many batches are kept.
+  std::size_t size() const { return size_; }
 
   /// Loads the stages on several threads, rather than each when it is first run.
   void load() const;
   /// Adds what each stage computes to the model's inputs. Calls may overlap.
   void complete(Values& values) const;
-  void keep(Values values);
-  /// The outputs against those that are kept, for each batch from `first` to before `last`. Calls may overlap.
-  std::vector<BatchScore> trial(const std::map<std::size_t, Loadable>& replaced, std::size_t first,
-                                std::size_t last) const;
+  void keep(const Values& values);
+  /// Scores the outputs against those that are kept, on each batch from `first` to before `last`. Calls may overlap.
+  std::vector<BatchScore> trial(const std::map<std::size_t, Loadable>& replaced, std::size_t first, std::size_t last,
+                                const Editor& editor) const;
 
-  /// The worker's side.
+  /// A worker answers trials with this.
   static Service serve(const Unpacker& setup, const Context& context);
 
  private:
@@ -51,15 +54,19 @@ class PartitionedModel {
   };
 
   const Session& session_of(std::size_t stage) const;
-  std::vector<BatchScore> try_here(const std::map<std::size_t, Loadable>& replaced,
-                                   std::span<const Values> batches) const;
+  std::vector<BatchScore> try_here(const std::map<std::size_t, Loadable>& replaced, std::size_t first, std::size_t last,
+                                   const std::function<Values(std::size_t)>& batch_at, const Editor& editor) const;
+  Values kept(std::size_t batch) const;
   std::vector<Tensor> outputs_of(const Values& original, const Values& changed) const;
 
   std::vector<Stage> stages_;
   std::vector<ValueId> outputs_;
   Context context_;
   mutable std::deque<Loaded> loaded_;
-  std::vector<Values> batches_;
+  std::size_t size_ = 0;
+  /// The tensors of each cached batch are those of these values.
+  std::vector<ValueId> kept_ids_;
+  ActivationCache cache_{std::size_t{256} << 20};
   std::optional<WorkerPool> workers_;
   std::vector<Engine::Shared> shared_batches_;
 };

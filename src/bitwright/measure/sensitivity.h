@@ -1,55 +1,44 @@
-/// Running a float model with a few roundings in it, from the first place where they matter.
+/// Measuring what a few roundings do to a float model's outputs. The steps, the searches and the diagnosis all do so
+/// through this class.
 #pragma once
 
-#include <functional>
 #include <map>
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "bitwright/data/dataset.h"
 #include "bitwright/measure/partitioned_model.h"
-#include "bitwright/plan/encoding.h"
+#include "bitwright/measure/perturbation.h"
 
 namespace bitwright {
 
-/// One rounding, at one node.
-struct Perturbation {
-  enum class Place : std::uint8_t { input, output, weights };
-
-  Place place = Place::input;
-  NodeId node = NodeId::none;
-  int slot = 0;
-  /// Of an activation. Without one, each batch has the range of its own values.
-  std::optional<Encoding> encoding;
-  /// What the weights become.
-  std::function<Tensor()> weights;
-};
-
-/// Cuts the model into a `PartitionedModel`, and puts roundings into its stages.
-class Replay {
+/// It cuts the model into stages, so that a run can start at the first stage that is perturbed.
+class Sensitivity {
  public:
-  Replay(const Model& model, Samples samples, Context context);
+  /// `model` must outlive this.
+  Sensitivity(const Model& model, Samples samples, Context context);
 
-  /// How many calls of `run` should overlap.
-  int width() const { return pipeline_.width(); }
-  /// Makes the first `count` batches ready, as far as there are any and memory allows. Returns how many are.
+  /// Returns how many calls of `run` should overlap.
+  int width() const { return partitioned_.width(); }
+  /// Runs the float model on the first `count` batches, as far as there are any and the cache has room. Returns how
+  /// many are ready.
   std::size_t prepare(std::size_t count);
-  /// The outputs against the model's own, for each ready batch from `first` to before `last`. Calls may overlap.
-  std::vector<BatchScore> run(std::span<const Perturbation> roundings, std::size_t first, std::size_t last) const;
+  /// Scores the perturbed outputs against the model's own, on each ready batch from `first` to before `last`. Calls
+  /// may overlap. Edits cannot be sent to an engine, so they need a context that has none.
+  std::vector<BatchScore> run(std::span<const Perturbation> perturbations, std::size_t first, std::size_t last) const;
 
  private:
   std::vector<PartitionedModel::Stage> cut();
-  /// Unless nothing reads what the nodes compute.
+  /// Adds none if nothing reads what the nodes compute.
   void add_stage(std::span<const NodeId> nodes, std::vector<PartitionedModel::Stage>& stages);
 
   const Model& model_;
   Samples samples_;
   Context context_;
   std::vector<Model> models_;
-  /// Each node's stage, and its id there.
+  /// This holds each node's stage, and its id there.
   std::map<NodeId, std::pair<std::size_t, NodeId>> places_;
-  PartitionedModel pipeline_;
+  PartitionedModel partitioned_;
   std::size_t kept_bytes_ = 0;
 };
 

@@ -74,8 +74,7 @@ double share_error(std::span<const Sums> batches, const Sums& total) {
 
 /// The two models see the same samples, so the error that matters is that of their difference.
 double drop_error(std::span<const Sums> batches, const Sums& total) {
-  std::vector<Sums> drops;
-  for (const Sums& own : batches) drops.push_back({own[3] - own[0], own[1]});
+  const auto drops = transformed(batches, [](const Sums& own) { return Sums{own[3] - own[0], own[1]}; });
   return share_error(drops, {total[3] - total[0], total[1]});
 }
 

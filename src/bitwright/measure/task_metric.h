@@ -11,7 +11,6 @@
 
 namespace bitwright {
 
-/// One output of the two models, on one batch.
 struct OutputPair {
   std::size_t position = 0;
   const Tensor& expected;
@@ -21,7 +20,7 @@ struct OutputPair {
   std::optional<ErrorSums> error;
 };
 
-/// What a metric counts on one batch. The sums of several batches add up, element by element.
+/// A metric counts these on one batch. The sums of several batches add up, element by element.
 using Sums = std::vector<double>;
 
 /// Reads the sums of "sqnr_db". No sums count as no signal.

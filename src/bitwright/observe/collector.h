@@ -1,7 +1,6 @@
 /// The statistics of the batches that one process runs.
 #pragma once
 
-#include <cstdint>
 #include <mutex>
 #include <optional>
 #include <string>

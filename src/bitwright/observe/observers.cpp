@@ -131,6 +131,14 @@ Node tap_node(std::size_t number) {
   return {.op = tap_operator, .attributes = {{"tap", static_cast<std::int64_t>(number)}}, .domain = tap_domain};
 }
 
+Node tap_of(Model& model, ValueId id, std::size_t number, GraphId scope) {
+  model.opsets.emplace(tap_domain, 1);
+  Node tap = tap_node(number);
+  tap.inputs = {id};
+  tap.outputs = {model.add_value(scope, model[id].name + ".tapped", model[id].type)};
+  return tap;
+}
+
 void insert_taps(Model& model, std::span<const ObservedValue> values) { insert_observers(model, values, tap_node); }
 
 }  // namespace bitwright

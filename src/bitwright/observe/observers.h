@@ -38,8 +38,10 @@ std::vector<ObservedValue> float_values(const Model& model, Monitor& monitor);
 void insert_observers(Model& model, std::span<const ObservedValue> values,
                       const std::function<Node(std::size_t)>& make);
 
-/// The observer that a session's listener hears by that number.
+/// Returns the observer that a session's listener hears by that number.
 Node tap_node(std::size_t number);
+/// Returns such an observer that reads the value, and has a new output in `scope`.
+Node tap_of(Model& model, ValueId id, std::size_t number, GraphId scope);
 
 /// Observers that a session's listener hears, by their positions.
 void insert_taps(Model& model, std::span<const ObservedValue> values);

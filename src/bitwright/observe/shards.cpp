@@ -11,7 +11,7 @@ constexpr std::size_t most_shard_bytes = std::size_t{64} << 20;
 /// Of all the shards that the job holds at one time.
 constexpr std::size_t most_bytes_in_flight = std::size_t{2} << 30;
 
-WorkerPool crew_for(const TappedModel& tapped, const Context& context) {
+WorkerPool workers_for(const TappedModel& tapped, const Context& context) {
   Packer packer;
   nlohmann::json header{
       {"model", packer.add(tapped.model)}, {"taps", nlohmann::json::array()}, {"folds", tapped.folds}};
@@ -91,8 +91,8 @@ std::vector<Sighting> collect_shards(const TappedModel& tapped, const BatchStrea
                                      const std::function<std::size_t(std::size_t)>& fold_of, const Context& context) {
   if (tapped.moving_average)
     fail("moving averages depend on the order of samples, so an engine cannot share them out; run without the engine");
-  const WorkerPool crew = crew_for(tapped, context);
-  const auto width = static_cast<std::size_t>(crew.width());
+  const WorkerPool workers = workers_for(tapped, context);
+  const auto width = static_cast<std::size_t>(workers.width());
   const std::size_t most_bytes = std::min(most_shard_bytes, most_bytes_in_flight / (2 * width));
   std::vector<Sighting> merged = blank_sightings(tapped);
   std::vector<std::mutex> mutexes(merged.size());
@@ -118,7 +118,7 @@ std::vector<Sighting> collect_shards(const TappedModel& tapped, const BatchStrea
     }
     if (shard.empty()) return std::nullopt;
     const auto run = [&, task = packer.seal(shard)] {
-      const Unpacker answer = crew.run(task);
+      const Unpacker answer = workers.run(task);
       for (std::size_t tap = 0; tap < merged.size(); ++tap) {
         const Sighting sighting = sighting_in(answer.header().at(tap), answer);
         const std::scoped_lock lock(mutexes[tap]);
@@ -127,7 +127,7 @@ std::vector<Sighting> collect_shards(const TappedModel& tapped, const BatchStrea
     };
     return Task{run, shard.size()};
   };
-  run_tasks(next_shard, batches.size, crew.width(), "calibrating", context.monitor());
+  run_tasks(next_shard, batches.size, workers.width(), "calibrating", context.monitor());
   return merged;
 }
 

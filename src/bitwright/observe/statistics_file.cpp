@@ -1,7 +1,6 @@
 #include <fmt/compile.h>
 #include <fmt/ranges.h>
 
-#include <cmath>
 #include <limits>
 
 #include "bitwright/core/error.h"

@@ -58,13 +58,8 @@ TappedModel Tapping::apply(Model model, std::size_t folds, const CollectOptions&
     aside.emplace_back(port.value, tapped.taps.size());
     tapped.taps.emplace_back();
   }
-  for (const auto& [id, number] : std::views::reverse(aside)) {
-    Node tap = tap_node(number);
-    tap.inputs = {id};
-    tap.outputs = {model.add_value(GraphId::main, model[id].name + ".observed", model[id].type)};
-    model.opsets.emplace(tap_domain, 1);
-    model.append(GraphId::main, std::move(tap));
-  }
+  for (const auto& [id, number] : std::views::reverse(aside))
+    model.append(GraphId::main, tap_of(model, id, number, GraphId::main));
   tapped.model = Loadable::of(model);
   return tapped;
 }

@@ -1,10 +1,9 @@
-#include "bitwright/onnx/disputed_extents.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "bitwright/core/convert.h"
 #include "bitwright/graph/parameters.h"
+#include "bitwright/onnx/infer_node.h"
 
 namespace bitwright {
 namespace {

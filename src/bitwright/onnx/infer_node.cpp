@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <deque>
 
-#include "bitwright/onnx/disputed_extents.h"
 #include "bitwright/onnx/proto.h"
 
 namespace bitwright {

@@ -22,4 +22,8 @@ struct PartialContents {
 std::optional<std::vector<ValueType>> infer_outputs(const Model& model, const Node& node,
                                                     const std::function<PartialContents(ValueId)>& contents_of);
 
+/// Returns what libonnx has inferred for an output of the node, without the extents on which it and some release of the
+/// runtime disagree. They are forgotten and not corrected, since the runtime checks a graph by libonnx's rules.
+ValueType without_disputed_extents(const Model& model, const Node& node, ValueType inferred);
+
 }  // namespace bitwright

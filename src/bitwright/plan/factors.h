@@ -1,11 +1,7 @@
 /// Changes of scale, channel by channel, that leave a float model's results as they are.
 #pragma once
 
-#include <cstdint>
-#include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
 #include "bitwright/graph/model.h"
 

@@ -3,7 +3,6 @@
 #include <re2/re2.h>
 
 #include <algorithm>
-#include <limits>
 #include <memory>
 
 #include "bitwright/core/error.h"

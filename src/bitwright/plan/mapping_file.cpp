@@ -166,8 +166,7 @@ auto load_with(const Path& path, const auto& parse) {
 std::string text_of(std::span<const Mapping> slots, bool as_lists) {
   const Mapping& first = slots[0];
   const auto configs = [&](const auto& config_in) {
-    std::vector<std::string> words;
-    for (const Mapping& slot : slots) words.push_back(to_string(config_in(slot)));
+    const auto words = transformed(slots, [&](const Mapping& slot) { return to_string(config_in(slot)); });
     return as_lists ? fmt::format("[{}]", fmt::join(words, ", ")) : words[0];
   };
   const auto rule = [&](auto rules, std::size_t index) {

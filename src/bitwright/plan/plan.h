@@ -61,6 +61,8 @@ struct Kernel {
   /// For a layer on integer hardware: input scale times weight scale over output scale, for each weight scale.
   std::vector<Rescale> rescales;
 
+  /// Returns the node that gives the kernel's result.
+  NodeId last() const { return absorbed == NodeId::none ? node : absorbed; }
   void leave_in_float(std::string why = {}) {
     precision = Precision::float32;
     reason = {std::move(why)};

@@ -118,8 +118,7 @@ void validate_kernels(const Plan& plan, const Model& model) {
     if (repeats || !can_write(kernel, plan, model))
       fail("'{}' cannot be written as {}", model.label(kernel.node), to_string(kernel.precision));
   }
-  std::vector<NodeId> order;
-  std::ranges::transform(plan.kernels, back_inserter(order), &Kernel::node);
+  const auto order = transformed(plan.kernels, &Kernel::node);
   std::vector<NodeId> expected = model.nodes();
   const std::set<NodeId> listed(order.begin(), order.end());
   std::erase_if(expected, [&](NodeId id) { return planned.contains(id) && !listed.contains(id); });

@@ -135,7 +135,7 @@ std::vector<Rescale> Records::rescales_of(const Model& model, const Kernel& kern
   const NodeId id = kernel.node;
   const auto input = read(Layer::input(id));
   const auto weights = read(Layer::weight(id));
-  auto output = written(model[kernel.absorbed == NodeId::none ? id : kernel.absorbed].output());
+  auto output = written(model[kernel.last()].output());
   if (const Fusion* fusion = fusion_of(id); fusion && !output) output = look_up(fusion->interior, id);
   if (plan.multiplier_bits == 0 || !has(model[id], Trait::product) || !input || !weights || !output) return {};
   const double ratio = static_cast<double>(plan[*input].encoding.scales[0]) / plan[*output].encoding.scales[0];

@@ -1,4 +1,4 @@
-/// The table of the steps that win accuracy back; see docs/refining.md.
+/// The table of the steps that win accuracy back, their options, and what came of them; see docs/refining.md.
 #pragma once
 
 #include <array>
@@ -52,5 +52,24 @@ std::string field_name(Step step);
 /// These throw `Error` listing the choices.
 Step parse_step(std::string_view name);
 Effort parse_effort(std::string_view name);
+
+struct RefineOptions {
+  /// It decides the steps that no config switches on or off.
+  Effort effort = Effort::normal;
+  /// The Hessians that one pass over the samples gathers may take this many bytes.
+  std::uint64_t memory_budget = std::uint64_t{1} << 30;
+};
+
+/// Each step that had something to work on is tried, and has a report.
+struct StepReport {
+  Step step = Step::rounding;
+  bool kept = false;
+  /// The gain is on held-out samples, over the steps that were kept before it.
+  double gain_db = 0;
+  /// It changed this many layers.
+  std::size_t layers = 0;
+  /// This form of it did best.
+  std::size_t variant = 0;
+};
 
 }  // namespace bitwright

@@ -33,8 +33,7 @@ Precision Target::first_static() const {
 
 void Target::require(Precision precision) const {
   if (offers(precision)) return;
-  std::vector<std::string> offered;
-  for (const Precision each : precisions) offered.push_back(to_string(each));
+  const auto offered = transformed(precisions, [](Precision each) { return to_string(each); });
   fail("the target '{}' does not offer the precision {}; use one of {}", name, to_string(precision),
        quoted_list(offered));
 }

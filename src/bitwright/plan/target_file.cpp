@@ -238,8 +238,7 @@ int read_multiplier_bits(const Field& field) {
 }
 
 std::vector<std::string> read_chain(const Field& list) {
-  std::vector<std::string> ops;
-  std::ranges::transform(list.items(), back_inserter(ops), &Field::text);
+  const auto ops = transformed(list.items(), &Field::text);
   if (ops.size() < 2) list.refuse("give two operators or more");
   return ops;
 }

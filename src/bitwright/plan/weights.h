@@ -3,7 +3,6 @@
 
 #include <bit>
 #include <optional>
-#include <span>
 
 #include "bitwright/graph/operators.h"
 #include "bitwright/plan/plan.h"

@@ -1,11 +1,10 @@
-#include "bitwright/quant/float_remainder.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "bitwright/core/text.h"
 #include "bitwright/graph/operators.h"
+#include "bitwright/quant/remarks.h"
 #include "bitwright/quant/support.h"
 
 namespace bitwright {
@@ -73,9 +72,7 @@ std::vector<FloatRemainder> float_remainders(const Model& model, const Plan& pla
                                      quoted_list(holders.names, 3), cause.second);
     largest_first.emplace(holders.bytes, FloatRemainder{message, holders.is_chosen});
   }
-  std::vector<FloatRemainder> found;
-  for (const auto& [size, remainder] : largest_first) found.push_back(remainder);
-  return found;
+  return transformed(largest_first, [](const auto& entry) { return entry.second; });
 }
 
 }  // namespace bitwright

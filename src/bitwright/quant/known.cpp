@@ -1,6 +1,5 @@
 #include "bitwright/quant/known.h"
 
-#include <algorithm>
 #include <unordered_map>
 
 #include "bitwright/core/error.h"

@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "bitwright/core/convert.h"
 #include "bitwright/plan/weights.h"

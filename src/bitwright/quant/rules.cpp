@@ -55,8 +55,7 @@ std::vector<Match> checked_matches(const Model& model, const Mapping& mapping, c
   for (const auto& [op_type, config] : mapping.op_types()) {
     if (uses_op_type(model, op_type) || is_standard_operator(op_type, std::numeric_limits<std::int64_t>::max()))
       continue;
-    std::vector<std::string> present;
-    for (const Origin& origin : model.origins) present.push_back(origin.op);
+    const auto present = transformed(model.origins, &Origin::op);
     fail("the op_types rule '{}' names no operator; the nearest in this model are {}", op_type,
          quoted_list(nearest(op_type, present, 3)));
   }

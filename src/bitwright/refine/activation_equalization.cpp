@@ -15,16 +15,16 @@ namespace {
 /// About half of what follows a Relu is zero, which rounds exactly.
 constexpr double noise_per_square_step = 0.6 / 12;
 
-/// A rounded value, whose range stays while its channels grow into it.
+/// A frame is a rounded value whose range stays while its channels grow into it.
 struct Frame {
   std::vector<std::int32_t> group_ids;
   Range range;
   double step = 0;
   std::array<const std::vector<Extent>*, 2> halves{};
-  /// For a frame that costs a Mul: the step that it has without one.
+  /// A frame that costs a Mul has this step without one.
   std::optional<double> plain_step;
 
-  /// The share of the range that the channel takes in one half of the samples.
+  /// Returns the share of the range that the channel takes in one half of the samples.
   double need(std::size_t half, std::size_t channel) const {
     const Range own = (*halves.at(half))[channel].range.value_or(Range{});
     return std::max({own.max > 0 ? own.max / range.max : 0, own.min < 0 ? own.min / range.min : 0});
@@ -94,7 +94,7 @@ class Rescaler {
     return nullptr;
   }
 
-  /// Without its channel groups. Nothing unless the value has a range from statistics that know its channels.
+  /// Returns a frame without channel groups, if the value has a range from statistics that know its channels.
   std::optional<Frame> frame_of(ValueId id) const {
     const Quantizer* quantizer = quantizer_of(id);
     const auto observed = observed_.find(id);
@@ -130,7 +130,7 @@ class Rescaler {
     }
   }
 
-  /// Whether all that reads the value in integers only moves it, on the way to floats.
+  /// Returns true if all that reads the value in integers only moves it, on the way to floats.
   bool ends_in_floats(ValueId id) const {
     return std::ranges::all_of(model_[id].uses, [&](Use use) {
       const Node& reader = model_[use.node];
@@ -143,7 +143,7 @@ class Rescaler {
   void add_drains() {
     for (const Kernel& kernel : plan_.kernels) {
       const auto group_ids = scaling_.groups.outputs.find(kernel.node);
-      const NodeId last = kernel.absorbed == NodeId::none ? kernel.node : kernel.absorbed;
+      const NodeId last = kernel.last();
       const ValueId result = model_[last].output();
       if (!problem_.may_add_nodes || group_ids == scaling_.groups.outputs.end() || !is_pinned(group_ids->second) ||
           !plan_.values.contains(result) || model_[last].is("Clip") || !ends_in_floats(result) || !frame_of(result))
@@ -169,7 +169,7 @@ class Rescaler {
     }
   }
 
-  /// What a headroom would cost each half of the samples, had the other half set the ranges.
+  /// Returns what a headroom would cost each half of the samples, had the other half set the ranges.
   double cost_of(const Frame& frame, const Headroom& headroom, const std::vector<double>& floors) const {
     // A peak has neighbours that are nearly as high.
     constexpr double elements_per_peak = 3;
@@ -192,15 +192,14 @@ class Rescaler {
     return sensitivities_[group] > 0 ? sensitivities_[group] : unread_sensitivity;
   }
 
-  /// For each channel group, the shrink below which its readers' weights would add more noise than its own rounding
+  /// Returns each channel group's shrink below which its readers' weights would add more noise than its own rounding
   /// loses.
   std::vector<double> floors() {
     std::vector<double> of_values(shrinks_.size());
     sensitivities_.assign(shrinks_.size(), 0);
     weight_noise_.assign(shrinks_.size(), 0);
     for (const auto& [group_ids, noise] : readers_) {
-      std::vector<double> own;
-      for (const std::int32_t group : *group_ids) own.push_back(shrinks_[group]);
+      const auto own = transformed(*group_ids, [&](std::int32_t group) { return shrinks_[group]; });
       const std::vector<double> weights = noise.of_weights(own);
       for (std::size_t i = 0; i < own.size(); ++i) {
         weight_noise_[(*group_ids)[i]] += weights[i];
@@ -254,7 +253,7 @@ class Rescaler {
     return after < most_share * before;
   }
 
-  /// Far below any layer's, so that it counts only in a frame that no layer reads.
+  /// This is far below any layer's, so that it counts only in a frame that no layer reads.
   static constexpr double unread_sensitivity = 1e-20;
 
   const ScalingProblem& problem_;
@@ -269,7 +268,7 @@ class Rescaler {
   std::set<std::int32_t> pinned_;
   std::vector<Frame> frames_;
   std::vector<std::pair<const std::vector<std::int32_t>*, LayerNoise>> readers_;
-  /// For each channel group.
+  /// These have an entry for each channel group.
   std::vector<double> shrinks_;
   std::vector<double> sensitivities_;
   std::vector<double> weight_noise_;

@@ -8,8 +8,8 @@
 #include "bitwright/observe/collect.h"
 #include "bitwright/plan/mapping.h"
 #include "bitwright/plan/plan.h"
+#include "bitwright/plan/step.h"
 #include "bitwright/refine/input_statistics.h"
-#include "bitwright/refine/options.h"
 
 namespace bitwright {
 
@@ -44,7 +44,7 @@ class Calibration {
   /// It is there once inputs have been observed.
   const Products& products() const { return *products_; }
 
-  /// A layer's latest few quantizers, each after a hash of what it was fitted from.
+  /// It holds a layer's latest few quantizers, each after a hash of what it was fitted from.
   using FittedWeights = std::vector<std::pair<std::uint64_t, Quantizer>>;
   /// Returns null unless layers repeat.
   FittedWeights* fitted_weights(NodeId id) { return repeat_ ? &fitted_.at(id) : nullptr; }

@@ -5,7 +5,6 @@
 #include "bitwright/core/convert.h"
 #include "bitwright/core/disjoint_sets.h"
 #include "bitwright/quant/layer_matrix.h"
-#include "bitwright/refine/channel_labels.h"
 
 namespace bitwright {
 namespace {
@@ -27,8 +26,8 @@ GroupIds new_groups(ChannelGroups& groups, std::int64_t count) {
   return group_ids;
 }
 
-/// Labels for a layer's weights from those of the channels along one of their first two axes. A grouped convolution has
-/// only one group's channels along axis 1.
+/// Labels a layer's weights from the channels along one of their first two axes. A grouped convolution has only one
+/// group's channels along axis 1.
 Tensor weight_labels(const Layer& layer, const GroupIds& group_ids, int axis) {
   const Shape& shape = layer.weights.shape();
   if (axis == 0 || layer.groups == 1) return before_axes(group_ids, layer.weights.rank() - 1 - axis);
@@ -121,8 +120,7 @@ class Tracer {
       groups_.values[node.output()] = labels_of(node.input(0));
       return 1;
     }
-    std::vector<Tensor> inputs;
-    for (const int slot : slots) inputs.push_back(labels_of(node.inputs[slot]));
+    const auto inputs = transformed(slots, [&](int slot) { return labels_of(node.inputs[slot]); });
     const auto moved = moved_labels(model_, node, inputs);
     if (!moved) return 0;
     for (std::size_t slot = 0; slot < moved->size(); ++slot) {

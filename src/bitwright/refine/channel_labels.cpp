@@ -1,11 +1,9 @@
-#include "bitwright/refine/channel_labels.h"
-
 #include <algorithm>
-#include <numeric>
 #include <set>
 
 #include "bitwright/graph/operators.h"
 #include "bitwright/graph/parameters.h"
+#include "bitwright/refine/channel_groups.h"
 
 namespace bitwright {
 namespace {
@@ -46,7 +44,7 @@ Ints counting(std::int64_t first, std::int64_t count, std::int64_t step = 1) {
   return indices;
 }
 
-/// A shape with 1 for each free extent, and where those are: after how many fixed elements.
+/// This shape has 1 for each free extent, and notes after how many fixed elements each of those comes.
 struct Outline {
   Shape shape;
   std::set<std::int64_t> free_places;
@@ -140,7 +138,7 @@ std::optional<Tensor> reduced_labels(const Model& model, const Node& node, const
   return labels.reshaped(kept);
 }
 
-/// For a node that mixes or adds elements along some axes: the labels, if they are alike along each of those.
+/// Returns the labels if they are alike along each axis that the node mixes or adds elements along.
 std::optional<Tensor> mixed_labels(const Model& model, const Node& node, const Tensor& labels) {
   const int rank = labels.rank();
   if (node.is("ReduceMean") || node.is("ReduceMax") || node.is("ReduceSum")) return reduced_labels(model, node, labels);

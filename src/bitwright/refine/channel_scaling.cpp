@@ -30,9 +30,7 @@ std::vector<std::vector<NodeId>> ScalingProblem::unfed_readers(const ChannelGrou
         !plan.values.contains(node.input(0)))
       readers[{node.input(0), model.constant(node.input(1))->rank()}].push_back(kernel.node);
   }
-  std::vector<std::vector<NodeId>> found;
-  for (auto& [value, nodes] : readers) found.push_back(std::move(nodes));
-  return found;
+  return transformed(readers, [](const auto& entry) { return entry.second; });
 }
 
 std::int8_t exponent_for(double shrink) {

@@ -1,7 +1,6 @@
 /// Three ways of choosing a gain for each channel. None changes what the float model computes.
 #pragma once
 
-#include <array>
 #include <functional>
 #include <map>
 #include <optional>
@@ -14,7 +13,7 @@
 
 namespace bitwright {
 
-/// For each layer whose input channels were scaled since its statistics were taken: by how much.
+/// A layer's input channels were scaled by these since its statistics were taken.
 using InputGains = std::map<NodeId, std::vector<float>>;
 
 std::optional<ObservedLayer> observed_layer(const Model& model, NodeId id, const InputStatisticsByLayer& statistics,
@@ -25,31 +24,30 @@ struct ScalingProblem {
   const Plan& plan;
   const InputStatisticsByLayer& statistics;
   const InputGains& gains;
-  /// Whether a node's constants may change.
+  /// It returns true if a node's constants may change.
   std::function<bool(NodeId)> may_edit;
-  /// Whether a Mul may be added where no constant can take a gain.
+  /// A Mul may then be added where no constant can take a gain.
   bool may_add_nodes = false;
-  /// Whether the rounding of weights will be compensated.
+  /// GPTQ will round the weights.
   bool compensated = false;
 
-  /// Null for a node whose weights are not quantized.
+  /// Returns null for a node whose weights are not quantized.
   const Quantizer* weights(NodeId id) const;
-  /// For each value that comes from no integer kernel, the layers that read it, are `wanted`, and have no channel
-  /// groups.
+  /// Returns the layers of a wanted precision whose float input only a new Mul can scale, grouped by input.
   std::vector<std::vector<NodeId>> unfed_readers(const ChannelGroups& groups,
                                                  const std::function<bool(Precision)>& wanted) const;
 };
 
 struct ChannelScaling {
   ChannelGroups groups;
-  /// For each channel group.
+  /// Each channel group has one.
   std::vector<std::int8_t> exponents;
-  /// The range into which the channels were fitted: of values, and of what static layers read through a new Mul.
+  /// The channels were fitted into these ranges, of values and of what static layers read through a new Mul.
   std::map<ValueId, Range> ranges;
   std::map<NodeId, Range> fed_ranges;
 };
 
-/// Of the gain 1 / `shrink`, rounded down.
+/// Returns the exponent of the gain 1 / `shrink`, rounded down.
 std::int8_t exponent_for(double shrink);
 
 }  // namespace bitwright

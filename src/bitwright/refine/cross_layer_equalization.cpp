@@ -16,7 +16,7 @@ struct Link {
   std::vector<std::int32_t> outputs;
 };
 
-/// For each channel group: the largest weight that writes it, and the largest that reads it.
+/// These are the largest weight that writes a channel group, and the largest that reads it.
 struct Reach {
   double written = 0;
   double read = 0;

@@ -1,35 +1,33 @@
 // Float fallback, which is the step "sparing". It lets the few layers around the costliest roundings compute in float.
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <set>
 
+#include "bitwright/core/disjoint_sets.h"
 #include "bitwright/graph/operators.h"
-#include "bitwright/refine/probes.h"
+#include "bitwright/measure/output_noise.h"
 #include "bitwright/refine/step.h"
 
 namespace bitwright {
 namespace {
 
-/// Times are in multiplications of a wide float layer.
-constexpr double time_per_integer_product = 0.48;
-constexpr double time_per_depthwise_product = 5;
-constexpr double time_per_integer_result = 12;
-constexpr double time_per_conversion = 30;
-
-/// What may be spent, as shares of the quantized model's time and of its multiplications.
+/// This many multiplications take one core about five seconds.
+constexpr double probing_budget = 2e11;
+/// The step may spend these shares of the quantized model's time and of its multiplications.
 constexpr double most_time = 0.1;
 constexpr double most_products = 0.4;
-/// The share of all weights that may take a second byte.
+/// This share of all weights may take a second byte.
 constexpr double most_wide_weights = 0.05;
-/// What a hundredth of the time must gain.
+/// Each hundredth of the time must gain this much.
 constexpr double least_db_per_percent = 0.15;
 
-/// Rounded values that integer operators without weights join. They stay rounded while any layer beside them does.
+/// Integer operators without weights join rounded values into a segment. It stays rounded while any layer beside it is.
 struct Segment {
   double noise = 0;
-  /// The layers that read or write it, and how many elements each does.
+  /// These layers read or write it, each this many elements.
   std::map<NodeId, double> layers;
-  /// Of the conversions that it has with floats already.
+  /// This many elements are converted to or from floats already.
   double converted = 0;
 };
 
@@ -39,18 +37,20 @@ struct Outcome {
   double products = 0;
 };
 
-class Sparer {
+class FallbackSearch {
  public:
-  Sparer(const Model& model, const Plan& plan, const Probes& probes) : model_(model), probes_(probes) {
+  FallbackSearch(const Model& model, const Plan& plan, const std::map<ValueId, double>& noises, const MacCounts& macs,
+                 const KernelCosts& costs)
+      : model_(model), macs_(macs), costs_(costs) {
     for (const Kernel& kernel : plan.kernels) {
       const Node& node = model[kernel.node];
       if (!computes_in_integers(kernel.precision) || has(node, Trait::product)) continue;
       for (const int slot : data_slots(node)) {
-        for (const ValueId output : model[kernel.absorbed == NodeId::none ? kernel.node : kernel.absorbed].outputs)
-          join(node.inputs[slot], output);
+        if (model.constant(node.inputs[slot])) continue;
+        for (const ValueId output : model[kernel.last()].outputs) joined_.join(output, node.inputs[slot]);
       }
     }
-    for (const auto& [id, noise] : probes.noise) segments_[root(id)].noise += noise;
+    for (const auto& [id, noise] : noises) segments_[joined_.root(id)].noise += noise;
     for (const Kernel& kernel : plan.kernels) {
       if (computes_in_integers(kernel.precision) && as_layer(model, model[kernel.node])) add_layer(kernel, plan);
     }
@@ -83,46 +83,27 @@ class Sparer {
   }
 
  private:
-  struct Times {
-    double products;
-    double as_integers;
-    double as_floats;
-  };
-
-  ValueId root(ValueId id) const {
-    while (parents_.contains(id)) id = parents_.at(id);
-    return id;
-  }
-
-  void join(ValueId a, ValueId b) {
-    if (!model_.constant(a) && root(a) != root(b)) parents_[root(b)] = root(a);
-  }
-
-  double size_of(ValueId id) const { return probes_.sizes.contains(id) ? probes_.sizes.at(id) : 0; }
-
   void add_layer(const Kernel& kernel, const Plan& plan) {
     const Node& node = model_[kernel.node];
-    const Layer layer = as_layer(model_, node).value_or(Layer{});
-    const ValueId result = model_[kernel.absorbed == NodeId::none ? kernel.node : kernel.absorbed].output();
-    const double products = multiplications_of(model_, kernel.node, probes_);
-    const double as_floats = layer.depthwise() ? time_per_depthwise_product * products : products;
-    const double as_integers = layer.depthwise() ? as_floats : time_per_integer_product * products;
-    layers_[kernel.node] = {products, as_integers + time_per_integer_result * size_of(result), as_floats};
-    Segment& input = segments_[root(node.input(0))];
-    input.layers[kernel.node] += is_static(kernel.precision) ? size_of(node.input(0)) : 0;
-    if (!plan.values.contains(node.input(0))) input.converted = size_of(node.input(0));
+    const ValueId result = model_[kernel.last()].output();
+    const double inputs = macs_.elements_of(node.input(0));
+    const double results = macs_.results_of(model_, kernel.node);
+    layers_[kernel.node] = estimate_time(model_, kernel.node, macs_, costs_);
+    Segment& input = segments_[joined_.root(node.input(0))];
+    input.layers[kernel.node] += is_static(kernel.precision) ? inputs : 0;
+    if (!plan.values.contains(node.input(0))) input.converted = inputs;
     if (!plan.values.contains(result)) return;
-    Segment& output = segments_[root(result)];
-    output.layers[kernel.node] += size_of(result);
+    Segment& output = segments_[joined_.root(result)];
+    output.layers[kernel.node] += results;
     if (std::ranges::none_of(model_[result].uses, [&](Use use) { return plan.uses.contains(use); }))
-      output.converted = size_of(result);
+      output.converted = results;
   }
 
   Outcome outcome_of(const std::set<NodeId>& spared) const {
     Outcome outcome;
     for (const auto& [id, times] : layers_) {
       outcome.time += spared.contains(id) ? times.as_floats : times.as_integers;
-      if (!spared.contains(id)) outcome.products += times.products;
+      if (!spared.contains(id)) outcome.products += macs_.multiplications_of(id);
     }
     for (const auto& [id, segment] : segments_) {
       double converted = segment.converted;
@@ -133,27 +114,48 @@ class Sparer {
       }
       if (!is_rounded) continue;
       outcome.noise += segment.noise;
-      outcome.time += time_per_conversion * converted;
+      outcome.time += costs_.conversion * converted;
     }
     return outcome;
   }
 
   const Model& model_;
-  const Probes& probes_;
-  std::map<ValueId, ValueId> parents_;
+  const MacCounts& macs_;
+  const KernelCosts& costs_;
+  DisjointSets<ValueId> joined_;
   std::map<ValueId, Segment> segments_;
-  std::map<NodeId, Times> layers_;
+  std::map<NodeId, LayerTime> layers_;
 };
 
-std::map<NodeId, Precision> layers_to_spare(const Model& model, const Plan& plan, const Probes& probes,
-                                            double total_noise, const std::function<bool(NodeId)>& may_spare) {
+/// Returns the noise that rounding each activation alone gives the outputs.
+std::map<ValueId, double> activation_noises(const StepContext& job, const Model& model, const Plan& plan,
+                                            const MacCounts& macs) {
+  std::map<ValueId, Perturbations> roundings;
+  for (const Perturbation& rounding : all_roundings(model, plan)) {
+    const Node& node = model[rounding.node];
+    const bool is_output = rounding.place == Perturbation::Place::output;
+    const ValueId id = is_output ? node.outputs[rounding.slot] : node.input(rounding.slot);
+    if (!model.constant(id) && !(is_output ? is_rounded_earlier(model, plan, id) : has(node, Trait::recurrent)))
+      roundings[id].push_back(rounding);
+  }
+  const auto sources = std::views::values(roundings);
+  const NoiseOptions options{std::vector(model.outputs().size(), 1.0), probing_budget};
+  const std::vector<double> measured =
+      output_noises(model, {sources.begin(), sources.end()}, job.samples, options, macs, job.context);
+  std::map<ValueId, double> noises;
+  for (std::size_t i = 0; const ValueId id : std::views::keys(roundings)) noises[id] = measured[i++];
+  return noises;
+}
+
+/// The smallest of the layers keep their weights in half precision, and the others in 8 bits.
+std::map<NodeId, Precision> with_storage(const Model& model, const Plan& plan, const std::set<NodeId>& layers) {
   const auto weights = [&](NodeId id) {
     return static_cast<double>(as_layer(model, model[id]).value_or(Layer{}).weights.size());
   };
   double room = 0;
   for (const Kernel& kernel : plan.kernels) room += most_wide_weights * weights(kernel.node);
   std::multimap<double, NodeId> by_size;
-  for (const NodeId id : Sparer(model, plan, probes).choose(total_noise, may_spare)) by_size.emplace(weights(id), id);
+  for (const NodeId id : layers) by_size.emplace(weights(id), id);
   std::map<NodeId, Precision> spared;
   for (const auto& [size, id] : by_size) {
     room -= size;
@@ -176,8 +178,10 @@ std::size_t fall_back_to_float(const StepContext& job, Refinement& state, std::s
   double noise = 0;
   const Quality quality = job.decided ? job.judge(state.model, state.plan) : state.quality;
   for (const OutputQuality& output : quality.outputs) noise += std::pow(10, -output.sqnr_db / 10);
-  const Probes probes = probe_roundings(state.model, state.plan, job.samples, job.context);
-  state.options.spared = layers_to_spare(state.model, state.plan, probes, noise, may_spare);
+  const MacCounts macs = count_macs(state.model, job.samples.spread(2), job.context);
+  const FallbackSearch choice(state.model, state.plan, activation_noises(job, state.model, state.plan, macs), macs,
+                              job.target.costs);
+  state.options.spared = with_storage(state.model, state.plan, choice.choose(noise, may_spare));
   for (const auto& [id, storage] : state.options.spared) state.weights.erase(Layer::weight(id));
   return state.options.spared.size();
 }

@@ -1,6 +1,5 @@
 // GPTQ (Frantar et al., 2022), which is the step "rounding".
 #include <algorithm>
-#include <cmath>
 
 #include "bitwright/core/kernels.h"
 #include "bitwright/refine/step.h"

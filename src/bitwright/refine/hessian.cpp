@@ -31,15 +31,13 @@ void factorize(MatrixView<float> matrix, const std::vector<float>& floors, const
   }
 }
 
-/// What is added to each energy. The fewer the rows, the less their correlations are believed, and the nearer the
-/// result is to plain rounding.
+/// Returns what is added to the Hessian's diagonal. With fewer rows their correlations are believed less, and the
+/// result is nearer to plain rounding.
 std::vector<float> damping_for(const std::vector<float>& rising, std::int64_t rows) {
   const float scarcity = static_cast<float>(rising.size()) / static_cast<float>(rows);
   const float share = 0.003F + 0.05F * scarcity * scarcity;
   const float least = std::max(0.01F * rising[rising.size() / 2] + 1e-7F * rising.back(), 1e-30F);
-  std::vector<float> damping;
-  for (const float energy : rising) damping.push_back(share * energy + least);
-  return damping;
+  return transformed(rising, [&](float energy) { return share * energy + least; });
 }
 
 }  // namespace
@@ -94,8 +92,7 @@ std::optional<InputStatistics> HessianAccumulator::finish(const Products& produc
     Ints order(size);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, [&](std::int64_t i) { return statistics.energies[block.start + i]; });
-    std::vector<float> rising;
-    for (const std::int64_t i : order) rising.push_back(statistics.energies[block.start + i]);
+    const auto rising = transformed(order, [&](std::int64_t i) { return statistics.energies[block.start + i]; });
     const std::vector<float> damping = damping_for(rising, count_);
     std::vector<float> couplings(size * size);
     const MatrixView<float> factor{couplings.data(), size, size};

@@ -18,18 +18,18 @@ class HessianAccumulator {
   HessianAccumulator(const LayerMatrix& matrix, std::int64_t largest_block);
 
   std::int64_t block() const { return block_; }
-  /// What the sums take once rows are added.
+  /// Returns what the sums take once rows are added.
   std::uint64_t bytes() const { return sizeof(float) * length_ * (block_ + chunk); }
 
   void add(std::span<const float> rows, const Products& products);
-  /// Nothing if there were no rows, only zeros, or sums that overflow.
+  /// Returns nothing if there were no rows, only zeros, or sums that overflow.
   std::optional<InputStatistics> finish(const Products& products) &&;
 
  private:
   void multiply_pending(std::int64_t first, std::int64_t count, const Products& products);
 
   struct Sums {
-    /// In a row of all groups.
+    /// This is its place in a row of all groups.
     std::int64_t start;
     std::int64_t size;
     /// Only the upper triangle is whole.

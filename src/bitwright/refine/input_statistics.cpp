@@ -16,7 +16,7 @@ namespace {
 /// With this many rows for each of a block's inputs, more would gain little.
 constexpr std::int64_t rows_per_input = 8;
 
-/// What one batch gave for one input.
+/// One batch gave this for one input.
 struct Catch {
   std::vector<float> rows;
   std::vector<Summary> channels;
@@ -28,7 +28,7 @@ struct Source {
   LayerMatrix matrix;
   HessianAccumulator hessian;
   std::int64_t rows_per_batch = 0;
-  /// One for each batch of the wave that is running, while this source is in the region.
+  /// Each batch of the running wave has one, while this source is in the region.
   std::vector<Catch> catches;
   std::vector<Summary> channels;
   std::shared_ptr<InputStatistics> statistics;
@@ -177,7 +177,7 @@ class Gatherer {
   std::vector<Source> sources_;
   std::vector<ObservedValue> values_;
   std::map<ValueId, std::size_t> taps_;
-  /// For each tap, the sources that hear it.
+  /// Each tap is heard by these sources.
   std::vector<std::vector<std::size_t>> listeners_;
 };
 

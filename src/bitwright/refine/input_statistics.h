@@ -15,26 +15,24 @@
 namespace bitwright {
 
 struct InputStatistics {
-  /// Some neighbouring rows of one group. Correlation between two blocks is ignored.
+  /// A block holds some neighbouring rows of one group. Correlation between two blocks is ignored.
   struct Block {
     std::int64_t group = 0;
-    /// Its rows, by rising energy. They are rounded from the last to the first.
+    /// Its rows are ordered by rising energy. They are rounded from the last to the first.
     Ints rows;
-    /// Upper triangular: how much of the error at place j of `rows` is made up for at place i < j.
+    /// This upper triangle says how much of the error at place j of `rows` is made up for at place i < j.
     Tensor couplings;
   };
 
   std::vector<Block> blocks;
-  /// For each group and row: the input's mean, its mean square, and the part of that which earlier places cannot
-  /// predict.
+  /// Each row of each group has its input's mean, its mean square, and the part that earlier places cannot predict.
   std::vector<float> means;
   std::vector<float> energies;
   std::vector<float> innovations;
-  /// For each input channel.
+  /// Each input channel has one.
   std::vector<Range> ranges;
 };
 
-/// A layer, and what was seen of its input.
 struct ObservedLayer {
   Layer layer;
   LayerMatrix matrix;

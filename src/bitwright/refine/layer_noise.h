@@ -9,7 +9,7 @@
 
 namespace bitwright {
 
-/// The largest weight between each input channel and each of its group's columns; of at most `most_columns` of them.
+/// It holds the largest weight between each input channel and at most `most_columns` of its group's columns.
 struct Peaks {
   std::int64_t columns = 0;
   std::vector<float> values;
@@ -25,18 +25,18 @@ class LayerNoise {
  public:
   LayerNoise(const ObservedLayer& observed, const Quantizer& weights, bool compensated);
 
-  /// For each input channel: what noise of unit energy in it gives, and how much of it the rounding of weights meets.
+  /// These say what unit noise in each input channel gives, and how much of its energy the rounding of weights meets.
   std::vector<double> sensitivities;
   std::vector<double> energies;
 
-  /// For each channel, the noise of its rounded weights, times s². None where each channel has its own scale.
+  /// Returns each channel's noise from its rounded weights, times s². It is 0 where each channel has its own scale.
   std::vector<double> of_weights(std::span<const double> shrinks) const;
-  /// In all, if the input is rounded in steps of that size.
+  /// Returns all the noise, if the input is rounded in steps of that size.
   double total(std::span<const double> shrinks, double input_step) const;
 
  private:
   Peaks peaks_;
-  /// How many neighbouring channels share a scale.
+  /// This many neighbouring channels share a scale.
   std::int64_t run_;
   std::int64_t per_group_;
   double noise_per_peak_;

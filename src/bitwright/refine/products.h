@@ -8,7 +8,7 @@
 
 namespace bitwright {
 
-/// Part of a row-major matrix that is kept elsewhere.
+/// It views part of a row-major matrix that is kept elsewhere.
 template <class Element>
 struct MatrixView {
   Element* data = nullptr;
@@ -31,9 +31,8 @@ class Products {
  public:
   explicit Products(const Context& context);
 
-  /// sums += factor · a · b
+  /// These add factor · a · b, or factor · aᵀ · b, to the sums.
   void add(MatrixView<float> sums, float factor, MatrixView<const float> a, MatrixView<const float> b) const;
-  /// sums += factor · aᵀ · b
   void add_transposed(MatrixView<float> sums, float factor, MatrixView<const float> a, MatrixView<const float> b) const;
 
  private:

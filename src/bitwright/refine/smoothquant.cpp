@@ -10,7 +10,7 @@
 namespace bitwright {
 namespace {
 
-/// The layers that read one value.
+/// It chooses the shrinks for the layers that read one value.
 class Smoother {
  public:
   Smoother(const ScalingProblem& problem, std::span<const NodeId> readers, bool rounds_input)
@@ -25,7 +25,7 @@ class Smoother {
     }
   }
 
-  /// The shrinks with the least noise, if that is less than `share` of the noise without any.
+  /// Returns the shrinks with the least noise, if that is less than `share` of the noise without any.
   std::optional<std::vector<double>> best(double share) const {
     double least = share * noise(std::vector<double>(ranges_.size(), 1));
     std::optional<std::vector<double>> chosen;
@@ -44,7 +44,7 @@ class Smoother {
   }
 
  private:
-  /// A power of each channel's energy over that of its weights. A quarter balances their two kinds of noise.
+  /// Returns a power of each channel's energy over that of its weights. A quarter balances their two kinds of noise.
   std::vector<double> by_power(double power) const {
     std::vector<double> ratios;
     for (std::size_t i = 0; i < ranges_.size(); ++i) {
@@ -63,7 +63,7 @@ class Smoother {
     return ratios;
   }
 
-  /// The balanced shrinks, but larger for the channels that reach beyond `level` times the farthest.
+  /// Returns the balanced shrinks, but larger for the channels that reach beyond `level` times the farthest.
   std::vector<double> by_range(double level) const {
     const auto reach = [](const Range& range) {
       return static_cast<double>(std::max({-range.min, range.max, 1e-30F}));
@@ -94,7 +94,7 @@ class Smoother {
   std::vector<Range> ranges_;
 };
 
-/// Those of values that a static kernel rounds, whose ranges would no longer hold.
+/// Marks the groups of values that a static kernel rounds, whose ranges would no longer hold.
 std::vector<bool> rounded_groups(const ScalingProblem& problem, const ChannelGroups& groups) {
   std::vector<bool> rounded(groups.count);
   rounded[0] = true;

@@ -10,7 +10,7 @@
 
 namespace bitwright {
 
-/// A model on its way through the steps.
+/// This is a model on its way through the steps.
 struct Refinement {
   Model model;
   std::vector<Factor> factors;

@@ -6,7 +6,7 @@
 namespace bitwright {
 namespace {
 
-/// For each scale, what rounding to the nearest costs, with each weight's error counted by its input's energy.
+/// Returns what rounding to the nearest costs each scale, with each weight's error counted by its input's energy.
 std::vector<float> rounding_costs(const ObservedLayer& observed, const Tensor& weights, const Encoding& encoding,
                                   const std::vector<float>& energies) {
   const LayerMatrix& matrix = observed.matrix;

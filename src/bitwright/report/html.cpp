@@ -3,7 +3,6 @@
 #include "bitwright/core/embedded.h"
 #include "bitwright/report/json.h"
 #include "bitwright/report/numeric.h"
-#include "bitwright/report/tuning.h"
 
 namespace bitwright {
 namespace {

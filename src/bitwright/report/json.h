@@ -3,12 +3,13 @@
 
 #include <string>
 
-#include "bitwright/report/results.h"
 #include "bitwright/observe/statistics.h"
+#include "bitwright/report/results.h"
 
 namespace bitwright {
 
 std::string to_json(const QuantizeResult& result);
+std::string to_json(const TuneResult& result);
 std::string to_json(const Verdict& verdict);
 std::string to_json(const Inspection& inspection);
 std::string to_json(const OptimizeResult& result);

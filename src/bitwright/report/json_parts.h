@@ -1,9 +1,6 @@
 /// What all results in JSON share. Private to this folder.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-
 #include "bitwright/core/json.h"
 #include "bitwright/report/results.h"
 

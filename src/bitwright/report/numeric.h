@@ -44,12 +44,13 @@ std::string to_html(const CompareResult& result);
 std::string to_html(const ShadowResult& result);
 /// `explanation` is what `explain` made of the result.
 std::string to_html(const QuantizeResult& result, const CompareResult& explanation);
+std::string to_html(const TuneResult& result, const CompareResult& explanation);
 
 /// The tensors that were kept, by the keys that docs/formats.md describes.
 std::map<std::string, Tensor> kept_tensors(const CompareResult& result);
 std::map<std::string, Tensor> kept_tensors(const ShadowResult& result);
 
-/// The rules as one line of a config file: "names: {'fc1': w8}".
+/// Returns the rules as one line of a config file.
 std::string config_line(const Remedy& remedy);
 
 }  // namespace bitwright

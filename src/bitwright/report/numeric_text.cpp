@@ -148,8 +148,7 @@ std::string to_text(const ShadowResult& result) {
     slots.push_back(slot_row(result, slot));
     rows[0].push_back(std::to_string(slot + 1));
   }
-  std::vector<const ShadowLayer*> layers;
-  for (const ShadowLayer& layer : result.layers) layers.push_back(&layer);
+  auto layers = transformed(result.layers, [](const ShadowLayer& layer) { return &layer; });
   const bool is_cut = layers.size() > 2 * most_rows;
   if (is_cut) std::ranges::stable_sort(layers, {}, [](const ShadowLayer* layer) { return lowest_mean(*layer); });
   for (const ShadowLayer* layer : layers | std::views::take(2 * most_rows)) rows.push_back(candidates_row(*layer));

@@ -11,65 +11,65 @@
 #include "bitwright/backend/conformance.h"
 #include "bitwright/measure/verdict.h"
 #include "bitwright/plan/encodings.h"
-#include "bitwright/refine/options.h"
+#include "bitwright/plan/step.h"
 #include "bitwright/rewrite/schedule.h"
 #include "bitwright/search/goal.h"
 #include "bitwright/search/outcome.h"
 
 namespace bitwright {
 
-/// One node, as the user's model names it.
+/// The names are those of the user's model.
 struct NodeReport {
   std::string name;
   std::string op;
   Precision precision{};
   std::string reason;
-  /// Whether the runtime really computes it in integers. Empty if that was not looked at.
+  /// It says whether the runtime really computes the node in integers, if that was looked at.
   std::optional<bool> runs_as_integer;
 };
 
 struct QuantizeResult {
   Model model;
-  /// The global precision: as it was given, or that of most layers. Empty if rules alone decided.
+  /// The global precision is the one that was given, or that of most layers. It is empty if rules alone decided.
   std::optional<Precision> precision;
   std::string target;
   Verdict verdict;
-  /// Nodes with weights, matrix products, unknown operators, and nodes that a rule singles out.
+  /// These are nodes with weights, matrix products, unknown operators, and nodes that a rule singles out.
   std::vector<NodeReport> layers;
-  /// The other nodes that the target has an integer kernel for.
+  /// These are the other nodes that the target has an integer kernel for.
   std::vector<NodeReport> operators;
-  /// Empty unless the precision was chosen.
+  /// There are none unless the precision was chosen.
   std::vector<Trial> trials;
-  /// Those that were tried, in order.
+  /// These were tried, in this order.
   std::vector<StepReport> steps;
   std::vector<std::string> warnings;
   /// Where the result breaks the target's rules. Empty unless it was verified.
   std::vector<Violation> violations;
   std::vector<SurvivingPair> surviving_pairs;
-  /// The changes that rewrites made, to the graph and then to the plan.
+  /// Rewrites made these changes, to the graph and then to the plan.
   std::vector<RewriteEvent> changes;
   PortablePlan plan;
-  /// The rules that were carried out, with all that a search has added.
+  /// These rules were carried out. They include all that a search has added.
   Mapping config;
 };
 
 /// Its verdict is on the samples of the final check.
 struct TuneResult : QuantizeResult {
-  /// Whether the goals and the limits hold.
+  /// It is true if the goals and the limits hold.
   bool goal_met = false;
   Aim aim = Aim::latency;
   Search search = Search::quick;
-  /// Of the final check.
+  /// The final check gave these.
   std::vector<GoalResult> goals;
-  /// What was missed, and by how much.
+  /// Each says what was missed, and by how much.
   std::vector<std::string> shortfalls;
   /// The last this many of those are not about an entry of `goals`, as with a limit on size.
   std::size_t other_shortfalls = 0;
-  /// By rising cost.
+  /// The cheapest comes first.
   std::vector<FrontierPoint> frontier;
-  /// What cut the search short, if anything did.
+  /// It names what cut the search short, if anything did.
   std::string stopped_by;
-  /// How many measurements came from a checkpoint.
+  /// This many measurements came from a checkpoint.
   std::size_t resumed = 0;
   std::optional<GroupReport> by_group;
 };
@@ -80,7 +80,7 @@ struct OptimizeResult {
   std::size_t nodes_before = 0;
   std::size_t nodes = 0;
   RewriteLog log;
-  /// Against the model as it was given. Empty without samples.
+  /// With samples, the result is measured against the model as it was given.
   std::optional<Verdict> verdict;
   std::vector<std::string> warnings;
 };
@@ -91,10 +91,10 @@ struct RewriteList {
 };
 
 struct ImportResult {
-  /// In float.
+  /// It is in float.
   Model model;
   PortablePlan plan;
-  /// The plan's, by the names of that model's tensors.
+  /// These are the plan's, by the names of that model's tensors.
   Encodings encodings;
   std::vector<std::string> warnings;
 };
@@ -102,12 +102,11 @@ struct ImportResult {
 struct CheckResult {
   std::string target;
   std::vector<Violation> violations;
-  /// Empty unless the target is this machine.
+  /// There are none unless the target is this machine.
   std::vector<SurvivingPair> surviving_pairs;
   std::vector<std::string> warnings;
 };
 
-/// What `lower_model` gave, and what it was made of.
 struct LowerResult {
   Model model;
   PortablePlan plan;
@@ -116,11 +115,11 @@ struct LowerResult {
 struct InspectedNode {
   Origin origin;
   std::int64_t parameters = 0;
-  /// Those that the target can give it, float aside.
+  /// The target can give it these, and float.
   std::vector<Precision> precisions;
-  /// Why it has none of its own.
+  /// It says why it has none of its own.
   std::string note;
-  /// What it has, in a model that is quantized.
+  /// It has this in a model that is quantized.
   std::optional<Precision> quantized;
 };
 
@@ -132,11 +131,11 @@ struct Inspection {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::int64_t parameters = 0;
-  /// How many nodes there are of each type.
+  /// It counts how many nodes there are of each type.
   std::map<std::string, std::int64_t> operators;
-  /// In running order.
+  /// They are in running order.
   std::vector<InspectedNode> nodes;
-  /// Of the plan that it has if it is quantized, and else of the target's first static precision.
+  /// These come from its own plan if it is quantized, and else from the target's first static precision.
   std::vector<QuantizerGroup> groups;
 };
 

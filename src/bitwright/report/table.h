@@ -17,7 +17,7 @@ std::string table(const std::string& title, const std::vector<Row>& rows);
 std::string paragraphs(std::vector<std::string> parts);
 std::string decibels(double sqnr_db);
 std::string percent(double share);
-/// "18 w8a8, 3 w8".
+/// Returns each count, with its precision.
 std::string census_text(const std::map<Precision, std::size_t>& layers);
 
 }  // namespace bitwright

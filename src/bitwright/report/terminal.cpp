@@ -32,7 +32,6 @@ void add_quality(std::vector<Row>& rows, const Quality& quality) {
 
 std::string trials_text(const std::vector<Trial>& trials) {
   std::vector<Row> rows;
-  rows.reserve(trials.size());
   for (const Trial& trial : trials) {
     rows.push_back({census_text(trial.layers), trial.sqnr_db ? decibels(*trial.sqnr_db) : "",
                     trial.speedup ? fmt::format("{:.2f}x speed", *trial.speedup) : "",
@@ -54,7 +53,6 @@ std::string ops_text(const std::vector<const NodeReport*>& nodes) {
   std::map<std::string, int> counts;
   for (const NodeReport* node : nodes) ++counts[node->op];
   std::vector<std::string> parts;
-  parts.reserve(counts.size());
   for (const auto& [op, count] : counts) parts.push_back(fmt::format("{} {}", count, op));
   return fmt::format("{}", fmt::join(parts, ", "));
 }
@@ -116,17 +114,14 @@ std::string changes_text(const RewriteLog& log) {
 }
 
 std::string ports_text(const std::string& title, const std::vector<Port>& ports) {
-  std::vector<Row> rows;
-  rows.reserve(ports.size());
-  for (const Port& port : ports) rows.push_back({port.name, to_string(port.type)});
+  const auto rows = transformed(ports, [](const Port& port) { return Row{port.name, to_string(port.type)}; });
   return table(title, rows);
 }
 
 std::string nodes_text(const Inspection& inspection) {
   std::vector<Row> rows{{"path", "op", "parameters", "precisions"}};
   for (const InspectedNode& node : inspection.nodes) {
-    std::vector<std::string> precisions;
-    for (const Precision precision : node.precisions) precisions.push_back(to_string(precision));
+    const auto precisions = transformed(node.precisions, [](Precision precision) { return to_string(precision); });
     // A node at the root has an empty path, which no name rule can give.
     const std::string& path = node.origin.paths.at(0);
     const std::optional<Precision> quantized = node.quantized;
@@ -141,8 +136,7 @@ std::string nodes_text(const Inspection& inspection) {
 std::string groups_text(const std::vector<QuantizerGroup>& groups) {
   std::vector<Row> rows;
   for (const QuantizerGroup& group : groups) {
-    std::vector<std::string> ops;
-    for (const KernelOp& kernel : group.kernel_ops()) ops.push_back(kernel.op);
+    const auto ops = transformed(group.kernel_ops(), &KernelOp::op);
     rows.push_back({fmt::format("{}", fmt::join(ops, ", ")), to_string(group)});
   }
   return table("Quantizer groups: the kernels that read each, and its {activations; weights}", rows);

@@ -3,13 +3,14 @@
 
 #include <string>
 
+#include "bitwright/observe/statistics.h"
 #include "bitwright/plan/portable.h"
 #include "bitwright/report/results.h"
-#include "bitwright/observe/statistics.h"
 
 namespace bitwright {
 
 std::string to_text(const QuantizeResult& result);
+std::string to_text(const TuneResult& result);
 std::string to_text(const Verdict& verdict);
 std::string to_text(const Inspection& inspection);
 std::string to_text(const OptimizeResult& result);

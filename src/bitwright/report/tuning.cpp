@@ -1,7 +1,6 @@
-#include "bitwright/report/tuning.h"
-
 #include <fmt/format.h>
 
+#include "bitwright/report/json.h"
 #include "bitwright/report/json_parts.h"
 #include "bitwright/report/table.h"
 #include "bitwright/report/terminal.h"
@@ -38,14 +37,14 @@ std::string group_search_text(const GroupReport& report) {
                      table("Fewer converts", converts)});
 }
 
-Json reading_json(const GoalResult& reading) {
-  return {{"goal", to_string(reading.goal.kind)},
-          {"output", or_null(reading.goal.output)},
-          {"bound", reading.goal.value},
-          {"value", reading.value},
-          {"low", reading.interval ? Json(reading.interval->first) : Json()},
-          {"high", reading.interval ? Json(reading.interval->second) : Json()},
-          {"sure", reading.is_sure()}};
+Json goal_json(const GoalResult& goal) {
+  return {{"goal", to_string(goal.goal.kind)},
+          {"output", or_null(goal.goal.output)},
+          {"bound", goal.goal.value},
+          {"value", goal.value},
+          {"low", goal.interval ? Json(goal.interval->first) : Json()},
+          {"high", goal.interval ? Json(goal.interval->second) : Json()},
+          {"sure", goal.is_sure()}};
 }
 
 Json point_json(const FrontierPoint& point) {
@@ -87,8 +86,7 @@ Json group_search_json(const GroupReport& report) {
 std::string to_text(const TuneResult& result) {
   QuantizeResult rest = static_cast<const QuantizeResult&>(result);
   rest.trials.clear();
-  std::vector<Row> rows;
-  for (const GoalResult& reading : result.goals) rows.push_back({to_string(reading)});
+  auto rows = transformed(result.goals, [](const GoalResult& goal) { return Row{to_string(goal)}; });
   for (const std::string& shortfall : std::span(result.shortfalls).last(result.other_shortfalls))
     rows.push_back({shortfall});
   return paragraphs({result.by_group ? group_search_text(*result.by_group) : "", frontier_text(result), to_text(rest),
@@ -97,7 +95,7 @@ std::string to_text(const TuneResult& result) {
 
 std::string to_json(const TuneResult& result) {
   Json json{{"goal_met", result.goal_met},
-            {"goals", list_of(result.goals, reading_json)},
+            {"goals", list_of(result.goals, goal_json)},
             {"shortfalls", result.shortfalls},
             {"minimize", to_string(result.aim)},
             {"search", to_string(result.search)},

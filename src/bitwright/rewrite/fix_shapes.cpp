@@ -1,7 +1,6 @@
 #include "bitwright/rewrite/fix_shapes.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
@@ -26,8 +25,7 @@ ValueType with_shape(const Port& port, const Shape& shape) {
   if (port.type.elem == ElemType::undefined || (port.type.dims && !std::ranges::equal(*port.type.dims, shape, takes)))
     fail("the input '{}' is {}, so it cannot have the shape {}; give one that it takes", port.name,
          to_string(port.type), to_string(shape));
-  std::vector<Dim> dims;
-  for (const std::int64_t size : shape) dims.push_back({size});
+  const auto dims = transformed(shape, [](std::int64_t size) { return Dim{size}; });
   return {port.type.elem, dims};
 }
 
@@ -42,18 +40,6 @@ ValueType with_symbols(ValueType type, const FixedShapes& shapes) {
 }
 
 }  // namespace
-
-std::pair<std::string, Shape> parse_fixed_shape(std::string_view text) {
-  const std::size_t equals = text.rfind('=');
-  Shape shape;
-  for (const std::string& word :
-       split(text.substr(equals + 1), text.find(',', equals + 1) == std::string_view::npos ? 'x' : ',')) {
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), shape.emplace_back());
-    if (equals == std::string_view::npos || error != std::errc() || end != word.data() + word.size())
-      fail("'{}' is not a size or a shape; give one as in batch=1 or image=1,3,224,224", text);
-  }
-  return {std::string(text.substr(0, equals)), shape};
-}
 
 Model fix_shapes(Model model, const FixedShapes& shapes) {
   if (shapes.empty()) return model;

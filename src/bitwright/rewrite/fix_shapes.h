@@ -3,7 +3,6 @@
 
 #include <map>
 #include <string>
-#include <string_view>
 
 #include "bitwright/graph/model.h"
 
@@ -11,9 +10,6 @@ namespace bitwright {
 
 /// By a symbol, its one size; or by an input's name, its whole shape.
 using FixedShapes = std::map<std::string, Shape>;
-
-/// "batch=1", or "image=1,3,224,224". Throws `Error` for anything else.
-std::pair<std::string, Shape> parse_fixed_shape(std::string_view text);
 
 /// The model with those dimensions fixed, and those of its outputs that follow. Its statistics still serve. Throws
 /// `Error` for a name that the inputs lack, or a shape that one does not take.

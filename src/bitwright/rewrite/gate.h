@@ -1,8 +1,7 @@
-/// Recognizing x · f(x), however an exporter has arranged the arithmetic. Private to this folder.
+/// Recognizing x · f(x) and hard sigmoids, however an exporter has arranged the arithmetic. Private to this folder.
 #pragma once
 
 #include <array>
-#include <map>
 #include <optional>
 #include <vector>
 
@@ -25,5 +24,10 @@ struct Gate {
 std::optional<Gate> find_gate(const Rewriter& rewriter, NodeId function, double a, double b);
 
 bool is_close(const Rewriter& rewriter, const Cubic& found, const Cubic& wanted);
+
+/// Returns the Clip, if the node scales its output by about a sixth.
+NodeId clip_of_tail(const Model& model, NodeId id);
+
+std::optional<Decline> obstacle_to_tail(const Rewriter& rewriter, NodeId id, NodeId clip);
 
 }  // namespace bitwright

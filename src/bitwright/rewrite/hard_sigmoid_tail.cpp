@@ -1,8 +1,8 @@
-#include "bitwright/rewrite/hard_sigmoid_tail.h"
-
 #include <fmt/format.h>
 
 #include <cmath>
+
+#include "bitwright/rewrite/gate.h"
 
 namespace bitwright {
 namespace {

@@ -39,8 +39,7 @@ class Scheduler {
   std::size_t find(const RewriteName& wanted) const {
     const auto found = std::ranges::find(passes_, wanted.name, &Pass::name);
     if (found != passes_.end()) return found - passes_.begin();
-    std::vector<std::string> names;
-    std::ranges::transform(passes_, back_inserter(names), &Pass::name);
+    auto names = transformed(passes_, &Pass::name);
     fail("{}: there is no rewrite '{}'; the nearest are {}, and 'bitwright rewrites' lists them all", wanted.place,
          wanted.name, quoted_list(nearest(wanted.name, names, 3)));
   }
@@ -51,9 +50,7 @@ class Scheduler {
     for (std::size_t i = 0; i < passes_.size(); ++i) wishes_[i].on = is_in_group(passes_[i], target.group);
     obey(target.enable, target.disable, Voice::target);
     const auto placed = [](const std::vector<std::string>& names, const char* place) {
-      std::vector<RewriteName> all;
-      for (const std::string& name : names) all.push_back({name, place});
-      return all;
+      return transformed(names, [&](const std::string& name) { return RewriteName{name, place}; });
     };
     obey(placed(options.enable, "--enable"), placed(options.disable, "--disable"), Voice::user);
     for (std::size_t i = 0; i < passes_.size(); ++i) {
@@ -174,9 +171,7 @@ std::vector<Pass> enabled_passes(const TargetRewrites& target, const RewriteOpti
 
 std::vector<Pass> passes_named(const std::vector<std::string>& names) {
   const Scheduler all({});
-  std::vector<Pass> passes;
-  for (const std::string& name : names) passes.push_back(all[all.find({name, "the plan"})]);
-  return passes;
+  return transformed(names, [&](const std::string& name) { return all[all.find({name, "the plan"})]; });
 }
 
 std::string identity_of_run(const TargetRewrites& target, const RewriteOptions& options) {

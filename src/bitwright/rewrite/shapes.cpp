@@ -146,9 +146,7 @@ std::vector<ValueType> Shapes::derive(const Node& node) const {
     return contents;
   });
   if (types) return *std::move(types);
-  std::vector<ValueType> ranks;
-  for (const ValueId output : node.outputs) ranks.push_back(declared_rank(output));
-  return ranks;
+  return transformed(node.outputs, [&](ValueId output) { return declared_rank(output); });
 }
 
 /// What was known before still holds.

@@ -3,7 +3,6 @@
 
 #include <onnxruntime_c_api.h>
 
-#include <functional>
 #include <memory>
 #include <string>
 

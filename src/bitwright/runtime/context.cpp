@@ -15,9 +15,8 @@ int Context::workers() const {
   return threads > 0 ? threads : std::clamp(CPU_COUNT(&allowed), 1, most_by_default);
 }
 
-Session Context::open(const Model& model, SessionOptions options) const {
-  const bool as_saved = options.as_saved;
-  return open(Loadable::of(model, as_saved), std::move(options));
+Session Context::open(const Model& model, const SessionOptions& options) const {
+  return open(Loadable::of(model, runtime, options), options);
 }
 
 Session Context::open(const Loadable& model, SessionOptions options) const {

@@ -25,7 +25,7 @@ struct Context {
   int workers() const;
 
   /// A session for the user's model, or a changed copy of it. A refusal throws `Error` naming the model's file.
-  Session open(const Model& model, SessionOptions options = {}) const;
+  Session open(const Model& model, const SessionOptions& options = {}) const;
   Session open(const Loadable& model, SessionOptions options = {}) const;
 };
 

@@ -46,7 +46,7 @@ class Unpacker {
   nlohmann::json header_;
 };
 
-/// The workers of the context's engine, with one setup. `service` is a name that `start_service` knows.
+/// It gives the workers of the context's engine one setup. `service` is a name that `start_service` knows.
 class WorkerPool {
  public:
   WorkerPool(const Context& context, std::string_view service, Packer setup, nlohmann::json header);
@@ -64,10 +64,10 @@ class WorkerPool {
   Engine::Shared shared_setup_;
 };
 
-/// The job's context on a worker, whose runtime is in `library`. Throws `Error` if the versions differ from the job's.
+/// Returns the job's context on a worker. Throws `Error` if the versions there differ from the job's.
 Context worker_context(const Unpacker& setup, const Path& library);
 
-/// The answer that makes `WorkerPool::run` throw it.
+/// Returns the answer that makes `WorkerPool::run` throw it.
 Parcel refusal(const Error& error);
 
 }  // namespace bitwright

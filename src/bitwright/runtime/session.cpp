@@ -22,8 +22,7 @@ Owned<OrtValue> to_value(const RuntimeLibrary& library, const Tensor& tensor) {
   auto* allocator = library.get<OrtAllocator*>(api.GetAllocatorWithDefaultOptions);
   auto value =
       library.create(api.ReleaseValue, api.CreateTensorAsOrtValue, allocator, shape.data(), shape.size(), type);
-  std::vector<const char*> texts;
-  for (const std::string& text : tensor.strings()) texts.push_back(text.c_str());
+  const auto texts = transformed(tensor.strings(), [](const std::string& text) { return text.c_str(); });
   library.check(api.FillStringTensor(value.get(), texts.data(), texts.size()));
   return value;
 }
@@ -74,13 +73,23 @@ Owned<OrtSessionOptions> session_options(const Runtime& runtime, const SessionOp
   return options;
 }
 
-std::vector<std::string> output_names_of(const Model& model) {
-  std::vector<std::string> names;
-  for (const Port& port : model.outputs()) names.push_back(port.name);
-  return names;
-}
+std::vector<std::string> output_names_of(const Model& model) { return transformed(model.outputs(), &Port::name); }
 
 }  // namespace
+
+Loadable Loadable::of(Model model, const Runtime& runtime, const SessionOptions& options) {
+  if (!runtime.options().simulates && !options.exact_products) return of(model, options.as_saved);
+  // For exact products the runtime makes signed constants unsigned, and newer ones fail on a shared constant.
+  for (const NodeId id : model.nodes()) {
+    for (int slot = 0; slot < std::ssize(model[id].inputs); ++slot) {
+      const ValueId input = model[id].inputs[slot];
+      if (const Tensor* codes = model.constant(input);
+          codes && codes->type() == ElemType::int8 && model[input].uses.size() > 1)
+        model.set_input({id, slot}, model.add_constant(model[input].scope, model[input].name, *codes));
+    }
+  }
+  return of(model, options.as_saved);
+}
 
 Loadable Loadable::of(const Model& model, bool as_saved) {
   SplitModel split = as_saved && fits_one_file(model) ? SplitModel{serialize(model)} : serialize_without_weights(model);
@@ -122,8 +131,7 @@ struct Session::State {
       inputs.push_back(owned_inputs.emplace_back(to_value(library, tensor)).get());
       input_names.push_back(name.c_str());
     }
-    std::vector<const char*> names;
-    for (const std::string& name : output_names) names.push_back(name.c_str());
+    const auto names = transformed(output_names, [](const std::string& name) { return name.c_str(); });
     std::vector<OrtValue*> outputs(names.size());
     OrtStatus* status = library.api.Run(session.get(), run_options.get(), input_names.data(), inputs.data(),
                                         inputs.size(), names.data(), names.size(), outputs.data());
@@ -150,7 +158,7 @@ struct Session::State {
 };
 
 Session::Session(const Runtime& runtime, const Model& model, const SessionOptions& options)
-    : Session(runtime, Loadable::of(model, options.as_saved), options) {}
+    : Session(runtime, Loadable::of(model, runtime, options), options) {}
 
 Session::Session(const Runtime& runtime, const Loadable& model, const SessionOptions& options)
     : state_(std::make_shared<State>(runtime, model.outputs, options.stop)) {

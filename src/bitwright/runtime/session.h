@@ -57,6 +57,8 @@ struct Loadable {
   std::string name;
 
   static Loadable of(const Model& model, bool as_saved = false);
+  /// Returns the model as a session with these options needs it.
+  static Loadable of(Model model, const Runtime& runtime, const SessionOptions& options);
 };
 
 /// Runs on one thread per call; calls may overlap. Failures throw `Error` with the runtime's message.

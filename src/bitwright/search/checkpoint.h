@@ -1,5 +1,4 @@
-/// What a search has measured. Given the same measurements it takes the same turns, so these are all that it needs to
-/// resume.
+/// The search is deterministic, so it resumes by replaying its stored measurements.
 #pragma once
 
 #include <map>
@@ -16,10 +15,10 @@ namespace bitwright {
 
 class Checkpoint {
  public:
-  /// A hash or a name for each thing that the measurements depend on: "model", "set of samples".
+  /// Each thing that the measurements depend on, such as the "model", has a hash or a name.
   using Fingerprints = std::map<std::string, std::string>;
 
-  /// In memory only.
+  /// This one is kept in memory only.
   Checkpoint() = default;
   /// Reads the file if it is there, unless `clean_start`. Throws `Error` if it is damaged or stale. `metrics` count
   /// only once one of them has given a score.
@@ -28,14 +27,14 @@ class Checkpoint {
   /// What is stored from now on holds only within this scope.
   void enter(std::string scope) { scope_ = std::move(scope); }
   std::size_t size() const { return entries_.size(); }
-  /// How many of the measurements in the file have been asked for.
+  /// Returns how many of the measurements in the file have been asked for.
   std::size_t resumed() const { return resumed_; }
-  /// Empty unless there is a file to resume from.
+  /// Returns an empty path unless there is a file to resume from.
   Path saved_file() const { return entries_.empty() ? Path() : file_; }
 
   bool has(const std::string& key) const { return entries_.contains(scope_ + key); }
 
-  /// What was stored under the key; or else what `measure` gives, which is stored.
+  /// Returns what was stored under the key. If nothing was, it calls `measure` and stores the result.
   template <class Measure>
   auto remember(const std::string& key, const Measure& measure, bool is_of_metric = false) {
     using T = decltype(measure());
@@ -65,13 +64,11 @@ class Checkpoint {
   nlohmann::json entries_ = nlohmann::json::object();
 };
 
-/// Short, for a key or a fingerprint.
 std::string digest(std::string_view text);
 
-/// For the keys of what is measured on this model for this target.
+/// These two go into keys, so that another target, runtime or CPU measures again.
 std::string target_key(Target target, const Model& model);
 
-/// For the keys of what is timed, which another runtime or CPU must measure again.
 std::string machine_key(const Backend& backend);
 
 }  // namespace bitwright

@@ -27,16 +27,11 @@ class Deadline : public Monitor {
   bool is_set() const { return std::isfinite(end_); }
   void lift() { end_ = std::numeric_limits<double>::infinity(); }
 
-  /// Throws `OutOfTime` unless that many seconds are left.
-  void require(double seconds) const {
-    if (elapsed() + seconds > end_) throw OutOfTime("the time limit");
-  }
-
   void note(const std::string& message) override { listener_.note(message); }
   void warn(const std::string& message) override { listener_.warn(message); }
   void progress(std::string_view stage, std::size_t done, std::size_t total) override {
     listener_.progress(stage, done, total);
-    if (done < total) require(0);
+    if (done < total && elapsed() > end_) throw OutOfTime("the time limit");
   }
 
  private:

@@ -8,6 +8,8 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
+#include "bitwright/onnx/save.h"
+#include "bitwright/search/deadline.h"
 
 namespace bitwright {
 namespace {
@@ -19,7 +21,7 @@ constexpr auto goal_names =
     std::to_array<std::string_view>({"min-sqnr", "min-cosine", "min-agreement", "max-drop", "min-score"});
 constexpr double normal_quantile = 1.96;
 
-/// Student's, for a two-sided 95%, to within 2%.
+/// Returns Student's quantile for a two-sided 95%, to within 2%.
 double t_quantile(std::uint64_t batches) {
   const auto freedom = static_cast<double>(std::max<std::uint64_t>(batches, 2) - 1);
   return normal_quantile + 2.4 / freedom + 3 / std::pow(freedom, 2) + 5.3 / std::pow(freedom, 4);
@@ -44,7 +46,7 @@ GoalResult judge_noise(const Goal& goal, const OutputQuality& output, const Qual
           figure(db >= exact_db ? 0 : -margin_db)};
 }
 
-/// Wilson's interval, for as many independent rows as would scatter so.
+/// It uses Wilson's interval, for as many independent rows as would scatter so.
 GoalResult judge_agreement(const Goal& goal, const Quality& quality) {
   if (!quality.agreement) fail("agreement needs a first output of numbers; choose another goal");
   const double share = *quality.agreement;
@@ -63,7 +65,7 @@ GoalResult judge_drop(const Goal& goal, const Quality& quality) {
   if (!quality.accuracy || !quality.float_accuracy)
     fail("--max-drop needs 'labels' that hold one class for each row of the first output; add them, or give a metric");
   const double drop = *quality.float_accuracy - *quality.accuracy;
-  // As if one more sample had been lost and one won: none that differ is no proof that none would.
+  // The error counts one more sample lost and one won, since seeing no difference does not prove that there is none.
   const double error = std::hypot(quality.drop_error, std::numbers::sqrt2 / static_cast<double>(quality.samples));
   const double reach = t_quantile(quality.batch_count) * error;
   return {goal, drop, std::pair{std::max(drop - reach, -1.0), std::min(drop + reach, 1.0)},
@@ -88,10 +90,6 @@ std::string to_string(Aim aim) { return std::string(aim_names.at(static_cast<std
 Aim parse_aim(std::string_view name) { return static_cast<Aim>(position_of(name, aim_names, "cost")); }
 
 std::string to_string(Goal::Kind kind) { return std::string(goal_names.at(static_cast<std::size_t>(kind))); }
-
-Goal::Kind parse_goal_kind(std::string_view name) {
-  return static_cast<Goal::Kind>(position_of(name, goal_names, "goal"));
-}
 
 std::optional<double> GoalResult::slack_db() const {
   if (goal.kind == min_cosine) return cosine_as_db(with_margin) - cosine_as_db(goal.value);
@@ -164,6 +162,29 @@ void check_goals(const std::vector<Goal>& goals, const Model& model, bool has_me
   if (has_metric && !goals.empty() &&
       std::ranges::none_of(goals, [](const Goal& goal) { return goal.kind >= max_drop; }))
     fail("no goal is about your metric; add --min-score or --max-drop");
+}
+
+double score_with(const ModelMetric& metric, const Model& model, Monitor& monitor) {
+  const TemporaryFolder folder;
+  const Path file = folder.path() / "model.onnx";
+  StagedFiles files;
+  try {
+    stage_model(files, model, file);
+    files.commit(false);
+  } catch (const Error& error) {
+    refuse_full_temporary_folder(fmt::format("the model for the metric ({})", error.what()));
+  }
+  try {
+    const double score = metric.score(file, monitor);
+    if (!std::isfinite(score)) fail("its score is {}, and must be a finite number", score);
+    return score;
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const OutOfTime&) {
+    throw;
+  } catch (const std::exception& error) {
+    fail("the metric '{}' failed: {}; mend it, and run again", metric.name, error.what());
+  }
 }
 
 }  // namespace bitwright

@@ -26,46 +26,41 @@ struct Goal {
 
   Kind kind = Kind::min_sqnr;
   double value = 0;
-  /// For the first two. If empty: each float output that has no such goal of its own.
+  /// Only the first two kinds name an output. With none, they hold for each float output that has no goal of its own.
   std::string output;
 };
 
-/// As its option is spelled: "min-sqnr".
+/// Spells it as its option does, as in "min-sqnr".
 std::string to_string(Goal::Kind kind);
-Goal::Kind parse_goal_kind(std::string_view name);
 
-/// The user's own measure of a model, for which higher is better.
+/// This is the user's own measure of a model, for which higher is better.
 struct ModelMetric {
   /// It is called on the job's thread, with a temporary file. It should tell the monitor of its progress if it is slow.
   std::function<double(const Path& model, Monitor& monitor)> score;
-  /// For messages, and to tell a checkpoint that another metric made.
+  /// Messages use the name, and a checkpoint tells by it that another metric made it.
   std::string name;
 
   explicit operator bool() const { return score != nullptr; }
 };
 
-/// Runs a shell command with the model's path added, and reads the last line that it prints.
-ModelMetric command_metric(const std::string& command);
-
 /// Saves the model for the metric. Throws `Error` if that throws, or gives no finite number.
 double score_with(const ModelMetric& metric, const Model& model, Monitor& monitor);
 
-/// One goal, of one output, against one model.
 struct GoalResult {
   Goal goal;
   double value = 0;
-  /// At 95% confidence. Empty for a single batch, or the user's metric.
+  /// The confidence is 95%. A single batch and the user's metric have no interval.
   std::optional<std::pair<double, double>> interval;
-  /// What a search goes by: `value`, less what other samples may take off it.
+  /// A search goes by this, which is `value` less what other samples may take off it.
   double with_margin = 0;
 
-  /// By how much a figure beats the goal.
+  /// Returns by how much a figure beats the goal.
   double slack(double figure) const {
     // Neither 0.9 - 0.89 nor 0.01 is exact.
     constexpr double rounding = 1e-12;
     return (goal.kind == Goal::Kind::max_drop ? goal.value - figure : figure - goal.value) + rounding;
   }
-  /// How much more noise the goal would bear. Empty for one that is not about noise.
+  /// Returns how much more noise the goal would bear, if it is about noise.
   std::optional<double> slack_db() const;
   bool is_sure() const { return interval && std::min(slack(interval->first), slack(interval->second)) >= 0; }
   bool is_ruled_out() const {
@@ -73,17 +68,17 @@ struct GoalResult {
   }
 };
 
-/// "the SQNR of 'y' is 28.1 dB (27.3 to 28.9), for a goal of 30".
+/// Returns a clause such as "the SQNR of 'y' is 28.1 dB (27.3 to 28.9), for a goal of 30".
 std::string to_string(const GoalResult& result);
 
-/// How far a search stays from a goal about noise.
+/// A search stays this far from a goal about noise.
 struct SafetyMargin {
   double least_db = 0.1;
   double standard_errors = 1;
   double most_db = 3;
 };
 
-/// A metric's score, and the float model's where a goal needs that.
+/// The float model is scored only if a goal needs that.
 struct Scored {
   double score = 0;
   double float_score = 0;
@@ -93,7 +88,7 @@ struct Scored {
 std::vector<GoalResult> judge_goals(const std::vector<Goal>& goals, const Quality& quality,
                                     const std::optional<Scored>& scored, const SafetyMargin& margin = {});
 
-/// The goal that holds for an output, if there is one.
+/// Returns the goal that holds for an output, if there is one.
 const Goal* goal_for(const std::vector<Goal>& goals, Goal::Kind kind, const std::string& output);
 
 /// Throws `Error` for a goal that is impossible, repeated, or about what the model does not give.

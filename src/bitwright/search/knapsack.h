@@ -6,7 +6,7 @@
 
 namespace bitwright {
 
-/// The position of each site's option.
+/// It holds the position of each site's option.
 using Assignment = std::vector<std::size_t>;
 
 struct Price {
@@ -37,7 +37,8 @@ struct Knapsack {
   Price price_of(const Assignment& assignment) const;
   /// The exact minimum of the weighted sum of cost and loss.
   Assignment minimum(const Price& weights) const;
-  /// Exact for up to some thousands of assignments, and close beyond. If none is within, the one that loses least.
+  /// It is exact for some thousands of assignments, and close beyond. If none fits, it is the one that loses
+  /// least.
   Assignment cheapest_within(double budget) const;
 };
 

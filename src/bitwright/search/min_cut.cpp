@@ -47,15 +47,13 @@ double MinCut::push(std::size_t vertex, double most) {
   return 0;
 }
 
-/// Dinic's algorithm.
+/// This is Dinic's algorithm.
 std::vector<bool> MinCut::solve() && {
   while (find_levels()) {
     exhausted_.assign(leaving_.size(), 0);
     while (push(source, std::numeric_limits<double>::infinity()) > 0) continue;
   }
-  std::vector<bool> sides;
-  for (const int level : levels_) sides.push_back(level >= 0);
-  return sides;
+  return transformed(levels_, [](int level) { return level >= 0; });
 }
 
 }  // namespace bitwright

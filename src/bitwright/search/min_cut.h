@@ -14,7 +14,7 @@ class MinCut {
   std::size_t add_vertex();
   /// It costs `capacity`, which may be infinite, if `from` is on the source's side and `to` is not.
   void add_edge(std::size_t from, std::size_t to, double capacity);
-  /// Whether each vertex is on the source's side. Of equal cuts, the one with the fewest there.
+  /// Says which vertices are on the source's side. Of equal cuts, it takes the one with the fewest there.
   std::vector<bool> solve() &&;
 
  private:

@@ -1,7 +1,6 @@
 /// What a search tells of the models that it tried.
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
@@ -14,13 +13,13 @@
 
 namespace bitwright {
 
-/// How many layers have each precision.
+/// It counts how many layers have each precision.
 using Census = std::map<Precision, std::size_t>;
 
 struct Trial {
-  /// That of most layers.
+  /// Most layers have this precision.
   Precision precision{};
-  /// "chosen", or why not.
+  /// It is "chosen", or says why not.
   std::string outcome;
   std::optional<double> sqnr_db;
   std::optional<double> speedup;
@@ -28,34 +27,33 @@ struct Trial {
   Census layers;
 };
 
-/// A model that was built and measured, and that no other beats in both score and cost.
+/// This model was built and measured, and no other beats it in both score and cost.
 struct FrontierPoint {
-  /// Of the first goal, on the samples of the search. For a drop, it is the accuracy or the metric itself.
+  /// This is the first goal's figure on the samples of the search. For a drop, it is the accuracy or the metric itself.
   double score = 0;
-  /// What is minimized, as a share of the float model's.
+  /// This is what is minimized, as a share of the float model's.
   double cost = 0;
   bool meets_goal = false;
   bool is_chosen = false;
   Trial trial;
   Mapping config;
-  /// If it was asked for. `lower_model` makes the very model from it.
+  /// It is there on request, and `lower_model` makes the very model from it.
   std::optional<PortablePlan> plan;
 };
 
-/// What phase 3 gives for one share of the converts' cost.
+/// Phase 3 gives one of these for each share of the converts' cost.
 struct ConvertTrial {
   double share = 1;
   double convert_cost = 0;
-  /// Over the baseline's.
+  /// This is a share of the baseline's.
   double bit_ops = 0;
   double score = 0;
   Mapping config;
 };
 
-/// Of a search by group.
 struct GroupReport {
   std::vector<QuantizerGroup> groups;
-  /// For each group, those that it can take.
+  /// Each group can take these.
   std::vector<std::vector<Widths>> candidates;
   GroupSearch search;
   std::vector<ConvertTrial> converts;

@@ -7,7 +7,7 @@
 
 namespace bitwright {
 
-/// The rules that a job ends on, the model that they give, and what else was tried.
+/// It holds the rules that a job ends on, the model that they give, and what else was tried.
 struct Choice {
   Mapping mapping;
   Candidate candidate;

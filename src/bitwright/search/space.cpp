@@ -33,12 +33,12 @@ Mapping without_gaps(Mapping slot, const Mapping& first) {
   return slot;
 }
 
-/// Only what decides anything.
+/// Keeps only the settings that decide anything.
 Config config_of(Precision precision, const Config& settings) {
   return Config{precision}.over(has_integer_weights(precision) ? settings : Config{});
 }
 
-/// Whether a node without weights needs a rule of its own to run as `wanted`.
+/// Returns true if a node without weights needs a rule of its own to run as `wanted`.
 bool needs_rule(const Node& node, Precision wanted, Precision ruled, Precision placed, const Target& target) {
   if (is_static(wanted)) return info(ruled).runs_as != wanted;
   // Moving codes loses nothing, and the planner does that only behind a layer that gives them.
@@ -152,7 +152,7 @@ void Space::add_options(std::size_t slot) {
     assignment.push_back(known - site.options.begin());
     if (known != site.options.end()) continue;
     weigh(option, model(), plan, site.node);
-    const ValueId result = model()[site.followers.empty() ? site.node : site.followers.back()].output();
+    const ValueId result = model()[site.last()].output();
     if (is_static(precision) && plan.uses.contains(Layer::input(site.node)))
       option.input = plan[plan.uses.at(Layer::input(site.node))].encoding;
     if (plan.values.contains(result)) option.output = plan[plan.values.at(result)].encoding;
@@ -160,7 +160,7 @@ void Space::add_options(std::size_t slot) {
   }
 }
 
-/// The first slot's rules, under the global precision that most layers have.
+/// Returns the first slot's rules, under the global precision that most layers have.
 Mapping Space::base_for(const Assignment& assignment) const {
   std::map<Precision, int> counts;
   for (std::size_t site = 0; site < sites_.size(); ++site)
@@ -171,7 +171,7 @@ Mapping Space::base_for(const Assignment& assignment) const {
     return std::pair{counts[precision], sites_.empty() && !is_quantized(precision)};
   });
   const Config settings = settings_of(first.global_config());
-  // Those of one candidate would fill the gaps of the others.
+  // The settings of one candidate would fill the gaps of the others.
   const bool are_common =
       std::ranges::all_of(slots_, [&](const Mapping& slot) { return settings_of(slot.global_config()) == settings; });
   Mapping base;
@@ -189,7 +189,7 @@ Mapping Space::base_for(const Assignment& assignment) const {
   return base;
 }
 
-/// Those of layers, if any is wrong: what lies between layers mostly follows them by itself.
+/// Layers are corrected first, because what lies between them mostly follows by itself.
 std::map<NodeId, Config> Space::corrections(const Mapping& mapping, const Assignment& assignment) const {
   const auto rules = resolve_rules(model(), mapping, job_.target);
   const auto placed = planned_precisions(job_, mapping, options_);

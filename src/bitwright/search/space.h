@@ -3,7 +3,6 @@
 
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -13,49 +12,51 @@
 
 namespace bitwright {
 
-/// A choice of precisions, as rules.
+/// A mix is a choice of precisions, written as rules.
 struct Mix {
   Mapping mapping;
-  /// For the nodes whose rules the search has added.
+  /// Each node whose rule the search has added has an entry.
   std::map<NodeId, std::string> reasons;
 };
 
 /// Returns float if the mapping gives none.
 inline Precision global_precision(const Mapping& mapping) { return mapping.global_config().precision_or_float(); }
 
-/// Whole mappings, such that each node finds each of its candidates in one of them. `given` are the slots of a
+/// Returns mappings such that each node finds each of its candidates in one of them. `given` are the slots of a
 /// multi-mapping, and `usual` stand in for a global rule that gives no precision.
 std::vector<Mapping> candidate_mappings(const std::vector<Mapping>& given, const std::vector<Precision>& usual);
 
 class Space {
  public:
   struct Option {
-    /// With the precision that the planner really gives.
+    /// It has the precision that the planner really gives.
     Config config;
-    /// The position of a mapping that has it.
+    /// The mapping at this position has it.
     std::size_t slot = 0;
-    /// About what it takes in the file.
+    /// It takes about this much of the file.
     double bytes = 0;
-    /// The sum of the squared errors of its weights, to compare with the site's other options.
+    /// The squared errors of its weights add up to this, which compares only with the site's other options.
     double weight_error = 0;
-    /// How it rounds a layer's input, and its result.
+    /// It rounds a layer's input and its result so.
     std::optional<Encoding> input;
     std::optional<Encoding> output;
 
     Precision precision() const { return config.precision_or_float(); }
   };
 
-  /// A fused kernel.
+  /// A site is one kernel, with what is fused into it.
   struct Site {
     NodeId node = NodeId::none;
-    /// The clamps and pools that run in it.
+    /// These clamps and pools run in it.
     std::vector<NodeId> followers;
     bool is_layer = false;
-    /// Whether it gives floats unless a reader wants codes.
+    /// It gives floats unless a reader wants codes.
     bool float_output = false;
-    /// Whether it is a layer with a rule of its own.
+    /// It is a layer with a rule of its own.
     bool is_own = false;
     std::vector<Option> options;
+
+    NodeId last() const { return followers.empty() ? node : followers.back(); }
   };
 
   /// Calibrates, if a mapping needs it, and plans each.
@@ -66,15 +67,15 @@ class Space {
   const std::vector<Site>& sites() const { return sites_; }
   std::optional<std::size_t> site_of(NodeId id) const;
   const std::map<NodeId, std::size_t>& positions() const { return positions_; }
-  /// What each site has under one of the mappings.
+  /// Returns what each site has under one of the mappings.
   const Assignment& under(std::size_t slot) const { return under_.at(slot); }
-  /// Unrefined, and not yet lowered.
+  /// The candidate is neither refined nor lowered.
   const Candidate& planned(std::size_t slot) const { return planned_.at(slot); }
   const Option& option(const Assignment& assignment, std::size_t site) const {
     return sites_[site].options[assignment[site]];
   }
 
-  /// The user's rules, with a name rule wherever they would give something else. `reason_for` is asked of those sites.
+  /// Adds a name rule to the user's wherever they would give something else. `reason_for` is asked of those sites.
   Mix mix_of(const Assignment& assignment, const std::function<std::string(std::size_t site)>& reason_for) const;
 
  private:

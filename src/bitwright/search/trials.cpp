@@ -14,25 +14,13 @@ struct nlohmann::adl_serializer<std::optional<double>> {
   }
 };
 
-template <>
-struct nlohmann::adl_serializer<bitwright::Precision> {
-  static void to_json(json& stored, bitwright::Precision precision) { stored = bitwright::to_string(precision); }
-  static void from_json(const json& stored, bitwright::Precision& precision) {
-    precision = bitwright::parse_precision(stored.get<std::string>());
-  }
-};
-
-template <>
-struct nlohmann::adl_serializer<bitwright::Step> {
-  static void to_json(json& stored, bitwright::Step step) { stored = bitwright::to_string(step); }
-  static void from_json(const json& stored, bitwright::Step& step) {
-    step = bitwright::parse_step(stored.get<std::string>());
-  }
-};
-
 namespace bitwright {
 
-/// As a checkpoint has them.
+/// A checkpoint stores these, and the first two by name.
+void to_json(nlohmann::json& stored, Precision precision) { stored = to_string(precision); }
+void from_json(const nlohmann::json& stored, Precision& own) { own = parse_precision(stored.get<std::string>()); }
+void to_json(nlohmann::json& stored, Step step) { stored = to_string(step); }
+void from_json(const nlohmann::json& stored, Step& step) { step = parse_step(stored.get<std::string>()); }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputQuality, name, sqnr_db, cosine, error_db)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Quality, outputs, sqnr_db, cosine, agreement, accuracy, float_accuracy,
                                    agreement_error, drop_error, samples, batch_count, rows)
@@ -142,10 +130,10 @@ Trials::Trials(const Job& job, SearchObjective objective, Checkpoint& checkpoint
       deadline_(deadline),
       float_bytes_(static_cast<double>(size_of(job.original()))) {}
 
-const MacCounts& Trials::work() {
+const MacCounts& Trials::macs() {
   constexpr std::size_t most_batches = 2;
-  if (work_) return *work_;
-  return work_.emplace(count_macs(job_.prepared.model, objective_.samples.spread(most_batches), job_.context));
+  if (macs_) return *macs_;
+  return macs_.emplace(count_macs(job_.prepared.model, objective_.samples.spread(most_batches), job_.context));
 }
 
 Candidate Trials::build(const Mix& mix, const std::vector<StepReport>* decided) {
@@ -169,7 +157,7 @@ Figures Trials::measure_figures(Candidate& candidate, double started) {
                   .steps = candidate.steps,
                   .bytes = candidate.verdict.bytes,
                   .bit_ops = objective_.aim == Aim::bit_ops
-                                 ? work().bit_ops(model, candidate.plan) / std::max(work().bit_ops(model, {}), 1.0)
+                                 ? macs().bit_ops(model, candidate.plan) / std::max(macs().bit_ops(model, {}), 1.0)
                                  : 0,
                   .seconds_to_build = deadline_.elapsed() - started};
   try {

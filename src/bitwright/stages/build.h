@@ -8,7 +8,7 @@
 
 namespace bitwright {
 
-/// What every stage of one job reads. It holds no state of its own.
+/// Every stage of one job reads this. It holds no state of its own.
 struct Job {
   const Target& target;
   const Prepared& prepared;
@@ -26,7 +26,7 @@ struct Job {
   bool can_refine(const Mapping& mapping) const;
 };
 
-/// One quantized form of the job's model, with what the stages have found out about it so far.
+/// This is one quantized form of the job's model, with what the stages have found out about it so far.
 struct Candidate : Refined {
   /// It lists the passes that edited the plan.
   RewriteLog log;

@@ -6,10 +6,10 @@ import enum
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..._arguments import PathLike
 from ..._samples import Data
 from ...errors import InputError, UnsupportedError
 from ...model import ModelLike, fix_shapes
-from ...options import PathLike
 from .._configs import StaticQuantConfig, get_qdq_config
 from .._types import CalibrationMethod, QuantType
 from ..shape_inference import quant_pre_process

@@ -1,8 +1,6 @@
 #include "bitwright/backend/onnx_runtime/audit.h"
 
 #include <algorithm>
-#include <cstring>
-#include <stdexcept>
 #include <unordered_map>
 
 #include "bitwright/core/error.h"

@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "bitwright/rewrite/passes.h"
 #include "bitwright/rewrite/pattern.h"

@@ -1,4 +1,3 @@
-#include <unordered_map>
 
 #include "bitwright/core/disjoint_sets.h"
 #include "bitwright/rewrite/passes.h"

@@ -1,4 +1,3 @@
-#include <cmath>
 #include <numbers>
 
 #include "bitwright/rewrite/gate.h"

@@ -1,4 +1,4 @@
-#include "bitwright/rewrite/hard_sigmoid_tail.h"
+#include "bitwright/rewrite/gate.h"
 #include "bitwright/rewrite/passes.h"
 
 namespace bitwright {

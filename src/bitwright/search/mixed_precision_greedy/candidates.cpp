@@ -12,7 +12,6 @@ namespace {
 
 using WidthsList = std::vector<Widths>;
 
-/// Empty if it has none.
 WidthsList list_named(const Target& target, const std::string& name) {
   const auto found = target.supported_kernels.find(name);
   return found == target.supported_kernels.end() ? WidthsList{} : found->second;
@@ -32,8 +31,7 @@ WidthsList list_for(const Target& target, const std::string& op) {
 }
 
 std::string spelled_list(const WidthsList& list) {
-  std::vector<std::string> names;
-  for (const Widths& widths : list) names.push_back(to_string(widths));
+  const auto names = transformed(list, [](const Widths& widths) { return to_string(widths); });
   return quoted_list(names);
 }
 

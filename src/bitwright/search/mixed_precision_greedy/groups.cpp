@@ -14,7 +14,7 @@
 namespace bitwright {
 namespace {
 
-/// Whether its results are values of its first input, which is computed.
+/// Returns true if the node's results are values of its first input, which is computed.
 bool passes_through(const Model& model, NodeId id) {
   const Node& node = model[id];
   const bool moves = (has(node, Trait::moves_values) && !node.is("Concat")) || node.is("Pad") || node.is("TopK") ||
@@ -44,7 +44,7 @@ void follow(const Model& model, ValueId start, GroupExtent& extent) {
   }
 }
 
-/// The value's own quantizer, and those of its readers.
+/// Returns the value's own quantizer, and those of its readers.
 std::vector<QuantizerId> quantizers_of(const Model& model, const Plan& plan, ValueId id) {
   std::vector<QuantizerId> found;
   if (plan.values.contains(id)) found.push_back(plan.values.at(id));
@@ -82,8 +82,7 @@ QuantizerGroup named_group(const Model& model, const Plan& plan, const GroupExte
   std::vector<std::string> weights;
   for (const Use use : quantized_weights(model, plan, extent))
     add_new(weights, names.of.at(model[use.node].input(use.slot)));
-  std::vector<KernelOp> ops;
-  for (const NodeId id : extent.kernels) ops.push_back({model.label(id), model.user_op(id)});
+  const auto ops = transformed(extent.kernels, [&](NodeId id) { return KernelOp{model.label(id), model.user_op(id)}; });
   return {inputs, outputs, weights, ops};
 }
 

@@ -3,7 +3,6 @@
 
 #include <compare>
 #include <functional>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,7 +12,7 @@
 
 namespace bitwright {
 
-/// A node that reads a group's activation, as the user's model names it.
+/// This is a node that reads a group's activation, as the user's model names it.
 struct KernelOp {
   std::string name;
   std::string op;
@@ -27,17 +26,17 @@ class QuantizerGroup {
   QuantizerGroup(std::vector<std::string> inputs, std::vector<std::string> outputs, std::vector<std::string> weights,
                  std::vector<KernelOp> kernel_ops);
 
-  /// Activations that are rounded as they are read, and those that are as they are written.
+  /// Inputs are rounded as they are read, and outputs as they are written.
   const std::vector<std::string>& inputs() const { return inputs_; }
   const std::vector<std::string>& outputs() const { return outputs_; }
   const std::vector<std::string>& weights() const { return weights_; }
   const std::vector<KernelOp>& kernel_ops() const { return kernel_ops_; }
-  /// Each name, after "input", "output" or "weight".
+  /// Returns each name, after "input", "output" or "weight".
   std::vector<std::pair<std::string, std::string>> members() const;
 
   /// `plan` is one of the rewritten `model`. These throw `Error` for a model that lacks one of the names.
   std::vector<std::string> enabled(const Model& model, const Plan& plan) const;
-  /// From its first activation quantizer, and its first weight quantizer.
+  /// Returns the widths of its first activation quantizer and its first weight quantizer.
   Widths candidate(const Model& model, const Plan& plan) const;
   /// Encodes its ranges again, as the target would. Throws `Error` unless the widths are those of a static precision.
   void set_candidate(const Model& model, Plan& plan, const Widths& widths, const Target& target) const;
@@ -51,12 +50,11 @@ class QuantizerGroup {
   std::vector<KernelOp> kernel_ops_;
 };
 
-/// "{a, p; w2}".
+/// Returns a list such as "{a, p; w2}".
 std::string to_string(const QuantizerGroup& group);
 
-/// Where a group lies in its graph.
 struct GroupExtent {
-  /// An activation, and what the `movers` make of it. Groups that share a weight are one, with several.
+  /// These are an activation and what the `movers` make of it. Groups that share a weight become one.
   std::vector<ValueId> values;
   std::vector<NodeId> movers;
   std::vector<NodeId> kernels;
@@ -67,10 +65,10 @@ struct PlacedGroup {
   GroupExtent extent;
 };
 
-/// Those that have a quantizer in the plan: first of the inputs, then of the interior, then of the outputs.
+/// Returns the groups that have a quantizer in the plan: those of the inputs, the interior, and then the outputs.
 std::vector<PlacedGroup> find_groups(const Model& model, const Plan& plan);
 
-/// The plan with all else in float.
+/// Returns the plan with everything outside the group in float.
 [[nodiscard]] Plan only(const GroupExtent& extent, const Model& model, const Plan& plan);
 
 }  // namespace bitwright

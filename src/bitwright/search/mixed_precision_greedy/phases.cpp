@@ -162,7 +162,7 @@ GroupWidths with_fewer_converts(const GroupWidths& widths, const std::vector<std
     const Widths wide{{16}, widths[group].weight};
     choices.push_back({widths[group], wide});
     problem.sites.push_back({{{}, is_narrow}});
-    // Of two answers with equal bit-ops, the one that changes fewer groups.
+    // Of two answers with equal bit-ops, the one that changes fewer groups wins.
     if (is_narrow && std::ranges::count(candidates[group], wide) > 0)
       problem.sites.back().push_back({{multiplications[group] + 1e-3}, false});
   }

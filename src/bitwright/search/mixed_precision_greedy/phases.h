@@ -19,22 +19,21 @@ std::string to_string(Search search);
 /// Throws `Error` listing the choices.
 Search parse_search(std::string_view name);
 
-/// One candidate for each group.
 using GroupWidths = std::vector<Widths>;
 
 /// Scores are higher-is-better.
 struct GroupProblem {
-  /// For each group, the widest first.
+  /// Each group lists its widest candidate first.
   std::vector<std::vector<Widths>> candidates;
-  /// For all groups at once. One that cannot take it has its own first.
+  /// Each of these is tried on all groups at once. A group that cannot take it has its own first candidate.
   std::vector<Widths> options;
   /// Without one, the whole list is measured and the baseline stands.
   std::optional<double> target;
   std::function<double(const GroupWidths&)> bit_ops;
-  /// With this group alone quantized.
+  /// It scores the model with this group alone quantized.
   std::function<double(std::size_t group, const Widths&)> sensitivity;
   std::function<double(const GroupWidths&)> score;
-  /// Optional. Hears which sensitivities are about to be asked for, so that it can measure them side by side.
+  /// If it is set, it hears which sensitivities will be asked for, so that it can measure them side by side.
   std::function<void(const std::vector<std::pair<std::size_t, Widths>>&)> prepare;
 };
 
@@ -42,16 +41,16 @@ struct GroupEntry {
   std::size_t group = 0;
   Widths candidate;
   double score = 0;
-  /// Over the baseline's.
+  /// This is a share of the baseline's.
   double bit_ops = 0;
 };
 
-/// Filled as the search goes, so that it holds what was learnt if a callback throws.
+/// It is filled as the search goes, so that it holds what was learnt if a callback throws.
 struct GroupSearch {
   Widths baseline;
-  /// Phase 1, the most harmless first.
+  /// Phase 1 lists these, the most harmless first.
   std::vector<GroupEntry> sensitivities;
-  /// Phase 2: the points that were measured, in the order of the list. Each is the last change that it made.
+  /// Phase 2 measured these points, which are in the order of the list. Each entry is the last change that it made.
   std::vector<GroupEntry> pareto;
   GroupWidths chosen;
   bool met = false;
@@ -59,11 +58,11 @@ struct GroupSearch {
 
 void search_groups(const GroupProblem& problem, Search search, GroupSearch& found);
 
-/// The last of `count` points that reaches the target, if scores only fall. Empty if the first misses.
+/// Returns the last of `count` points that reaches the target, if scores only fall. It is empty if the first misses.
 std::optional<std::size_t> last_passing(std::size_t count, double target, Search search,
                                         const std::function<double(std::size_t)>& score_of);
 
-/// Two groups that one kernel joins, and what a convert between them costs.
+/// One kernel joins two groups, and a convert between them has this cost.
 struct GroupEdge {
   std::size_t from = 0;
   std::size_t to = 0;
@@ -72,8 +71,8 @@ struct GroupEdge {
 
 double convert_cost(const GroupWidths& widths, const std::vector<GroupEdge>& edges);
 
-/// Phase 3: widens 8-bit groups that may have 16 until the converts cost `share` of what they do, or as little as they
-/// can, for the fewest bit-ops. `multiplications` are those of each group's kernels.
+/// Phase 3 widens 8-bit groups to 16 bits until the converts cost `share` of what they do, or as little as they can,
+/// for the fewest bit-ops. `multiplications` are those of each group's kernels.
 GroupWidths with_fewer_converts(const GroupWidths& widths, const std::vector<std::vector<Widths>>& candidates,
                                 const std::vector<double>& multiplications, const std::vector<GroupEdge>& edges,
                                 double share);

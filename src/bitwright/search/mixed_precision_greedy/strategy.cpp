@@ -2,19 +2,14 @@
 
 #include <algorithm>
 
-#include "bitwright/backend/backend.h"
 #include "bitwright/core/error.h"
-#include "bitwright/measure/partitioned_model.h"
+#include "bitwright/measure/sensitivity.h"
 #include "bitwright/search/mixed_precision_greedy/candidates.h"
 
 namespace bitwright {
 namespace {
 
 constexpr std::size_t sensitivity_batches = 8;
-
-double sensitivity_of(const Quality& quality) {
-  return finite_db(quality.sqnr_db.value_or(quality.agreement.value_or(0)));
-}
 
 class GroupedSearch {
  public:
@@ -47,7 +42,7 @@ class GroupedSearch {
                                  return trials_.objective().goals.empty() ? point(widths).score()
                                                                           : point(widths).slack();
                                },
-                               [&](const auto& changes) { measure_on_engine(changes); }};
+                               [&](const auto& changes) { measure_sensitivities(changes); }};
     search_groups(problem, settings_.search, report_.search);
     restate_scores();
     if (settings_.converts && report_.search.met) reduce_converts(*settings_.converts);
@@ -63,7 +58,7 @@ class GroupedSearch {
     return space_.planned(fullest).plan;
   }
 
-  /// The user's list, or what the rules give the group's layers instead.
+  /// Returns the user's list, or what the rules give the group's layers instead.
   std::vector<Widths> wanted_for(const GroupExtent& extent) const {
     std::vector<Widths> wanted = settings_.candidates;
     for (const NodeId id : extent.kernels) {
@@ -108,7 +103,7 @@ class GroupedSearch {
     for (std::size_t site = 0; site < space_.sites().size(); ++site) {
       const auto& options = space_.sites()[site].options;
       const Precision wanted = by_site.contains(site) ? precision_of(by_site.at(site)) : Kernel{}.precision;
-      // Its very precision; or one that runs alike; or the nearest in width.
+      // The very precision is best, then one that runs alike, and then the nearest in width.
       const auto distance = [&](const Space::Option& option) {
         return std::tuple{option.precision() != wanted, info(option.precision()).runs_as != info(wanted).runs_as,
                           -widths_of(option.precision()).activation.bits};
@@ -118,7 +113,7 @@ class GroupedSearch {
     return assignment;
   }
 
-  /// The name that the value has in the user's model, if it has one.
+  /// Returns the name that the value has in the user's model, if it has one.
   std::optional<std::string> name_for_rule(ValueId id) const {
     const Model& original = job_.original();
     const bool is_original =
@@ -149,7 +144,7 @@ class GroupedSearch {
     for (std::size_t site = 0; site < assignment.size(); ++site)
       plan.kernels.push_back(
           {.node = space_.sites()[site].node, .precision = space_.option(assignment, site).precision()});
-    return std::max(trials_.work().bit_ops(model_, plan), 1.0);
+    return std::max(trials_.macs().bit_ops(model_, plan), 1.0);
   }
 
   /// One calibration and one refining serve all the groups that have a candidate.
@@ -163,73 +158,45 @@ class GroupedSearch {
     return uniform_.at(precision);
   }
 
-  Model alone(std::size_t group, const Candidate& all) const {
-    return job_.backend().write(all.model, only(groups_[group].extent, all.model, all.plan)).model;
-  }
-
-  Context simulating() const {
-    Context context = job_.context;
-    context.runtime = context.runtime.simulating();
-    return context;
-  }
-
   std::string sensitivity_key(std::size_t group, const Widths& widths) const {
     return fmt::format("sensitivity of {} at {}{}", digest(to_string(groups_[group].group)), to_string(widths),
                        settings_.sensitivity ? " by metric" : "");
   }
 
+  /// Unless the user has a metric for this, `measure_sensitivities` has put it into the checkpoint.
   double sensitivity(std::size_t group, const Widths& widths) {
     Monitor& monitor = job_.context.monitor();
-    const auto measure = [&] {
-      const Model model = alone(group, uniform(widths));
-      if (settings_.sensitivity) return score_with(settings_.sensitivity, model, monitor);
-      return sensitivity_of(job_.evaluator.score(*backend_for(job_.target, simulating())->load(model, {}),
-                                                 trials_.objective().samples.spread(sensitivity_batches),
-                                                 "sensitivity"));
+    const auto by_metric = [&] {
+      const Candidate& all = uniform(widths);
+      const Plan alone = only(groups_[group].extent, all.model, all.plan);
+      return score_with(settings_.sensitivity, job_.backend().write(all.model, alone).model, monitor);
     };
     monitor.progress("groups", group, groups_.size());
-    return trials_.checkpoint().remember(sensitivity_key(group, widths), measure,
-                                         static_cast<bool>(settings_.sensitivity));
+    return trials_.checkpoint().remember(sensitivity_key(group, widths), by_metric, true);
   }
 
-  /// Fills the checkpoint, where `sensitivity` then finds them. The user's own metric runs only here.
-  void measure_on_engine(const std::vector<std::pair<std::size_t, Widths>>& changes) {
-    if (!job_.context.engine || settings_.sensitivity) return;
-    std::map<const Candidate*, std::vector<std::pair<std::size_t, Widths>>> by_candidate;
+  void measure_sensitivities(const std::vector<std::pair<std::size_t, Widths>>& changes) {
+    if (settings_.sensitivity) return;
+    std::map<Precision, std::vector<std::pair<std::size_t, Widths>>> by_precision;
     for (const auto& [group, widths] : changes) {
       if (!trials_.checkpoint().has(sensitivity_key(group, widths)))
-        by_candidate[&uniform(widths)].emplace_back(group, widths);
+        by_precision[precision_of(widths)].emplace_back(group, widths);
     }
     std::mutex mutex;
-    for (const auto& [all, wanted] : by_candidate) {
-      const std::unique_ptr<PartitionedModel> pipeline = pipeline_of(all->model);
-      for_each_task(wanted.size(), pipeline->width(), "sensitivity", job_.context.monitor(), [&](std::size_t i) {
+    for (const auto& [precision, wanted] : by_precision) {
+      const Candidate& all = uniform(widths_of(precision));
+      Sensitivity sensitivity(all.model, trials_.objective().samples.spread(sensitivity_batches), job_.context);
+      const std::size_t batches = sensitivity.prepare(sensitivity_batches);
+      for_each_task(wanted.size(), sensitivity.width(), "sensitivity", job_.context.monitor(), [&](std::size_t i) {
         const auto& [group, widths] = wanted[i];
-        const auto scores = pipeline->trial({{0, Loadable::of(alone(group, *all))}}, 0, pipeline->size());
+        const Perturbations roundings = all_roundings(all.model, only(groups_[group].extent, all.model, all.plan));
+        const Quality quality = quality_of(sensitivity.run(roundings, 0, batches), all.model.outputs());
         const std::scoped_lock lock(mutex);
-        trials_.checkpoint().remember(sensitivity_key(group, widths),
-                                      [&] { return sensitivity_of(quality_of(scores, job_.original().outputs())); });
+        trials_.checkpoint().remember(sensitivity_key(group, widths), [&] {
+          return finite_db(quality.sqnr_db.value_or(quality.agreement.value_or(0)));
+        });
       });
     }
-  }
-
-  /// With `model` as its one stage, so that trials need not send its weights; and the user's model's outputs to match.
-  std::unique_ptr<PartitionedModel> pipeline_of(const Model& model) const {
-    const Model& original = job_.original();
-    PartitionedModel::Stage stage{Loadable::of(model)};
-    for (const Port& port : original.inputs()) stage.inputs[port.name] = port.value;
-    for (const Port& port : original.outputs()) stage.outputs.push_back(port.value);
-    auto pipeline = std::make_unique<PartitionedModel>(std::vector{stage}, stage.outputs, simulating());
-    const Samples samples = trials_.objective().samples.spread(sensitivity_batches);
-    for (const std::size_t index : samples.indices) {
-      const Batch batch = samples.dataset->read(index);
-      const std::vector<Tensor> outputs = job_.evaluator.expected(samples.dataset, index, batch);
-      PartitionedModel::Values values;
-      for (const auto& [name, id] : stage.inputs) values[id] = batch.inputs.at(name);
-      for (std::size_t i = 0; i < outputs.size(); ++i) values[stage.outputs[i]] = outputs[i];
-      pipeline->keep(std::move(values));
-    }
-    return pipeline;
   }
 
   /// The phases went by how far each point is from the goals.
@@ -249,11 +216,10 @@ class GroupedSearch {
     for (std::size_t group = 0; group < groups_.size(); ++group) {
       for (const NodeId id : groups_[group].extent.kernels) {
         const auto site = space_.site_of(id);
-        const auto followers = site ? space_.sites()[*site].followers : std::vector<NodeId>{};
-        const ValueId result = model_[followers.empty() ? id : followers.back()].output();
+        const ValueId result = model_[site ? space_.sites()[*site].last() : id].output();
         if (owners.contains(result) && owners.at(result) != group)
           found.push_back(
-              {group, owners.at(result), settings_.counts_converts ? 1 : trials_.work().elements_of(result)});
+              {group, owners.at(result), settings_.counts_converts ? 1 : trials_.macs().elements_of(result)});
       }
     }
     return found;
@@ -263,7 +229,7 @@ class GroupedSearch {
     std::vector<double> multiplications;
     for (const PlacedGroup& placed : groups_) {
       double& sum = multiplications.emplace_back();
-      for (const NodeId id : placed.extent.kernels) sum += trials_.work().multiplications_of(id);
+      for (const NodeId id : placed.extent.kernels) sum += trials_.macs().multiplications_of(id);
     }
     const GroupWidths start = report_.search.chosen;
     const double baseline = bit_ops(GroupWidths(groups_.size(), report_.search.baseline));

@@ -7,15 +7,14 @@ namespace bitwright {
 
 struct GroupSettings {
   Search search = Search::binary;
-  /// In the user's order.
   std::vector<Widths> candidates;
   /// Every group may take each, whatever the target's kernels.
   bool all_candidates = false;
-  /// The evaluator of phase 1. Without one, it is the SQNR on a few samples.
+  /// Phase 1 scores with this. Without it, the score is the SQNR on a few samples.
   ModelMetric sensitivity;
   /// Runs phase 3, and takes its answer for this share of the converts' cost.
   std::optional<double> converts;
-  /// Whether a convert costs 1, and not the size of its tensor.
+  /// A convert then costs 1, and not the size of its tensor.
   bool counts_converts = false;
 };
 

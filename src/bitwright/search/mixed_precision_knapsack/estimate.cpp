@@ -26,20 +26,20 @@ double float_bytes_of(const Model& model, NodeId id) {
 }
 
 /// Kernels that are alike take as long, whatever their profiles say.
-std::string likeness_of(const Model& model, NodeId id, const MacCounts& work) {
+std::string likeness_of(const Model& model, NodeId id, const MacCounts& macs) {
   const Tensor* weights = model.constant(model[id].input(1));
-  return model[id].op + (weights ? to_string(weights->shape()) : "") + std::to_string(work.multiplications_of(id)) +
-         std::to_string(work.elements_of(model[id].input(0)));
+  return model[id].op + (weights ? to_string(weights->shape()) : "") + std::to_string(macs.multiplications_of(id)) +
+         std::to_string(macs.elements_of(model[id].input(0)));
 }
 
 }  // namespace
 
-Estimate::Estimate(const Space& space, const MacCounts& work, double float_bytes)
-    : space_(&space), work_(&work), bytes_per_conversion_(110 / float_bytes) {
-  // So that a layer which no sample reaches is still most exact in float.
+Estimate::Estimate(const Space& space, const MacCounts& macs, double float_bytes)
+    : space_(&space), macs_(&macs), bytes_per_conversion_(110 / float_bytes) {
+  // A layer that no sample reaches must still be most exact in float.
   constexpr double least_noise = 1e-14;
   const Model& model = space.model();
-  const double float_bit_ops = std::max(work.bit_ops(model, {}), 1.0);
+  const double float_bit_ops = std::max(macs.bit_ops(model, {}), 1.0);
   per_element_.bit_ops = 8 * bit_ops_per_moved_bit / float_bit_ops;
   rest_.size = static_cast<double>(saved_size(model)) / float_bytes;
   for (const Space::Site& site : space.sites()) {
@@ -48,8 +48,8 @@ Estimate::Estimate(const Space& space, const MacCounts& work, double float_bytes
     entries_.emplace_back();
     couplings_.sites.emplace_back();
     for (const Space::Option& option : site.options) {
-      const double bit_ops = work.multiplications_of(site.node) * bit_ops_of(model, site.node, option.precision()) +
-                             bit_ops_per_moved_bit * work.elements_of(model[site.node].input(0)) *
+      const double bit_ops = macs.multiplications_of(site.node) * bit_ops_of(model, site.node, option.precision()) +
+                             bit_ops_per_moved_bit * macs.elements_of(model[site.node].input(0)) *
                                  widths_of(option.precision()).activation.bits;
       const double rounded = is_narrow(option.precision()) ? 2 : computes_in_integers(option.precision()) ? 1 : 0;
       entries_.back().push_back({{0, option.bytes / float_bytes, bit_ops / float_bit_ops},
@@ -57,7 +57,7 @@ Estimate::Estimate(const Space& space, const MacCounts& work, double float_bytes
       couplings_.sites.back().push_back({{}, is_narrow(option.precision())});
     }
   }
-  for (const auto& [id, elements] : work.elements) add_conversions(id);
+  for (const auto& [id, elements] : macs.elements) add_conversions(id);
 }
 
 void Estimate::add_conversions(ValueId id) {
@@ -70,7 +70,7 @@ void Estimate::add_conversions(ValueId id) {
     if (reader && reader != writer) readers.push_back(*reader);
     needs_floats |= !reader && !has(model[use.node], Trait::reads_shape);
   }
-  const Price price{work_->elements_of(id), 0};
+  const Price price{macs_->elements_of(id), 0};
   const auto written = writer ? std::vector{*writer} : std::vector<std::size_t>{};
   if (!readers.empty()) couplings_.couplings.push_back({readers, written, price});
   if (writer && !space_->sites()[*writer].float_output && (needs_floats || !readers.empty()))
@@ -86,29 +86,30 @@ void Estimate::set_slot_times(std::size_t slot, const KernelTimes& in_float, con
     const Space::Option& option = space_->option(assignment, site);
     if (option.slot != slot || runs_as_float(option.precision())) continue;
     entries_[site][assignment[site]].is_allowed = !times.sites.empty();
-    alike[likeness_of(space_->model(), space_->sites()[site].node, *work_)].push_back(site);
+    alike[likeness_of(space_->model(), space_->sites()[site].node, *macs_)].push_back(site);
   }
   if (times.sites.empty() || alike.empty()) return;
+  // A back end may have no profiler, and then the multiplications share the time out.
+  const bool is_profiled = std::ranges::max(times.sites) > 0;
+  const auto weight_of = [&](std::size_t site) {
+    return is_profiled ? times.sites[site] : macs_->multiplications_of(space_->sites()[site].node);
+  };
   double total = 0;
   for (const auto& [likeness, sites] : alike) {
     double change = 0;
-    for (const std::size_t site : sites)
-      change += (times.sites[site] - in_float.sites[site]) / static_cast<double>(sites.size());
     for (const std::size_t site : sites) {
-      entries_[site][assignment[site]].costs.time = in_float.sites[site] + change;
-      total += times.sites[site];
+      change += (times.sites[site] - in_float.sites[site]) / static_cast<double>(sites.size());
+      total += weight_of(site);
     }
+    for (const std::size_t site : sites) entries_[site][assignment[site]].costs.time = in_float.sites[site] + change;
   }
   if (const double elements = converted_elements(assignment); elements > 0 && per_element_.time == 0)
     per_element_.time = times.conversions / elements;
-  const double unexplained = times.whole - costs_of(assignment).time;
+  const double unexplained = total > 0 ? (times.whole - costs_of(assignment).time) / total : 0;
   for (const auto& [likeness, sites] : alike) {
-    double share = 0;
-    for (const std::size_t site : sites)
-      share += total > 0 ? times.sites[site] / total / static_cast<double>(sites.size()) : 0;
-    for (const std::size_t site : sites) {
-      entries_[site][assignment[site]].costs.time += unexplained * share;
-    }
+    double weight = 0;
+    for (const std::size_t site : sites) weight += weight_of(site) / static_cast<double>(sites.size());
+    for (const std::size_t site : sites) entries_[site][assignment[site]].costs.time += unexplained * weight;
   }
 }
 

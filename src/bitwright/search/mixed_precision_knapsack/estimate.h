@@ -12,7 +12,7 @@ namespace bitwright {
 class Estimate {
  public:
   /// Until it is told otherwise, nothing takes time, and only the size of their steps tells options' noises apart.
-  Estimate(const Space& space, const MacCounts& work, double float_bytes);
+  Estimate(const Space& space, const MacCounts& macs, double float_bytes);
 
   /// Fixed ranges mostly lose far more than those found at run time. With this, they must be much the faster.
   bool favours_dynamic = true;
@@ -31,7 +31,7 @@ class Estimate {
 
   Costs costs_of(const Assignment& assignment) const;
   double noise_of(const Assignment& assignment) const;
-  /// The least weighted cost within a budget of noise; or, if nothing is within, the least noise.
+  /// Finds the least weighted cost within a budget of noise. If nothing is within, it finds the least noise.
   Assignment solve(const Costs& weights, double budget) const;
 
  private:
@@ -41,14 +41,14 @@ class Estimate {
     bool is_allowed = true;
   };
 
-  /// Added to its time when options are weighed: a gain within the error of timing is not worth any accuracy.
+  /// This is added to an option's time, because a gain within the error of timing is not worth any accuracy.
   double handicap_of(std::size_t site, std::size_t option) const;
   void add_conversions(ValueId id);
   double converted_elements(const Assignment& assignment) const;
   void set_slot_times(std::size_t slot, const KernelTimes& in_float, const KernelTimes& times);
 
   const Space* space_;
-  const MacCounts* work_;
+  const MacCounts* macs_;
   std::vector<std::vector<Entry>> entries_;
   /// The cost of each coupling is its number of elements, and its loss its noise.
   Knapsack couplings_;

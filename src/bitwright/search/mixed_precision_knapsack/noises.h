@@ -1,38 +1,31 @@
-/// What each rounding adds to the noise of the outputs. Such noises add up, so these foretell that of any mix.
+/// The noise that each rounding gives the outputs. Such noises add up, so they predict the noise of any mix.
 #pragma once
 
 #include <vector>
 
-#include "bitwright/measure/cost_model.h"
+#include "bitwright/measure/output_noise.h"
 #include "bitwright/search/space.h"
 
 namespace bitwright {
 
 struct Noises {
-  /// Of a tensor that is rounded to 8 bits if any of these sites is narrow.
+  /// A tensor is rounded to 8 bits, and gives this noise, if any of these sites is narrow.
   struct Shared {
     std::vector<std::size_t> sites;
     double noise = 0;
   };
 
-  /// For each site and option: of its weights, and of what else only it rounds.
+  /// Each option of each site has the noise of its weights, and of whatever else only that site rounds.
   std::vector<std::vector<double>> own;
   std::vector<Shared> shared;
 };
 
-struct Probing {
-  /// What each output's noise over its signal counts. If all are 0, the share of rows that change class does.
-  std::vector<double> weights;
-  /// In multiplications.
-  double budget = 0;
-};
-
 /// `reference` is the mix that `assignment` gives, planned and perhaps refined. Only its narrow sites are measured as
-/// such. Successive halving spends the budget on the roundings that matter, so time grows as the model does.
+/// such.
 Noises measure_noises(const Space& space, const Assignment& assignment, const Candidate& reference,
-                      const Probing& probing, const MacCounts& work, const Job& job);
+                      const NoiseOptions& options, const MacCounts& macs, const Job& job);
 
-/// Whether a site may round its activations to 8 bits in several ways. Only an unrefined mix can then be the reference.
+/// Returns true if a site may round its activations to 8 bits in several ways. The reference must then be unrefined.
 bool has_rival_ranges(const Space& space);
 
 }  // namespace bitwright

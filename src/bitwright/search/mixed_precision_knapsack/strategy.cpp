@@ -11,7 +11,7 @@
 
 namespace bitwright {
 
-/// As a checkpoint has them.
+/// A checkpoint stores these.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelTimes, sites, conversions, whole)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Noises::Shared, sites, noise)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Noises, own, shared)
@@ -22,7 +22,7 @@ constexpr double any_noise = std::numeric_limits<double>::infinity();
 
 double as_power(double db) { return std::pow(10, db / 10); }
 
-/// The estimated noises between which the goal lies.
+/// It closes in on the estimated noise at which the goal is just met.
 class Bracket {
  public:
   double budget() const { return budget_; }
@@ -82,7 +82,7 @@ class KnapsackSearch {
         thoroughness_(thoroughness),
         timed_(timed),
         float_bytes_(trials.float_bytes()),
-        estimate_(space, trials.work(), float_bytes_) {}
+        estimate_(space, trials.macs(), float_bytes_) {}
 
   void run() {
     if (objective_.needs_times()) profile();
@@ -119,7 +119,8 @@ class KnapsackSearch {
     estimate.favours_dynamic = false;
     const Assignment fastest = solve(estimate, any_noise);
     const auto is_new = [&](std::size_t site) {
-      return is_narrow(space_.option(fastest, site).precision()) && is_dynamic(space_.option(cheapest_, site).precision());
+      return is_narrow(space_.option(fastest, site).precision()) &&
+             is_dynamic(space_.option(cheapest_, site).precision());
     };
     const double best = std::min(trials_.costs_of(*trials_.best()).time, estimate.costs_of(cheapest_).time);
     if (std::ranges::none_of(std::views::iota(std::size_t{0}, fastest.size()), is_new) ||
@@ -140,7 +141,7 @@ class KnapsackSearch {
     return std::ranges::all_of(pattern_of(assignment), runs_as_float);
   }
 
-  /// Whether its size is limited to more than a byte under float's.
+  /// Returns true if the size is limited to more than a byte under float's.
   bool must_shrink() const {
     return objective_.max_bytes && static_cast<double>(*objective_.max_bytes) + 1 < float_bytes_;
   }
@@ -232,7 +233,7 @@ class KnapsackSearch {
     return solve(any_noise);
   }
 
-  /// What a mix must take less time than, unless it computes in float.
+  /// A mix must take less time than this, unless it computes in float.
   double time_to_beat() const { return std::min(float_time_, 1.0) / objective_.least_gain.value_or(1); }
 
   Assignment solve(double budget) const {
@@ -316,18 +317,18 @@ class KnapsackSearch {
 
   void probe() {
     if (std::exchange(has_probed_, true)) return;
-    const Probing probing{output_weights(), thoroughness_.probing};
+    const NoiseOptions probing{output_weights(), thoroughness_.probing};
     const Point& point = *tried_.at(cheapest_);
     const std::string key = digest(fmt::format("{} {} {} {}", space_key(), cheapest_, probing.weights, probing.budget));
     estimate_.set_noises(trials_.checkpoint().remember("noises of " + key, [&] {
       if (has_rival_ranges(space_))
         return measure_noises(space_, cheapest_, plan_candidate(job_, point.mix.mapping, objective_.plan_options),
-                              probing, trials_.work(), job_);
-      return measure_noises(space_, cheapest_, trials_.candidate_of(point), probing, trials_.work(), job_);
+                              probing, trials_.macs(), job_);
+      return measure_noises(space_, cheapest_, trials_.candidate_of(point), probing, trials_.macs(), job_);
     }));
   }
 
-  /// Whether the mixes that compute in float are still to be searched.
+  /// Returns true if the mixes that compute in float are still to be searched.
   bool can_fall_back() const { return objective_.least_gain && !computes_in_float(cheapest_); }
 
   bool is_met() const {
@@ -335,7 +336,7 @@ class KnapsackSearch {
     return best.is_accurate() && trials_.is_within_limits(best) && !trials_.is_too_slow(best);
   }
 
-  /// Whether it could beat the best so far by enough to pay for building it.
+  /// Returns true if the mix could beat the best so far by enough to pay for building it.
   bool is_promising(const Assignment& assignment) const {
     const auto best = std::ranges::find(tried_, trials_.best(), &std::pair<const Assignment, const Point*>::second);
     if (!is_met() || best == tried_.end()) return true;
@@ -347,7 +348,7 @@ class KnapsackSearch {
   void close_in(const Assignment& start) {
     constexpr double small_effort = 1e8;
     constexpr std::size_t most_turns = 100;
-    const std::size_t enough = tried_.size() + thoroughness_.trials * (trials_.work().effort() < small_effort ? 3 : 1);
+    const std::size_t enough = tried_.size() + thoroughness_.trials * (trials_.macs().effort() < small_effort ? 3 : 1);
     // Refining may take longer than there is.
     if (trials_.is_pressed() && job_.can_refine(space_.slots()[0])) trials_.measure_plainly(mix_of(start));
     const Point& first = attempt(start);
@@ -380,7 +381,7 @@ class KnapsackSearch {
     return estimate_.costs_of(assignment).weighed(objective_.weights());
   }
 
-  /// The most exact mix that is no dearer than half way between two others.
+  /// Returns the most exact mix that is no dearer than half way between two others.
   Assignment between(const Assignment& cheap, const Assignment& dear) const {
     constexpr int halvings = 10;
     const double middle = (cost_of(cheap) + cost_of(dear)) / 2;
@@ -397,7 +398,7 @@ class KnapsackSearch {
     return found[0] == cheap ? found[1] : found[0];
   }
 
-  /// The most exact mix, and then those that fill the widest gaps in cost.
+  /// Measures the most exact mix, and then those that fill the widest gaps in cost.
   void fill_frontier() {
     const std::size_t most_trials = trials_.points().size() + 2 * thoroughness_.points;
     const auto wants_more = [&] {

@@ -5,15 +5,14 @@
 
 namespace bitwright {
 
-/// How hard it looks.
 struct Thoroughness {
-  /// For measuring the noise of each rounding, in multiplications.
+  /// Measuring the noise of the roundings may take this many multiplications.
   double probing = 4e11;
   /// It stops after this many, once one of them meets the goal. A small model gets three times as many.
   std::size_t trials = 6;
   /// It goes on until the frontier has about this many points.
   std::size_t points = 1;
-  /// Whether it also tries static layers where they are only a little faster than dynamic ones.
+  /// It then also tries static layers where they are only a little faster than dynamic ones.
   bool tries_fixed_ranges = true;
 };
 

@@ -5,15 +5,11 @@
 
 #include <array>
 #include <charconv>
-#include <cmath>
 #include <csignal>
 #include <thread>
 
 #include "bitwright/core/error.h"
-#include "bitwright/core/text.h"
-#include "bitwright/onnx/save.h"
-#include "bitwright/search/deadline.h"
-#include "bitwright/search/goal.h"
+#include "options/words.h"
 
 namespace bitwright {
 namespace {
@@ -99,29 +95,6 @@ ModelMetric command_metric(const std::string& command) {
     return last_number(map_file(output).view);
   };
   return {run, command};
-}
-
-double score_with(const ModelMetric& metric, const Model& model, Monitor& monitor) {
-  const TemporaryFolder folder;
-  const Path file = folder.path() / "model.onnx";
-  StagedFiles files;
-  try {
-    stage_model(files, model, file);
-    files.commit(false);
-  } catch (const Error& error) {
-    refuse_full_temporary_folder(fmt::format("the model for the metric ({})", error.what()));
-  }
-  try {
-    const double score = metric.score(file, monitor);
-    if (!std::isfinite(score)) fail("its score is {}, and must be a finite number", score);
-    return score;
-  } catch (const Cancelled&) {
-    throw;
-  } catch (const OutOfTime&) {
-    throw;
-  } catch (const std::exception& error) {
-    fail("the metric '{}' failed: {}; mend it, and run again", metric.name, error.what());
-  }
 }
 
 }  // namespace bitwright
