@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -27,7 +28,7 @@ def test_the_package_brings_its_types_and_uses_no_library_of_the_toolchain(envir
     assert "libbitwright-protobuf" in mapped
     assert ".toolchain/prefix" not in mapped
     (package,) = environment.folder.glob("lib/python*/site-packages/bitwright")
-    assert {"py.typed", "_core.pyi"} <= {file.name for file in package.iterdir()}
+    assert {"py.typed", "_core.pyi", "_keywords.pyi"} <= {file.name for file in package.iterdir()}
 
 
 def test_the_wheel_needs_no_newer_system_than_one_with_glibc_2_28(from_wheel):
@@ -62,6 +63,25 @@ def test_an_example_runs_as_its_docstring_says(from_git, script):
     assert "Verdict on" in call(from_git.python, "-I", ROOT / "examples" / script, "small.onnx")
     assert Path("small.onnx").stat().st_size > 10_000_000
     assert from_git.run("import onnxruntime as o; print(len(o.InferenceSession('small.onnx').get_outputs()))") == "1\n"
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_and_its_model_answers_as_the_original_does(from_git):
+    path = {"PATH": f"{from_git.folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    script = []
+    for language, block in re.findall(
+        r"^```(sh|python)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.M | re.S
+    ):
+        for line in block.splitlines():
+            if language == "python":
+                script.append(line)
+            elif line.startswith("pip "):
+                from_git.pip(*line.split()[1:])
+            else:
+                script.append(f"subprocess.run({line.split()}, check=True, capture_output=True)")
+    printed = call(from_git.python, "-I", "-c", "\n".join(["import subprocess", *script]), env=os.environ | path)
+    original, tuned = (json.loads(line.partition(" ")[2]) for line in printed.splitlines())
+    assert original[0] > original[1] + 0.3 and tuned == pytest.approx(original, abs=0.02)
 
 
 @pytest.mark.slow

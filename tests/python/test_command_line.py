@@ -14,7 +14,7 @@ from support import BITWRIGHT, build, files_here, lay_out, perceptron, refuses, 
 JOB = "quantize model.onnx --data samples"
 
 
-@pytest.mark.parametrize("arguments", ["", "shrink", "quantize", f"{JOB} -o a --threads 0", f"{JOB} -o a --stats b"])
+@pytest.mark.parametrize("arguments", ["", "shrink", "quantize", f"{JOB} -o a --threads", f"{JOB} -o a --stats b"])
 def test_bad_usage(arguments):
     refuses(arguments, "help")
 

@@ -1,4 +1,4 @@
-"""Runs the commands and examples of the README and docs/. Ray's page runs in tests/ray, and pip in tests/install."""
+"""Runs the commands and examples of the README and docs/. Ray's run in tests/ray, and the tutorial in tests/install."""
 
 import os
 import re
@@ -17,7 +17,7 @@ COMPILER = ROOT / ".toolchain/prefix/bin/x86_64-conda-linux-gnu-g++"
 
 
 def pages_with(language):
-    pages = [page for page in PAGES if blocks(page, language) and page.stem != "ray"]
+    pages = [page for page in PAGES if blocks(page, language) and page.stem not in ("ray", "tutorial")]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.stem)
 
 
