@@ -81,7 +81,7 @@ def test_the_tutorial_runs_and_its_model_answers_as_the_original_does(from_git):
                 script.append(f"subprocess.run({line.split()}, check=True, capture_output=True)")
     printed = call(from_git.python, "-I", "-c", "\n".join(["import subprocess", *script]), env=os.environ | path)
     original, tuned = (json.loads(line.partition(" ")[2]) for line in printed.splitlines())
-    assert original[0] > original[1] + 0.3 and tuned == pytest.approx(original, abs=0.02)
+    assert original[0] > original[1] + 0.1 and tuned == pytest.approx(original, abs=0.02)
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 #include "bitwright/measure/partitioned_model.h"
 
 #include <algorithm>
-#include <ranges>
 
 namespace bitwright {
 namespace {
@@ -49,19 +48,19 @@ void PartitionedModel::complete(Values& values) const {
   for (std::size_t i = 0; i < stages_.size(); ++i) run_stage(stages_[i], session_of(i), values, values);
 }
 
-void PartitionedModel::keep(const Values& values) {
+std::uint64_t PartitionedModel::keep(const Values& values) {
+  const auto tensors = transformed(values, &Values::value_type::second);
   if (workers_) {
     Packer packer;
     nlohmann::json entries = nlohmann::json::array();
     for (const auto& [id, tensor] : values) entries.push_back(nlohmann::json::array({id, packer.add(tensor)}));
     shared_batches_.push_back(workers_->share(packer.seal(entries)));
   } else {
-    const auto ids = std::views::keys(values);
-    const auto tensors = std::views::values(values);
-    kept_ids_.assign(ids.begin(), ids.end());
-    cache_.keep({this, size_}, {tensors.begin(), tensors.end()});
+    kept_ids_ = transformed(values, &Values::value_type::first);
+    cache_.keep({this, size_}, tensors);
   }
   ++size_;
+  return bytes_in(tensors);
 }
 
 PartitionedModel::Values PartitionedModel::kept(std::size_t batch) const {

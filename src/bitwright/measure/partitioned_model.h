@@ -39,7 +39,8 @@ class PartitionedModel {
   void load() const;
   /// Adds what each stage computes to the model's inputs. Calls may overlap.
   void complete(Values& values) const;
-  void keep(const Values& values);
+  /// Returns the bytes that the batch takes.
+  std::uint64_t keep(const Values& values);
   /// Scores the outputs against those that are kept, on each batch from `first` to before `last`. Calls may overlap.
   std::vector<BatchScore> trial(const std::map<std::size_t, Loadable>& replaced, std::size_t first, std::size_t last,
                                 const Editor& editor) const;

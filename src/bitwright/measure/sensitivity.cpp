@@ -23,7 +23,7 @@ PartitionedModel::Stage stage_of(const Model& model, const std::vector<ValueId>&
 
 Sensitivity::Sensitivity(const Model& model, Samples samples, Context context)
     : model_(model),
-      samples_(std::move(samples)),
+      unused_(std::move(samples)),
       context_(std::move(context)),
       partitioned_(cut(), transformed(model.outputs(), &Port::value), context_) {
   partitioned_.load();
@@ -80,22 +80,21 @@ void Sensitivity::add_stage(std::span<const NodeId> nodes, std::vector<Partition
 }
 
 std::size_t Sensitivity::prepare(std::size_t count) {
-  while (partitioned_.size() < std::min(count, samples_.indices.size()) && kept_bytes_ < most_kept_bytes) {
-    const std::size_t first = partitioned_.size();
-    const std::size_t last = std::min({count, samples_.indices.size(), first + context_.workers()});
-    Samples more{samples_.dataset};
-    for (std::size_t i = first; i < last; ++i) more.indices.push_back(samples_.indices[i]);
+  // Samples are often sorted, so even a few must come from all over.
+  const std::vector<std::size_t> wanted = unused_.spread(count - std::min(count, partitioned_.size())).indices;
+  std::erase_if(unused_.indices, [&](std::size_t index) { return std::ranges::binary_search(wanted, index); });
+  for (auto first = wanted.begin(); first != wanted.end() && kept_bytes_ < most_kept_bytes;) {
+    const auto last = std::ranges::next(first, context_.workers(), wanted.end());
+    const Samples more{unused_.dataset, {std::exchange(first, last), last}};
     std::vector<PartitionedModel::Values> batches(more.indices.size());
     for_each_batch(more.stream(), context_.workers(), "probing", context_.monitor(),
                    [&](std::size_t i, const Batch& batch) {
                      for (const Port& port : model_.inputs()) batches[i][port.value] = batch.inputs.at(port.name);
                      partitioned_.complete(batches[i]);
                    });
+    // The limit is checked for each batch, so that their number does not depend on that of threads.
     for (const PartitionedModel::Values& values : batches) {
-      // The number of batches must not depend on that of threads.
-      if (kept_bytes_ >= most_kept_bytes) break;
-      for (const auto& [id, tensor] : values) kept_bytes_ += tensor.bytes().size();
-      partitioned_.keep(values);
+      if (kept_bytes_ < most_kept_bytes) kept_bytes_ += partitioned_.keep(values);
     }
   }
   return std::min(count, partitioned_.size());

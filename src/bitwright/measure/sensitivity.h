@@ -20,8 +20,8 @@ class Sensitivity {
 
   /// Returns how many calls of `run` should overlap.
   int width() const { return partitioned_.width(); }
-  /// Runs the float model on the first `count` batches, as far as there are any and the cache has room. Returns how
-  /// many are ready.
+  /// Runs the float model until `count` batches are ready, as far as there are any and the cache has room. Returns how
+  /// many are.
   std::size_t prepare(std::size_t count);
   /// Scores the perturbed outputs against the model's own, on each ready batch from `first` to before `last`. Calls
   /// may overlap. Edits cannot be sent to an engine, so they need a context that has none.
@@ -33,7 +33,7 @@ class Sensitivity {
   void add_stage(std::span<const NodeId> nodes, std::vector<PartitionedModel::Stage>& stages);
 
   const Model& model_;
-  Samples samples_;
+  Samples unused_;
   Context context_;
   std::vector<Model> models_;
   /// This holds each node's stage, and its id there.

@@ -12,8 +12,8 @@
 namespace bitwright {
 namespace {
 
-/// This many multiplications take one core about five seconds.
-constexpr double probing_budget = 2e11;
+/// With fewer multiplications than this, the choice varies much with the samples.
+constexpr double probing_budget = 4e11;
 /// The step may spend these shares of the quantized model's time and of its multiplications.
 constexpr double most_time = 0.1;
 constexpr double most_products = 0.4;
