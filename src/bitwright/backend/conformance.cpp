@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bitwright/core/text.h"
 #include "bitwright/graph/operators.h"
 #include "bitwright/graph/parameters.h"
 #include "bitwright/plan/records.h"

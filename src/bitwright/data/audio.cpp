@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "bitwright/core/error.h"
-#include "bitwright/core/text.h"
 #include "bitwright/data/source.h"
 
 namespace bitwright {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "bitwright/core/error.h"
-#include "bitwright/core/text.h"
 #include "bitwright/data/csv.h"
 #include "bitwright/data/labels.h"
 #include "bitwright/onnx/metadata.h"

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bitwright/core/convert.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
 #include "bitwright/data/picture.h"

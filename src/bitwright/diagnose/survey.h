@@ -15,7 +15,7 @@ struct Survey {
   /// from the SQNR what it does to the others.
   std::vector<double> channel_noise;
   /// It holds what each of B's layers adds to the result of A's, call by call. A key is a pair and a batch's position.
-  std::unique_ptr<ActivationCache> local_errors = std::make_unique<ActivationCache>(std::size_t{256} << 20);
+  std::unique_ptr<ActivationCache> local_errors = std::make_unique<ActivationCache>();
 };
 
 Survey survey(const SideBySide& models, const Samples& samples, const Context& context);

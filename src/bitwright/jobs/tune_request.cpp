@@ -58,8 +58,11 @@ std::vector<std::string> global_candidates(const MultiMapping& mapping) {
   return names;
 }
 
-std::vector<std::string> usual_names(const Target& target, Aim aim, const TuneOptions& options) {
-  std::vector<std::string> names;
+std::vector<std::string> candidate_names(const Target& target, Aim aim, const TuneOptions& options) {
+  std::vector<std::string> names = global_candidates(options.mapping);
+  if (!names.empty() && !options.candidates.empty())
+    fail("both --candidates and the config's global rule give candidates; keep one");
+  if (!names.empty() || !options.candidates.empty()) return names.empty() ? options.candidates : names;
   for (const Precision precision : usual_candidates(target, aim, options.max_bytes.has_value(), true)) {
     const bool suits_search = options.search == Search::quick || !is_quantized(precision);
     if (is_static(precision) || (suits_search && !options.recipe.integer_io)) names.push_back(to_string(precision));
@@ -97,15 +100,10 @@ TuneRequest::TuneRequest(const Model& model, const TuneOptions& options, const C
     fail("{} is not this machine, so its models cannot be timed; minimize bitops or size, without --min-speedup",
          target.name);
 
-  std::vector<std::string> names = global_candidates(options.mapping);
-  if (!names.empty() && !options.candidates.empty())
-    fail("both --candidates and the config's global rule give candidates; keep one");
-  if (names.empty()) names = options.candidates;
-  if (names.empty()) names = usual_names(target, aim, options);
   std::vector<Precision> precisions;
   GroupSettings by_group{
       options.search, {}, options.all_candidates, options.sensitivity_metric, options.converts, options.count_converts};
-  for (const std::string& name : names) {
+  for (const std::string& name : candidate_names(target, aim, options)) {
     within("--candidates", [&] {
       target.require(precisions.emplace_back(candidate_precision(name)));
       if (is_by_group) by_group.candidates.push_back(parse_widths(name));

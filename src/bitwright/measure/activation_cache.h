@@ -16,8 +16,10 @@ class ActivationCache {
   /// The key is whatever the batch belongs to, such as its dataset, and its index there.
   using Key = std::pair<const void*, std::size_t>;
 
+  static constexpr std::uint64_t usual_budget = std::uint64_t{256} << 20;
+
   /// Tensors beyond both budgets are not kept.
-  explicit ActivationCache(std::uint64_t memory_budget, std::uint64_t disk_budget = UINT64_MAX / 2)
+  explicit ActivationCache(std::uint64_t memory_budget = usual_budget, std::uint64_t disk_budget = UINT64_MAX / 2)
       : memory_budget_(memory_budget), disk_budget_(disk_budget) {}
 
   void keep(const Key& key, std::vector<Tensor> tensors);

@@ -1,12 +1,15 @@
 #include "bitwright/measure/output_noise.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "bitwright/measure/sensitivity.h"
 
 namespace bitwright {
 namespace {
+
+constexpr std::size_t most_batches = 64;
 
 /// Neighbouring sources of noise are measured as one until they prove to matter.
 struct Bundle {
@@ -45,16 +48,15 @@ class SuccessiveHalving {
       : sources_(sources), sensitivity_(sensitivity), weights_(weights), context_(context), noises_(sources.size()) {}
 
   /// `runs` is how many runs of one batch the budget allows.
-  std::vector<double> run(double runs) && {
-    constexpr int most_doublings = 3;
+  std::vector<double> run(double runs, int most_doublings) && {
     const double per_round = runs / (most_doublings + 1);
     const std::size_t count = std::min(sources_.size(), static_cast<std::size_t>(std::clamp(per_round, 24.0, 96.0)));
     for (std::size_t i = 0; i < count; ++i) {
       const std::size_t first = i * sources_.size() / count;
       active_.push_back({first, (i + 1) * sources_.size() / count - first});
     }
-    batches_ =
-        sensitivity_.prepare(static_cast<std::size_t>(std::clamp(per_round / static_cast<double>(count), 1.0, 8.0)));
+    batches_ = sensitivity_.prepare(static_cast<std::size_t>(
+        std::clamp(per_round / static_cast<double>(count), 1.0, std::ldexp(most_batches, -most_doublings))));
     measure();
     for (int doublings = 0;;) {
       std::ranges::stable_sort(active_, std::greater(), &Bundle::noise);
@@ -127,11 +129,11 @@ class SuccessiveHalving {
 
 std::vector<double> output_noises(const Model& model, const std::vector<Perturbations>& sources, const Samples& samples,
                                   const NoiseOptions& options, const MacCounts& macs, const Context& context) {
-  constexpr std::size_t most_batches = 64;
   if (sources.empty()) return {};
   Sensitivity sensitivity(model, samples.spread(most_batches), context);
   // The average run starts half way through the model.
-  return SuccessiveHalving(sources, sensitivity, options.weights, context).run(options.budget / (macs.effort() / 2));
+  return SuccessiveHalving(sources, sensitivity, options.weights, context)
+      .run(options.budget / (macs.effort() / 2), options.doublings);
 }
 
 }  // namespace bitwright

@@ -11,6 +11,8 @@ struct NoiseOptions {
   std::vector<double> weights;
   /// The runs may take about this many multiplications.
   double budget = 0;
+  /// The noisier half of the sources gets twice the batches, this many times over.
+  int doublings = 3;
 };
 
 /// Returns the noise that each source alone gives the outputs of the float `model`. Successive halving spends the

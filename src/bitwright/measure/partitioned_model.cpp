@@ -71,12 +71,9 @@ PartitionedModel::Values PartitionedModel::kept(std::size_t batch) const {
 }
 
 std::vector<Tensor> PartitionedModel::outputs_of(const Values& original, const Values& changed) const {
-  std::vector<Tensor> outputs;
-  for (const ValueId id : outputs_) {
-    const Values& values = changed.contains(id) ? changed : original;
-    outputs.push_back(values.contains(id) ? values.at(id) : Tensor());
-  }
-  return outputs;
+  return transformed(outputs_, [&](ValueId id) {
+    return changed.contains(id) ? changed.at(id) : original.contains(id) ? original.at(id) : Tensor();
+  });
 }
 
 std::vector<BatchScore> PartitionedModel::try_here(const std::map<std::size_t, Loadable>& replaced, std::size_t first,
@@ -84,8 +81,7 @@ std::vector<BatchScore> PartitionedModel::try_here(const std::map<std::size_t, L
                                                    const Editor& editor) const {
   std::size_t batch = first;
   const SessionOptions options{
-      .editor = [&](std::size_t tap, const Tensor& tensor) { return editor(batch, tap, tensor); },
-      .keeps_memory = false};
+      .editor = [&](std::size_t tap, const Tensor& tensor) { return editor(batch, tap, tensor); }};
   std::map<std::size_t, Session> sessions;
   for (const auto& [stage, model] : replaced) sessions.emplace(stage, context_.open(model, options));
   std::vector<BatchScore> scores;

@@ -67,7 +67,7 @@ class PartitionedModel {
   std::size_t size_ = 0;
   /// The tensors of each cached batch are those of these values.
   std::vector<ValueId> kept_ids_;
-  ActivationCache cache_{std::size_t{256} << 20};
+  ActivationCache cache_;
   std::optional<WorkerPool> workers_;
   std::vector<Engine::Shared> shared_batches_;
 };

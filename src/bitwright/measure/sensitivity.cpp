@@ -10,8 +10,6 @@ namespace bitwright {
 namespace {
 
 constexpr std::size_t most_stages = 32;
-/// What does not fit the memory of the activation cache goes to disk, up to this much.
-constexpr std::size_t most_kept_bytes = std::size_t{1} << 30;
 
 PartitionedModel::Stage stage_of(const Model& model, const std::vector<ValueId>& inputs, std::vector<ValueId> outputs) {
   PartitionedModel::Stage stage{.model = Loadable::of(model), .outputs = std::move(outputs)};
@@ -80,10 +78,12 @@ void Sensitivity::add_stage(std::span<const NodeId> nodes, std::vector<Partition
 }
 
 std::size_t Sensitivity::prepare(std::size_t count) {
+  // Beyond its memory the cache goes to disk, which is slow, and is worth it only for the first few batches.
+  const auto has_room = [&] { return kept_bytes_ < ActivationCache::usual_budget * (partitioned_.size() < 8 ? 4 : 1); };
   // Samples are often sorted, so even a few must come from all over.
   const std::vector<std::size_t> wanted = unused_.spread(count - std::min(count, partitioned_.size())).indices;
   std::erase_if(unused_.indices, [&](std::size_t index) { return std::ranges::binary_search(wanted, index); });
-  for (auto first = wanted.begin(); first != wanted.end() && kept_bytes_ < most_kept_bytes;) {
+  for (auto first = wanted.begin(); first != wanted.end() && has_room();) {
     const auto last = std::ranges::next(first, context_.workers(), wanted.end());
     const Samples more{unused_.dataset, {std::exchange(first, last), last}};
     std::vector<PartitionedModel::Values> batches(more.indices.size());
@@ -94,7 +94,7 @@ std::size_t Sensitivity::prepare(std::size_t count) {
                    });
     // The limit is checked for each batch, so that their number does not depend on that of threads.
     for (const PartitionedModel::Values& values : batches) {
-      if (kept_bytes_ < most_kept_bytes) kept_bytes_ += partitioned_.keep(values);
+      if (has_room()) kept_bytes_ += partitioned_.keep(values);
     }
   }
   return std::min(count, partitioned_.size());

@@ -24,10 +24,10 @@ Ints decisions(const Tensor& output) {
   return classes;
 }
 
-double matches_in(const Ints& expected, const Ints& actual) {
+double matches_in(const Ints& first, const Ints& second) {
   double count = 0;
-  for (std::size_t i = 0; i < expected.size() && expected.size() == actual.size(); ++i)
-    count += expected[i] == actual[i] ? 1 : 0;
+  for (std::size_t i = 0; i < first.size() && first.size() == second.size(); ++i)
+    count += first[i] == second[i] ? 1 : 0;
   return count;
 }
 

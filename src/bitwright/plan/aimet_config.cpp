@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "bitwright/core/text.h"
 #include "bitwright/graph/operators.h"
 
 namespace bitwright {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "bitwright/core/convert.h"
 #include "bitwright/graph/patch.h"
 #include "bitwright/quant/writer.h"
 

@@ -5,7 +5,6 @@
 #include "bitwright/graph/patch.h"
 #include "bitwright/quant/converters.h"
 #include "bitwright/quant/importer.h"
-#include "bitwright/quant/writer.h"
 
 namespace bitwright {
 namespace {

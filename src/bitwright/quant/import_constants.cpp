@@ -4,7 +4,6 @@
 #include "bitwright/graph/operators.h"
 #include "bitwright/graph/parameters.h"
 #include "bitwright/graph/patch.h"
-#include "bitwright/plan/weights.h"
 #include "bitwright/quant/converters.h"
 #include "bitwright/quant/importer.h"
 #include "bitwright/quant/writer.h"

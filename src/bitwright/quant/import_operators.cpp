@@ -2,7 +2,6 @@
 #include <array>
 
 #include "bitwright/graph/operators.h"
-#include "bitwright/graph/patch.h"
 #include "bitwright/quant/converters.h"
 #include "bitwright/quant/importer.h"
 #include "bitwright/quant/writer.h"

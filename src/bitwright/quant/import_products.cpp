@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "bitwright/core/convert.h"
 #include "bitwright/graph/operators.h"
 #include "bitwright/graph/parameters.h"
 #include "bitwright/graph/patch.h"

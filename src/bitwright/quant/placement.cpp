@@ -2,10 +2,8 @@
 #include <ranges>
 #include <set>
 
-#include "bitwright/core/convert.h"
 #include "bitwright/core/error.h"
 #include "bitwright/graph/operators.h"
-#include "bitwright/observe/observers.h"
 #include "bitwright/onnx/upgrade.h"
 #include "bitwright/plan/blocks.h"
 #include "bitwright/quant/draft.h"

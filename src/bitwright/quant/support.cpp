@@ -9,7 +9,6 @@
 #include "bitwright/graph/operators.h"
 #include "bitwright/graph/parameters.h"
 #include "bitwright/onnx/check.h"
-#include "bitwright/plan/plan.h"
 #include "bitwright/quant/converters.h"
 
 namespace bitwright {

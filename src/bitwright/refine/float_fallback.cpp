@@ -1,7 +1,6 @@
 // Float fallback, which is the step "sparing". It lets the few layers around the costliest roundings compute in float.
 #include <algorithm>
 #include <cmath>
-#include <ranges>
 #include <set>
 
 #include "bitwright/core/disjoint_sets.h"
@@ -12,8 +11,6 @@
 namespace bitwright {
 namespace {
 
-/// With fewer multiplications than this, the choice varies much with the samples.
-constexpr double probing_budget = 4e11;
 /// The step may spend these shares of the quantized model's time and of its multiplications.
 constexpr double most_time = 0.1;
 constexpr double most_products = 0.4;
@@ -138,12 +135,12 @@ std::map<ValueId, double> activation_noises(const StepContext& job, const Model&
     if (!model.constant(id) && !(is_output ? is_rounded_earlier(model, plan, id) : has(node, Trait::recurrent)))
       roundings[id].push_back(rounding);
   }
-  const auto sources = std::views::values(roundings);
-  const NoiseOptions options{std::vector(model.outputs().size(), 1.0), probing_budget};
-  const std::vector<double> measured =
-      output_noises(model, {sources.begin(), sources.end()}, job.samples, options, macs, job.context);
+  const auto sources = transformed(roundings, [](const auto& entry) { return entry.second; });
+  // Many small sources add up to a segment's noise, so all get the same batches.
+  const NoiseOptions options{.weights = std::vector(model.outputs().size(), 1.0), .budget = 1e11, .doublings = 0};
+  const auto measured = output_noises(model, sources, job.samples.spread(32), options, macs, job.context);
   std::map<ValueId, double> noises;
-  for (std::size_t i = 0; const ValueId id : std::views::keys(roundings)) noises[id] = measured[i++];
+  for (std::size_t i = 0; const auto& [id, own] : roundings) noises[id] = measured[i++];
   return noises;
 }
 

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "bitwright/core/convert.h"
 #include "bitwright/core/kernels.h"
 #include "bitwright/core/spill.h"
 #include "bitwright/observe/observers.h"

@@ -39,7 +39,7 @@ class Scheduler {
   std::size_t find(const RewriteName& wanted) const {
     const auto found = std::ranges::find(passes_, wanted.name, &Pass::name);
     if (found != passes_.end()) return found - passes_.begin();
-    auto names = transformed(passes_, &Pass::name);
+    const auto names = transformed(passes_, &Pass::name);
     fail("{}: there is no rewrite '{}'; the nearest are {}, and 'bitwright rewrites' lists them all", wanted.place,
          wanted.name, quoted_list(nearest(wanted.name, names, 3)));
   }

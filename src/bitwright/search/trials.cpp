@@ -17,10 +17,10 @@ struct nlohmann::adl_serializer<std::optional<double>> {
 namespace bitwright {
 
 /// A checkpoint stores these, and the first two by name.
-void to_json(nlohmann::json& stored, Precision precision) { stored = to_string(precision); }
-void from_json(const nlohmann::json& stored, Precision& own) { own = parse_precision(stored.get<std::string>()); }
-void to_json(nlohmann::json& stored, Step step) { stored = to_string(step); }
-void from_json(const nlohmann::json& stored, Step& step) { step = parse_step(stored.get<std::string>()); }
+static void to_json(nlohmann::json& stored, Precision precision) { stored = to_string(precision); }
+static void from_json(const nlohmann::json& stored, Precision& to) { to = parse_precision(stored.get<std::string>()); }
+static void to_json(nlohmann::json& stored, Step step) { stored = to_string(step); }
+static void from_json(const nlohmann::json& stored, Step& step) { step = parse_step(stored.get<std::string>()); }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputQuality, name, sqnr_db, cosine, error_db)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Quality, outputs, sqnr_db, cosine, agreement, accuracy, float_accuracy,
                                    agreement_error, drop_error, samples, batch_count, rows)
@@ -187,10 +187,6 @@ Scored Trials::score(Point& point, const std::string& key) {
   point.is_resumed = checkpoint_.resumed() > resumed;
   return scored;
 }
-
-const Point& Trials::measure(const Mix& mix) { return add(mix, false, true); }
-
-const Point& Trials::measure_plainly(const Mix& mix, bool scores) { return add(mix, true, scores); }
 
 const Point& Trials::add(const Mix& mix, bool is_plain, bool scores) {
   const std::string key =

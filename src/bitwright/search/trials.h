@@ -93,9 +93,9 @@ class Trials {
   void set_float_speedup(double speedup) { float_speedup_ = speedup; }
 
   /// Each mix is measured once. Throws `OutOfTime` if there is no time for it, or no trial left.
-  const Point& measure(const Mix& mix);
+  const Point& measure(const Mix& mix) { return add(mix, false, true); }
   /// It does not refine, and does not count as a trial. Unless it `scores`, the metric is not asked.
-  const Point& measure_plainly(const Mix& mix, bool scores = true);
+  const Point& measure_plainly(const Mix& mix, bool scores = true) { return add(mix, true, scores); }
   /// Builds the mix as it would be measured. Its steps are those decided for its kind, or else are judged now.
   Candidate build(const Mix& mix);
   /// Returns the very model of a point, which stays valid until the next call.

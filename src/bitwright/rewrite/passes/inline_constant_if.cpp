@@ -1,5 +1,4 @@
 #include "bitwright/rewrite/passes.h"
-#include "bitwright/rewrite/pattern.h"
 
 namespace bitwright {
 namespace {

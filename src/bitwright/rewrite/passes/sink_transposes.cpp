@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "bitwright/core/convert.h"
 #include "bitwright/rewrite/passes.h"
 #include "bitwright/rewrite/pattern.h"
 

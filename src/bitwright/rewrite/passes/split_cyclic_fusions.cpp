@@ -3,7 +3,6 @@
 #include <unordered_map>
 
 #include "bitwright/rewrite/passes.h"
-#include "bitwright/rewrite/pattern.h"
 
 namespace bitwright {
 namespace {

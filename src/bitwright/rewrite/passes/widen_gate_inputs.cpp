@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "bitwright/rewrite/passes.h"
-#include "bitwright/rewrite/pattern.h"
 #include "bitwright/rewrite/propagate.h"
 
 namespace bitwright {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <set>
 
-#include "bitwright/core/convert.h"
 #include "bitwright/core/error.h"
 #include "bitwright/graph/names.h"
 #include "bitwright/plan/records.h"

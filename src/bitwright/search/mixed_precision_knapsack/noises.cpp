@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "bitwright/plan/weights.h"
-
 namespace bitwright {
 namespace {
 
