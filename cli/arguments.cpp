@@ -40,6 +40,24 @@ const CLI::Option* add_row(CLI::App& command, const Option& row) {
   return option;
 }
 
+std::string for_shell(const std::string& word) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) || std::string_view("_-+=.,:/@%").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(word, is_plain)) return word;
+  std::string quoted;
+  for (const char c : word) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return "'" + quoted + "'";
+}
+
+/// A cure has the precisions, the calibrators and the steps in it already, and the results go elsewhere.
+bool carries_over_to_cure(const Option& row, const std::vector<Option>& table) {
+  const std::set<std::string> in_config{"--config", "--precision", "--calibrator", "--with", "--without"};
+  const auto is_of_quantize = [&](const Option& other) { return other.name == row.name && other.serves("quantize"); };
+  return row.name.starts_with("--") && !in_config.contains(row.name) &&
+         (row.heading != "Outputs" || row.name == "--external-data") && std::ranges::any_of(table, is_of_quantize);
+}
+
 }  // namespace
 
 std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) {
@@ -67,10 +85,19 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
     return 2;
   }
   arguments.command = app.get_subcommands()[0]->get_name();
+  std::string carried;
   for (const auto& [row, option] : options) {
     if (row->kind == Option::Kind::flag && !option->as<bool>()) continue;
-    for (const std::string& word : option->results()) row->apply(word, row->name);
+    for (const std::string& word : option->results()) {
+      row->apply(word, row->name);
+      if (!carries_over_to_cure(*row, table)) continue;
+      carried += " " + row->name +
+                 (row->kind == Option::Kind::flag ? "" : (word.starts_with('-') ? "=" : " ") + for_shell(word));
+    }
   }
+  const FileNames& files = arguments.files;
+  arguments.cure_command = "bitwright quantize " + for_shell(files.model) + carried + " --config " +
+                           for_shell(files.save_cure.empty() ? "cure.yaml" : files.save_cure) + " -o cured.onnx";
   return arguments;
 }
 

@@ -9,6 +9,8 @@ namespace bitwright::cli {
 
 struct Arguments : Settings {
   std::string command;
+  /// This quantizes the same model on the same samples, by the config that a diagnosis gives as its cure.
+  std::string cure_command;
 };
 
 /// Returns an exit status instead if help, the version or a usage error has been printed. Throws `Error` for a bad

@@ -37,6 +37,7 @@ std::vector<Path> outputs_of(const Arguments& arguments) {
                                      {files.save_encodings, json},
                                      {files.report, html},
                                      {files.save_config, yaml},
+                                     {files.save_cure, yaml},
                                      {files.save_tensors, npz},
                                      {files.json == "-" ? "" : files.json, json}}) {
     if (!file.empty()) require_name_for(format, outputs.emplace_back(file));
@@ -73,7 +74,9 @@ class Command {
     const auto eval_data = samples(files_.eval_data, source);
     const auto stats = statistics(source);
     const CalibrationData given{data.get(), eval_data.get(), stats ? &*stats : nullptr};
-    finish_quantized(bitwright::quantize(source, given, options, context()), source, given, options);
+    reserve_for_diagnosis();
+    QuantizeResult result = bitwright::quantize(source, given, options, context());
+    finish_quantized(result, source, given, options);
   }
 
   void tune() {
@@ -92,7 +95,8 @@ class Command {
     const Context running = context();
     const double spent = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     if (options.time_limit > 0) options.time_limit = std::max(options.time_limit.value_or(0) - spent, 1e-3);
-    const TuneResult result = bitwright::tune(source, *data, eval_data.get(), options, running);
+    reserve_for_diagnosis();
+    TuneResult result = bitwright::tune(source, *data, eval_data.get(), options, running);
     if (!folder.empty()) stage_frontier(result, folder);
     finish_quantized(result, source, {data.get(), eval_data.get()}, options.recipe);
     met_goal_ = result.goal_met;
@@ -106,7 +110,9 @@ class Command {
     const Model first = model();
     const Model second = load_model(files_.other, monitor_);
     protect(second.source.files);
-    finish_numeric(bitwright::compare(first, second, samples(files_.data, first).get(), options, context()));
+    CompareResult result = bitwright::compare(first, second, samples(files_.data, first).get(), options, context());
+    offer_cure(result.diagnosis);
+    finish_numeric(result);
   }
 
   void shadow() {
@@ -205,12 +211,25 @@ class Command {
     staged_.add(files_.save_config, {config_file_text(to_string(config), files_.save_config)});
   }
 
-  void finish_quantized(const auto& result, const Model& source, const CalibrationData& given,
+  bool diagnoses() const { return !files_.report.empty() || !files_.save_cure.empty(); }
+  void reserve_for_diagnosis() { monitor_.reserve(diagnoses() ? 0.6 : 0); }
+
+  void offer_cure(std::optional<Diagnosis>& diagnosis) {
+    if (diagnosis) diagnosis->cure_command = arguments_.cure_command;
+    if (files_.save_cure.empty()) return;
+    if (!diagnosis || !diagnosis->cure)
+      return monitor_.warn(fmt::format("no cure was found, so '{}' is not written", files_.save_cure));
+    staged_.add(files_.save_cure, {config_file_text(to_string(diagnosis->cure->rules), files_.save_cure)});
+  }
+
+  void finish_quantized(auto& result, const Model& source, const CalibrationData& given,
                         const QuantizeOptions& options) {
     if (!files_.save_config.empty()) stage_config(result.config);
-    if (files_.report.empty()) return finish(result);
-    const CompareResult explanation = explain(source, result, given, options, context());
-    staged_.add(files_.report, {to_html(result, explanation)});
+    if (!diagnoses()) return finish(result);
+    CompareResult explanation = explain(source, result, given, options, context());
+    offer_cure(explanation.diagnosis);
+    result.diagnosis = explanation.diagnosis;
+    if (!files_.report.empty()) staged_.add(files_.report, {to_html(result, explanation)});
     finish(result, to_text(explanation, false) + "\n");
   }
 

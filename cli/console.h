@@ -4,12 +4,12 @@
 #include <chrono>
 #include <string>
 
-#include "bitwright/core/monitor.h"
+#include "bitwright/core/progress.h"
 
 namespace bitwright::cli {
 
 /// On a terminal, progress is one line that is redrawn. In a log it is a line every few seconds.
-class Console final : public Monitor {
+class Console final : public OverallProgress {
  public:
   Console();
 
@@ -17,18 +17,12 @@ class Console final : public Monitor {
   void warn(const std::string& message) override { say("warning", message); }
   void progress(std::string_view stage, std::size_t done, std::size_t total) override;
   void say(std::string_view kind, const std::string& message);
+  void clear_progress();
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  void clear_progress();
-
-  /// ", about 12 s left"; or nothing, until the stage has shown its pace.
-  std::string time_left(std::size_t done, std::size_t total) const;
-
   bool is_terminal_;
-  std::string stage_;
-  Clock::time_point stage_start_;
   bool showing_progress_ = false;
   Clock::time_point last_shown_ = Clock::now();
 };

@@ -8,6 +8,7 @@
 #include "arguments.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/files.h"
+#include "bitwright/runtime/memory_probe.h"
 #include "commands.h"
 #include "console.h"
 
@@ -59,12 +60,17 @@ bitwright::cli::Outcome run_with_output_diverted(const bitwright::cli::Arguments
 int main(int argc, char** argv) {
   bitwright::cli::Console console;
   try {
+    if (argc == 3 && argv[1] == bitwright::memory_probe_flag) {
+      bitwright::run_memory_probe(argv[2]);
+      return 0;
+    }
     exit_cleanly_on_interrupt();
     const auto parsed = bitwright::cli::parse_arguments(argc, argv);
     if (const int* status = std::get_if<int>(&parsed)) return *status;
     const auto& arguments = std::get<bitwright::cli::Arguments>(parsed);
     const auto [printed, met_goal] =
         arguments.files.json == "-" ? run_with_output_diverted(arguments, console) : run_command(arguments, console);
+    console.clear_progress();
     if (!(std::cout << printed).flush())
       bitwright::fail("cannot write to standard output; free some space or redirect it elsewhere");
     return met_goal ? 0 : goal_missed;

@@ -24,9 +24,11 @@ struct Option {
     /// These two have commas between their values.
     numbers,
     words,
-    /// These three may be repeated. Bounds are "[OUTPUT=]X", and each word of a list has commas in it.
+    /// These four may be repeated. Bounds are "[OUTPUT=]X", pairs are "[NAME=]WORD", and each word of a list has commas
+    /// in it.
     paths,
     bounds,
+    pairs,
     lists,
   };
   using Setter = std::function<void(const std::string& word)>;

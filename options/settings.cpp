@@ -13,6 +13,7 @@ TuneOptions Settings::for_tune(bool shows_frontier) const {
 CompareOptions Settings::for_compare() const {
   CompareOptions options = comparing;
   options.target = quantizing.target;
+  options.tasks = quantizing.tasks;
   return options;
 }
 
@@ -21,6 +22,7 @@ OptimizeOptions Settings::for_optimize() const {
   options.target = quantizing.target;
   options.rewrites = quantizing.rewrites;
   options.format = quantizing.format;
+  options.tasks = quantizing.tasks;
   options.integer_io = quantizing.integer_io;
   return options;
 }

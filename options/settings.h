@@ -25,6 +25,7 @@ struct FileNames {
   std::string save_plan;
   std::string save_encodings;
   std::string save_config;
+  std::string save_cure;
   std::string save_tensors;
   std::string save_frontier;
 };

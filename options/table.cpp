@@ -145,6 +145,9 @@ void add_outputs(OptionTable& table, Settings& settings) {
   table.path("--save-config", "FILE", files.save_config, "Write the winners, as a config for 'quantize'")
       .not_in_python()
       .only("shadow");
+  table.path("--save-cure", "FILE", files.save_cure, "Also diagnose, and write the cure as a config, if one is found")
+      .not_in_python()
+      .only("quantize tune compare");
   table.path("--save-frontier", "FOLDER", files.save_frontier, "Write each point's config, and its plan for 'lower'")
       .not_in_python()
       .only("tune");
@@ -200,20 +203,48 @@ void add_steps(OptionTable& table, QuantizeOptions& options) {
       .between(1, 1 << 30);
 }
 
+void add_tasks(OptionTable& table, Settings& settings) {
+  const auto set_task = [&tasks = settings.quantizing.tasks](const std::string& word) {
+    const auto [output, kind] = split_pair(word);
+    if (!tasks.emplace(output, parse_task(kind)).second)
+      fail("'{}' is the second task for the same outputs; keep one", word);
+  };
+  const auto set_state = [&states = settings.reading.states](const std::string& word) {
+    const auto [input, output] = split_pair(word);
+    if (input.empty() || output.empty()) fail("'{}' is no pair; give an input and an output, as in h=hn", word);
+    if (!states.emplace(input, output).second) fail("'{}' feeds an input a second time; keep one", word);
+  };
+  table.section("The task", "quantize tune compare optimize verify");
+  table.add(
+      Kind::pairs, "--task", "[OUTPUT=]KIND", set_task,
+      "Override what is inferred: classes, binary, detections, mask, embedding, ctc, tokens, signal, state or ignore");
+  table
+      .add(Kind::pairs, "--state", "INPUT=OUTPUT", set_state,
+           "Feed that output into that input of the next sample; may be repeated")
+      .only("quantize tune compare shadow optimize calibrate verify");
+}
+
 void add_goals(OptionTable& table, TuneOptions& options) {
   const auto goal = [&options](Goal::Kind kind, bool names_outputs = false) {
     return OptionTable::onto(options.goals, [=](const std::string& word) {
-      const std::size_t equals = names_outputs ? word.rfind('=') : std::string::npos;
-      return Goal{kind, parse_number(word.substr(equals + 1)),
-                  equals == std::string::npos ? "" : word.substr(0, equals)};
+      const auto [output, bound] = names_outputs ? split_pair(word) : std::pair{std::string(), word};
+      return Goal{kind, parse_number(bound), output};
     });
+  };
+  const auto any_goal = [](const std::string& word) {
+    const auto [subject, bound] = split_pair(word);
+    if (subject.empty()) fail("'{}' names no metric; give one as in kl=0.01 or boxes:recall=0.98", word);
+    return goal_of(subject, parse_number(bound));
   };
   using enum Goal::Kind;
   table.section("Goals and limits", "tune");
+  table.add(Kind::bounds, "--goal", "[OUTPUT:]METRIC=BOUND", OptionTable::onto(options.goals, any_goal),
+            fmt::format("Any metric of the verdict: {}", fmt::join(names_in(task_metrics()), ", ")));
   table.add(Kind::bounds, "--min-sqnr", "[OUTPUT=]DB", goal(min_sqnr, true),
             "The SQNR of each float output, or of those that you name");
   table.add(Kind::bounds, "--min-cosine", "[OUTPUT=]X", goal(min_cosine, true), "The same for the cosine");
-  table.add(Kind::number, "--min-agreement", "FRACTION", goal(min_agreement), "The share of rows with float's top-1");
+  table.add(Kind::number, "--min-agreement", "FRACTION", goal(min_agreement),
+            "The share of decisions that are float's");
   table.add(Kind::number, "--max-drop", "FRACTION", goal(max_drop),
             "Top-1 accuracy that may be lost, as in 0.005; or of your metric");
   table.add(Kind::number, "--min-score", "X", goal(min_score), "The score of your metric");
@@ -226,10 +257,12 @@ void add_goals(OptionTable& table, TuneOptions& options) {
             "The same on other data, for the final check")
       .python_parameter("final_metric");
   table.word("--minimize", "COST", options.minimize, parse_aim,
-             "latency (the default on this machine), size or bitops");
+             "latency (the default on this machine), size or bitops; or error, within the limits");
   table.number("--min-speedup", "X", options.min_speedup, "The speed-up over the float model");
   table.add(Kind::quantity, "--max-size", "SIZE", OptionTable::to(options.max_bytes, parse_byte_size),
             "In bytes, or as in 12MB or 300KiB");
+  table.add(Kind::quantity, "--max-memory", "SIZE", OptionTable::to(options.max_memory, parse_byte_size),
+            "The same for what the loaded model adds to a process");
 }
 
 void add_searching(OptionTable& table, Settings& settings) {
@@ -333,6 +366,7 @@ std::vector<Option> options_of(Settings& settings) {
   OptionTable table;
   add_inputs(table, settings);
   add_outputs(table, settings);
+  add_tasks(table, settings);
   add_goals(table, settings.tuning);
   add_searching(table, settings);
   add_quantizing(table, settings.quantizing);

@@ -24,6 +24,12 @@ Shape extents_in(std::string_view text) {
 
 }  // namespace
 
+std::pair<std::string, std::string> split_pair(std::string_view word) {
+  const std::size_t equals = word.rfind('=');
+  return {std::string(word.substr(0, equals == std::string_view::npos ? 0 : equals)),
+          std::string(word.substr(equals + 1))};
+}
+
 double parse_number(std::string_view word) {
   std::string_view digits = word.substr(0, word.find_last_not_of(' ') + 1);
   digits.remove_prefix(std::min(digits.find_first_not_of(" +"), digits.size()));

@@ -5,6 +5,8 @@
 
 namespace bitwright {
 
+/// Returns what is before the last "=", which may be nothing, and what is after it.
+std::pair<std::string, std::string> split_pair(std::string_view word);
 double parse_number(std::string_view word);
 /// Reads "90", "90s", "2m", "2min" or "1h".
 double parse_seconds(const std::string& word);

@@ -48,7 +48,7 @@ class Job:
         # Callbacks that native code only borrows.
         self.kept: list[object] = []
         self._engine: _core.Engine | None = None
-        self._bar = Bar()
+        self._bar = Bar(self.monitor.line)
         self._show_progress = self._progress_listener(self._options.get("progress"))
         self._last_progress = self.monitor.progress()
         self._requests: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()

@@ -88,6 +88,8 @@ def _words(option: _core.Option, value: Any) -> list[str] | list[float] | list[P
             return [_arguments.number(name, each) for each in several]
         case Kind.words:
             return _arguments.names(name, value)
+        case Kind.bounds if isinstance(value, str) and "=" in value:
+            return [value]
         case Kind.bounds:
             bounds = (value if isinstance(value, Mapping) else {"": value}).items()
             return [
@@ -95,6 +97,9 @@ def _words(option: _core.Option, value: Any) -> list[str] | list[float] | list[P
                 for key, bound in bounds
                 if bound is not None
             ]
+        case Kind.pairs:
+            pairs = (value if isinstance(value, Mapping) else {"": value}).items()
+            return [f"{_arguments.text(f'a key of {name}', key)}={_arguments.text(name, word)}" for key, word in pairs]
         case Kind.lists:
             if isinstance(value, str) or not isinstance(value, Iterable):
                 _arguments.refuse_type(name, value, "a list of sets of names")

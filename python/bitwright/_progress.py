@@ -2,8 +2,8 @@
 
 import sys
 import time
+from collections.abc import Callable
 
-_WIDTH = 30
 _SECONDS_BETWEEN_DRAWS = 0.2
 
 
@@ -16,7 +16,8 @@ def someone_watches() -> bool:
 class Bar:
     """Redraws one line with carriage returns, which notebooks follow as terminals do."""
 
-    def __init__(self) -> None:
+    def __init__(self, line: Callable[[], str]) -> None:
+        self._line = line
         self._shown = ""
         self._drawn_at = time.monotonic()
 
@@ -24,9 +25,7 @@ class Bar:
         if time.monotonic() - self._drawn_at < _SECONDS_BETWEEN_DRAWS:
             return
         self._drawn_at = time.monotonic()
-        self._draw(
-            f"{stage} [{'#' * (_WIDTH * done // total):{_WIDTH}}] {done}/{total}" if total else f"{stage} {done}"
-        )
+        self._draw(self._line())
 
     def clear(self) -> None:
         if self._shown:

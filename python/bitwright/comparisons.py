@@ -68,11 +68,12 @@ class ComparedLayer:
 
 @dataclass(frozen=True)
 class Remedy:
-    """A line for a config file, the SQNR at the output with it, and how far that is above the baseline."""
+    """A line for a config file, the SQNR at the output with it, how far that is above the baseline, and its speed over B's."""
 
     config: str | None
     sqnr_db: float
     gain_db: float
+    speed: float | None
 
 
 @dataclass(frozen=True)
@@ -100,11 +101,18 @@ class WorstSample:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Causes and cures. Each remedy was added to `config`, and `baseline` is what that gains over B alone."""
+    """Causes and remedies. Each remedy was added to `config`, and `baseline` is what that gains over B alone.
+
+    `cure` is the text of a whole config with the remedies that helped, or None.
+    """
 
     findings: list[Finding]
     config: str | None
     baseline: Remedy | None
+    cure: str | None
+    cure_gain_db: float | None
+    cure_speed: float | None
+    cure_command: str | None
     remedy_samples: int
     worst_samples: list[WorstSample]
     noisy_batches: int | None

@@ -17,7 +17,7 @@ from .page import Report
 from .plans import Layer, Plan
 
 if TYPE_CHECKING:
-    from .comparisons import CompareResult
+    from .comparisons import CompareResult, Diagnosis
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,26 @@ class OutputQuality:
 
 @dataclass(frozen=True)
 class MetricValue:
-    """One metric of one output."""
+    """One metric of one output. `low` and `high` bound it with 95% confidence, and the default keeps to its `floor`."""
 
     output: str
+    task: str
     metric: str
     value: float
+    low: float | None
+    high: float | None
+    float_value: float | None
+    floor: float | None
+
+
+@dataclass(frozen=True)
+class OutputTask:
+    """What an output is taken for, the tensors that are judged for it, and the input that it `feeds` as a state."""
+
+    output: str
+    task: str
+    stand_ins: list[str]
+    feeds: str | None
 
 
 @dataclass(frozen=True)
@@ -82,7 +97,10 @@ class Verdict(_Document):
     size_ratio: float
     bytes: int
     float_bytes: int
+    memory_mb: float | None
+    float_memory_mb: float | None
     outputs: list[OutputQuality]
+    tasks: list[OutputTask]
     metrics: list[MetricValue]
     samples: int
     held_out: bool | None
@@ -96,6 +114,7 @@ class Verdict(_Document):
     def _of(report: _core.Report) -> Verdict:
         fields = _fields(report)["verdict"]
         fields["outputs"] = [OutputQuality(**output) for output in fields["outputs"]]
+        fields["tasks"] = [OutputTask(**task) for task in fields["tasks"]]
         fields["metrics"] = [MetricValue(**metric) for metric in fields["metrics"]]
         return Verdict(report.text, report.json, **fields)
 
@@ -176,6 +195,11 @@ class QuantizeResult(_Printable):
         """Writes the quantized model, as `Model.save` does."""
         self.model.save(path, external_data=external_data)
 
+    @property
+    def diagnosis(self) -> Diagnosis | None:
+        """Causes, remedies and the cure, if a report was asked for."""
+        return self.explanation.diagnosis if self.explanation else None
+
     def _repr_html_(self) -> str | None:
         return self.report._repr_html_() if self.report else None
 
@@ -190,6 +214,7 @@ class QuantizeResult(_Printable):
 def _quantize_fields(native: tuple[_core.Model, _core.Report, _core.Report, _core.Plan]) -> dict[str, Any]:
     model, report, verdict, plan = native
     fields = _findings(_fields(report))
+    del fields["diagnosis"]
     fields |= {key: [Layer(**node) for node in fields[key]] for key in ("layers", "operators")}
     return fields | {
         "_text": report.text,

@@ -88,6 +88,6 @@ def verify(
         context = job.context()
         source, result = native_model(model, job), native_model(quantized, job, "quantized")
         opened = samples.open(source, job) if samples else None
-        return Verdict._of(_core.verify(source, result, opened, native_target(target), context))
+        return Verdict._of(_core.verify(source, result, opened, native_target(target), job.settings, context))
 
     return job.run(work)

@@ -115,6 +115,7 @@ class TuneResult(QuantizeResult):
     stopped_by: str | None
     resumed: int
     frontier: list[FrontierPoint]
+    frontier_cost: str
     by_group: GroupSearch | None
     timed_on: str | None
 

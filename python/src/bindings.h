@@ -4,19 +4,22 @@
 #include <mutex>
 #include <stop_token>
 
+#include "bitwright/core/progress.h"
 #include "conversions.h"
 #include "options/settings.h"
 
 namespace bitwright::python {
 
 /// Keeps what a job says until the caller's thread asks for it, so that the job never waits for the GIL.
-class PolledMonitor final : public Monitor {
+class PolledMonitor final : public OverallProgress {
  public:
   void note(const std::string& message) override { say(false, message); }
   void warn(const std::string& message) override { say(true, message); }
   void progress(std::string_view stage, std::size_t done, std::size_t total) override;
 
   std::tuple<std::string, std::size_t, std::size_t> latest_progress();
+  /// Returns the line that shows the progress of the whole job.
+  std::string latest_line();
   /// Each message comes as whether it is a warning, and its text.
   nb::list take_messages();
 
@@ -30,6 +33,7 @@ class PolledMonitor final : public Monitor {
   std::mutex mutex_;
   std::vector<std::pair<bool, std::string>> messages_;
   std::tuple<std::string, std::size_t, std::size_t> progress_;
+  std::string line_;
 };
 
 /// A dataset, or a stream that becomes one if a job must read it twice.
@@ -63,11 +67,12 @@ std::tuple<Model, Report, Report, PortablePlan> parts_of(Result result) {
 }
 
 /// Returns the comparison of a result with its float model, and the page that shows both.
-std::optional<std::tuple<CompareResult, std::string>> explanation_of(const Model& model, const auto& result,
+std::optional<std::tuple<CompareResult, std::string>> explanation_of(const Model& model, auto& result,
                                                                      const CalibrationData& given,
                                                                      const QuantizeOptions& options,
                                                                      const Context& context) {
   const CompareResult explanation = explain(model, result, given, options, context);
+  result.diagnosis = explanation.diagnosis;
   return std::tuple{explanation, to_html(result, explanation)};
 }
 

@@ -7,7 +7,14 @@ using namespace nb::literals;
 void PolledMonitor::progress(std::string_view stage, std::size_t done, std::size_t total) {
   throw_if_stopped();
   const std::scoped_lock lock(mutex_);
+  OverallProgress::progress(stage, done, total);
   progress_ = {std::string(stage), done, total};
+  line_ = line();
+}
+
+std::string PolledMonitor::latest_line() {
+  const std::scoped_lock lock(mutex_);
+  return line_;
 }
 
 std::tuple<std::string, std::size_t, std::size_t> PolledMonitor::latest_progress() {
@@ -39,6 +46,7 @@ void bind_context(const nb::module_& module) {
       .def("stop", [](PolledMonitor& monitor) { monitor.stop.request_stop(); })
       .def("is_stopped", [](const PolledMonitor& monitor) { return monitor.stop.stop_requested(); })
       .def("progress", &PolledMonitor::latest_progress)
+      .def("line", &PolledMonitor::latest_line)
       .def("take_messages", &PolledMonitor::take_messages);
 
   nb::class_<Context>(module, "Context")

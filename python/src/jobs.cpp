@@ -27,6 +27,7 @@ auto run_quantize(const Model& model, AnySamples* data, AnySamples* eval_data, c
     given.data = explains ? repeatable(data, context) : data->dataset.get();
     given.stream = given.data ? nullptr : &data->stream;
   }
+  context.monitor().reserve(explains ? 0.6 : 0);
   QuantizeResult result = quantize(model, given, settings.quantizing, context);
   const auto explained = explains ? explanation_of(model, result, given, settings.quantizing, context) : std::nullopt;
   return std::tuple{parts_of(std::move(result)), explained};
@@ -42,8 +43,9 @@ PortablePlan run_plan(const Model& model, const Statistics* statistics, const Se
 }
 
 Report run_verify(const Model& model, const Model& quantized, AnySamples* data, const Target& target,
-                  const Context& context) {
-  return Report::of(verify_model(model, quantized, repeatable(data, context), context, target));
+                  const Settings& settings, const Context& context) {
+  return Report::of(
+      verify_model(model, quantized, repeatable(data, context), context, target, settings.quantizing.tasks));
 }
 
 void run_observe(const Model& model, const AnySamples& data, nb::handle on_value, nb::handle on_outputs,
@@ -121,7 +123,8 @@ void bind_jobs(nb::module_& module) {
   module.def("simplify", simplify_model, WithoutGil());
   module.def("plan", run_plan, "model"_a, "statistics"_a.none(), "settings"_a, "context"_a, WithoutGil());
   module.def("lower", lower_model, WithoutGil());
-  module.def("verify", run_verify, "model"_a, "quantized"_a, "data"_a.none(), "target"_a, "context"_a, WithoutGil());
+  module.def("verify", run_verify, "model"_a, "quantized"_a, "data"_a.none(), "target"_a, "settings"_a, "context"_a,
+             WithoutGil());
   module.def("observe", run_observe, "model"_a, "data"_a, "on_value"_a, "on_outputs"_a.none(), "context"_a);
   module.def("insert_observers", run_insert_observers, "model"_a, "prototype"_a.none(), "name_attribute"_a, "opset"_a,
              "as_outputs"_a, "monitor"_a);

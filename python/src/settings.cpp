@@ -18,6 +18,7 @@ const char* annotation_of(const Option& option) {
       {words, "str | Iterable[str] | None"},
       {paths, "str | PathLike[str] | Sequence[str | PathLike[str]] | None"},
       {bounds, "float | Mapping[str, float] | None"},
+      {pairs, "str | Mapping[str, str] | None"},
       {lists, "Iterable[Iterable[str]] | None"}};
   return annotations.at(option.kind);
 }
@@ -36,6 +37,7 @@ void bind_table(nb::module_& module) {
       .value("words", words)
       .value("paths", paths)
       .value("bounds", bounds)
+      .value("pairs", pairs)
       .value("lists", lists);
   nb::class_<Option>(module, "Option")
       .def_ro("name", &Option::name)

@@ -26,6 +26,7 @@ auto run_tune(const Model& model, AnySamples& data, AnySamples* eval_data, const
   TuneOptions options = settings.for_tune(explains);
   options.keep_plans = true;
   const CalibrationData given{repeatable(&data, context), repeatable(eval_data, context)};
+  context.monitor().reserve(explains ? 0.4 : 0);
   TuneResult result = tune(model, *given.data, given.eval_data, options, context);
   auto explained = explains ? explanation_of(model, result, given, options.recipe, context) : std::nullopt;
   std::vector<PortablePlan> plans;

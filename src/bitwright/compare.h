@@ -17,6 +17,7 @@ struct CompareOptions {
   bool diagnose = true;
   /// Times each type of kernel.
   bool profile = false;
+  TaskChoices tasks;
 };
 
 /// Compares each layer of `b` with its counterpart in `a`: the weights and, with `data`, the activations. Throws

@@ -14,6 +14,7 @@ struct OptimizeOptions {
   /// These two are for a quantized model. By default it keeps its format, and its float inputs and outputs.
   std::optional<Format> format;
   bool integer_io = false;
+  TaskChoices tasks;
 };
 
 /// The model's metadata has a log under this key, with one entry per run and "; " between them.

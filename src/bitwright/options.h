@@ -10,6 +10,7 @@
 #include "bitwright/plan/mapping.h"
 #include "bitwright/plan/step.h"
 #include "bitwright/plan/target.h"
+#include "bitwright/plan/task.h"
 #include "bitwright/rewrite/schedule.h"
 
 namespace bitwright {
@@ -33,6 +34,7 @@ struct QuantizeOptions {
   RefineOptions refining;
   /// Steps to take or to leave, whatever the effort. They override the mapping's global config.
   std::map<Step, bool> steps;
+  TaskChoices tasks;
 };
 
 /// It holds the mapping and the target, with the overrides in them.

@@ -21,6 +21,6 @@ Model lower_model(const Model& model, const PortablePlan& plan, const Context& c
 /// Checks and loads `quantized`, whoever made it. With `data`, it also runs and times it against the float `model`.
 /// A target that is not this machine is simulated.
 Verdict verify_model(const Model& model, const Model& quantized, Dataset* data, const Context& context = {},
-                     const Target& target = load_target());
+                     const Target& target = load_target(), const TaskChoices& tasks = {});
 
 }  // namespace bitwright

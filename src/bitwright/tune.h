@@ -8,12 +8,14 @@
 namespace bitwright {
 
 struct TuneOptions {
-  /// All must hold. Only a search by group does without: it then measures its whole list.
+  /// All must hold. `Aim::error` needs none, and a search by group then measures its whole list.
   std::vector<Goal> goals;
   /// The default is latency, or bit-ops for a search by group or a target that is not this machine.
   std::optional<Aim> minimize;
   std::optional<double> min_speedup;
   std::optional<std::uint64_t> max_bytes;
+  /// This limits what loading and running the model add to a process, in bytes.
+  std::optional<std::uint64_t> max_memory;
   /// Scores the models of the search; the one that it ends on; and each group alone, in a search by group.
   ModelMetric metric;
   ModelMetric final_metric;

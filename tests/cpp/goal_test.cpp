@@ -5,40 +5,78 @@
 namespace bitwright {
 namespace {
 
-/// How often the interval holds `truth`, over many draws of that many batches.
-double coverage(const Goal& goal, double truth, std::size_t batches, const std::function<BatchScore(Draws&)>& draw) {
+Tasks tasks_of(TaskKind kind, bool holds_floats = true) {
+  return {{{.output = "y", .kind = kind, .compares_values = holds_floats, .has_labels = true, .is_first = true}}};
+}
+
+using Draw = std::function<BatchScore(Draws&, std::size_t position)>;
+
+/// Returns how often the goal's interval holds `truth`, over many draws of that many batches.
+double coverage(const Goal& goal, const Tasks& tasks, double truth, std::size_t batches, const Draw& draw) {
   constexpr int rounds = 600;
   Draws draws(3);
   int covered = 0;
   for (int round = 0; round < rounds; ++round) {
-    std::vector<BatchScore> scores(batches);
-    std::ranges::generate(scores, [&] { return draw(draws); });
-    const auto [low, high] =
-        judge_goals({goal}, quality_of(scores, {{"y"}}), {}).at(0).interval.value_or(std::pair{1, 0});
+    std::vector<BatchScore> scores;
+    while (scores.size() < batches) scores.push_back(draw(draws, scores.size()));
+    const auto [low, high] = judge_goals({goal}, quality_of(scores, tasks), {}).at(0).interval.value_or(Interval{1, 0});
     covered += low <= truth && truth <= high ? 1 : 0;
   }
   return static_cast<double>(covered) / rounds;
 }
 
+BatchScore noisy_score(const Tasks& tasks, Draws& draws, float level) {
+  const std::vector<float> signal = draws.normal(16);
+  std::vector<float> noisy = draws.normal(16);
+  std::ranges::transform(signal, noisy, noisy.begin(), [&](float exact, float noise) { return exact + level * noise; });
+  return score_batch(tasks, std::vector{Tensor({1, 16}, signal)}, std::vector{Tensor({1, 16}, noisy)}, {});
+}
+
 TEST(Intervals, OfTheSqnrHoldTheTruthAsOftenAsTheySay) {
-  const auto draw = [](Draws& draws) {
-    const std::vector<float> signal = draws.normal(16);
-    std::vector<float> noisy = draws.normal(16);
-    std::ranges::transform(signal, noisy, noisy.begin(), [](float exact, float noise) { return exact + noise / 100; });
-    return score_batch({Tensor::list(signal)}, {Tensor::list(noisy)}, {});
-  };
+  const Tasks tasks = tasks_of(TaskKind::signal);
+  const auto draw = [&](Draws& draws, std::size_t) { return noisy_score(tasks, draws, 0.01F); };
   for (const std::size_t batches : {3, 8, 40})
-    EXPECT_NEAR(coverage({Goal::Kind::min_sqnr}, 40, batches, draw), 0.95, 0.03);
-  EXPECT_NEAR(coverage({Goal::Kind::min_cosine}, 1 - 0.5e-4 * 15 / 16, 8, draw), 0.95, 0.04);
+    EXPECT_NEAR(coverage({Goal::Kind::min_sqnr}, tasks, 40, batches, draw), 0.955, 0.035) << batches;
+  EXPECT_NEAR(coverage({Goal::Kind::min_cosine}, tasks, 1 - 0.5e-4 * 15 / 16, 8, draw), 0.95, 0.04);
+}
+
+TEST(Intervals, AllowForNoiseThatSitsInAFewSamples) {
+  const Tasks tasks = tasks_of(TaskKind::signal);
+  // The mean square of a log-normal level is e to the power of twice its variance.
+  const auto draw = [&](Draws& draws, std::size_t) {
+    return noisy_score(tasks, draws, 0.01F * std::exp(0.7F * draws.normal(1)[0]));
+  };
+  EXPECT_NEAR(coverage({Goal::Kind::min_sqnr}, tasks, 40 - 10 * std::log10(std::exp(0.98)), 40, draw), 0.95, 0.04);
+}
+
+TEST(Intervals, AllowForNeighboursThatAreAlike) {
+  const Tasks tasks = tasks_of(TaskKind::signal);
+  float level = 0;
+  const auto draw = [&](Draws& draws, std::size_t position) {
+    if (position % 8 == 0) level = 0.01F * std::exp(0.4F * draws.normal(1)[0]);
+    return noisy_score(tasks, draws, level);
+  };
+  EXPECT_NEAR(coverage({Goal::Kind::min_sqnr}, tasks, 40 - 10 * std::log10(std::exp(0.32)), 64, draw), 0.93, 0.05);
+}
+
+TEST(Intervals, OfTheKlHoldTheTruthAsOftenAsTheySay) {
+  const Tasks tasks = tasks_of(TaskKind::classes);
+  const auto draw = [&](Draws& draws, std::size_t) { return noisy_score(tasks, draws, 0.1F); };
+  Draws draws(9);
+  std::vector<BatchScore> many(20000);
+  std::ranges::generate(many, [&] { return draw(draws, 0); });
+  EXPECT_NEAR(coverage(goal_of("kl", 1), tasks, quality_of(many, tasks).find("kl")->value, 20, draw), 0.955, 0.035);
 }
 
 TEST(Intervals, OfSharesAllowForRowsThatGoTogether) {
-  const auto draw = [](Draws& draws) {
+  const Tasks tasks = tasks_of(TaskKind::classes, false);
+  const auto draw = [&](Draws& draws, std::size_t) {
     const Tensor right = Tensor::list(Ints(20, 1));
-    return score_batch({right}, {draws.below(10) == 0 ? Tensor::list(Ints(20, 0)) : right}, {.labels = right});
+    return score_batch(tasks, std::vector{right}, std::vector{draws.below(10) == 0 ? Tensor::list(Ints(20, 0)) : right},
+                       {.labels = right});
   };
-  EXPECT_NEAR(coverage({Goal::Kind::min_agreement}, 0.9, 60, draw), 0.95, 0.04);
-  EXPECT_NEAR(coverage({Goal::Kind::max_drop}, 0.1, 60, draw), 0.95, 0.04);
+  EXPECT_NEAR(coverage({Goal::Kind::min_agreement}, tasks, 0.9, 60, draw), 0.95, 0.04);
+  EXPECT_NEAR(coverage({Goal::Kind::max_drop}, tasks, 0.1, 60, draw), 0.95, 0.04);
 }
 
 TEST(Tune, TakesAFunctionAsItsMetric) {

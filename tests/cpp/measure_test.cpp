@@ -25,9 +25,9 @@ constexpr const char* two_layers =
     "(float[1,64] x, float[64,64] k1, float[64,64] k2) => (float[1,64] y) { h = MatMul(x, k1) y = MatMul(h, k2) }";
 
 double sqnr_db_of(const Model& model, Dataset& data, const Perturbations& perturbations) {
-  Sensitivity sensitivity(model, Samples::all_of(data), {});
+  Sensitivity sensitivity(model, Tasks::plain(model), Samples::all_of(data), {});
   const std::size_t batches = sensitivity.prepare(data.size());
-  return quality_of(sensitivity.run(perturbations, 0, batches), model.outputs()).sqnr_db.value_or(0);
+  return quality_of(sensitivity.run(perturbations, 0, batches), Tasks::plain(model)).sqnr_db.value_or(0);
 }
 
 TEST(Sensitivity, TheRoundingsOfAPlanLoseWhatTheRuntimeLosesWithIt) {
@@ -58,8 +58,9 @@ TEST(Sensitivity, GivesEachSourceItsOwnNoise) {
   const auto data = dataset_of_stack({{"x", Draws(1).tensor({8, 64})}}, model);
   const Samples samples = Samples::all_of(*data);
   const std::vector sources{scaling(model, 1.1F), scaling(model, 1), scaling(model, 0.7F)};
-  EXPECT_THAT(output_noises(model, sources, samples, {{1}, 1e9}, count_macs(model, samples, {}), {}),
-              ElementsAre(DoubleNear(0.01, 1e-5), 0, DoubleNear(0.09, 1e-5)));
+  EXPECT_THAT(
+      output_noises(model, Tasks::plain(model), sources, samples, {{1}, 1e9}, count_macs(model, samples, {}), {}),
+      ElementsAre(DoubleNear(0.01, 1e-5), 0, DoubleNear(0.09, 1e-5)));
 }
 
 /// It runs on ONNX Runtime, has no profiler, and takes the time that the test gives models with integer products.

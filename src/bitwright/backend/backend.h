@@ -80,6 +80,10 @@ class Backend {
   /// Writes the plan into the model, in the form that this back end reads. By default that is standard ONNX.
   virtual Lowered write(const Model& model, const Plan& plan) const { return lower(model, plan); }
   virtual std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const = 0;
+  /// Returns the bytes that loading and running the model add to a process, if they can be measured.
+  virtual std::optional<std::uint64_t> memory_of(const Model& /*model*/, const Feeds& /*feeds*/) const {
+    return std::nullopt;
+  }
   /// Reports what the runtime really makes of the model, if it shows that.
   virtual std::optional<Audit> audit(const Lowered& /*lowered*/) const { return std::nullopt; }
 };

@@ -31,9 +31,6 @@ struct Matching {
 /// position. Throws `Error` naming the first that differs in type or shape.
 [[nodiscard]] Model with_inputs_of(const Model& a, Model b, Monitor& monitor);
 
-/// For each port of `a`, the position of its counterpart in `b`, which has as many.
-std::vector<std::size_t> port_order(const std::vector<Port>& a, const std::vector<Port>& b);
-
 /// Layers with nearly equal weights pair up first; then whatever has the same neighbours. Throws `Error`, naming the
 /// first difference, if fewer than half of the smaller model's layers have a counterpart.
 Matching match(const Model& a, const Model& b, MatchOptions options, const WeightExtractors& extractors,

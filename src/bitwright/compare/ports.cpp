@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "bitwright/compare/match.h"
 #include "bitwright/core/error.h"
@@ -34,14 +33,6 @@ void require_alike(std::string_view kind, const Model& a, const Model& b,
 }
 
 }  // namespace
-
-std::vector<std::size_t> port_order(const std::vector<Port>& a, const std::vector<Port>& b) {
-  std::vector<std::size_t> order(a.size());
-  std::iota(order.begin(), order.end(), 0);
-  if (!std::ranges::is_permutation(names_of(a), names_of(b))) return order;
-  for (std::size_t i = 0; i < a.size(); ++i) order[i] = std::ranges::find(b, a[i].name, &Port::name) - b.begin();
-  return order;
-}
 
 Model with_inputs_of(const Model& a, Model b, Monitor& monitor) {
   require_alike("input", a, b, &Model::inputs);

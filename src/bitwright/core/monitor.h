@@ -18,6 +18,10 @@ class Monitor {
   virtual void warn(const std::string& /*message*/) {}
   /// A total of 0 is not yet known. Throw `Cancelled` from here to stop the job.
   virtual void progress(std::string_view /*stage*/, std::size_t /*done*/, std::size_t /*total*/) {}
+  /// What follows is this share of what is left of the job, and takes about this many loops that report progress.
+  virtual void phase(double /*share*/, double /*loops*/) {}
+  /// Another job will follow the next one, and is this share of both together.
+  virtual void reserve(double /*share*/) {}
 };
 
 inline Monitor& silent() {

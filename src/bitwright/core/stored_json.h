@@ -30,7 +30,7 @@ struct StoredFormat {
     const Json json = Json::parse(text, shallow, false);
     if (!json.is_object() || json.value("format", Json()) != fmt::format("bitwright-{}", kind))
       fail("this is not a {} file, or it is cut short; make one with {}", kind, maker);
-    if (const Json found = json.value("version", Json()); found != version)
+    if (const Json found = json.value("version", Json()); !found.is_number_integer() || found < 1 || found > version)
       fail("its version is {}, and this Bitwright reads version {}; upgrade Bitwright", found.dump(), version);
     try {
       return read(json);

@@ -6,6 +6,7 @@
 #include "bitwright/data/binding.h"
 #include "bitwright/data/decoder.h"
 #include "bitwright/data/source.h"
+#include "bitwright/data/state_inputs.h"
 
 namespace bitwright {
 namespace {
@@ -33,8 +34,13 @@ Tensor read_piece(const StoredArray& array, Form form, const Piece& piece) {
 
 class FittedDataset final : public Dataset {
  public:
-  FittedDataset(bool stacked, std::vector<Path> files, const Model& model, const DataOptions& options)
-      : set_{{}, stacked, std::move(files)}, inputs_(model.inputs()), batch_size_(options.batch_size) {
+  /// The set has no records yet.
+  FittedDataset(RecordSet set, const Model& model, const DataOptions& options)
+      : set_(std::move(set)),
+        inputs_(model.inputs()),
+        batch_size_(options.batch_size),
+        given_states_(options.states),
+        states_(likely_states(model, options.states)) {
     if (batch_size_ && *batch_size_ < 1) fail("the batch size is {}; give 1 or more", *batch_size_);
   }
 
@@ -42,7 +48,8 @@ class FittedDataset final : public Dataset {
     const Binding binding =
         within(record.name, [&] { return bound(record.outline.empty() ? record.open() : record.outline); });
     ignored_.insert(binding.ignored.begin(), binding.ignored.end());
-    has_implied_inputs_ |= std::ranges::count(binding.inputs, Form::implied, &Binding::Input::form) > 0;
+    for (std::size_t i = 0; i < inputs_.size(); ++i)
+      has_implied_inputs_ |= binding.inputs[i].form == Form::implied && !states_.contains(inputs_[i].name);
     add_rows(set_.records.size(), binding);
     set_.records.push_back(std::move(record));
   }
@@ -74,9 +81,20 @@ class FittedDataset final : public Dataset {
   std::size_t size() const override { return batches_.size(); }
   std::vector<Path> files() const override { return set_.files; }
 
+  std::optional<Ints> known_labels(std::size_t index) const override {
+    Ints labels;
+    for (const Piece& piece : batches_.at(index)) {
+      const Record& record = set_.records[piece.record];
+      if (record.outline.empty()) return std::nullopt;
+      if (record.label) labels.push_back(*record.label);
+    }
+    return labels;
+  }
+
   Batch read(std::size_t index) override {
     const std::vector<Piece>& pieces = batches_.at(index);
-    Batch batch{.source = set_.records[pieces[0].record].name, .samples = 0};
+    const Record& first = set_.records[pieces[0].record];
+    Batch batch{{}, {}, first.name, 0, first.stream, given_states_, set_.are_labels_guessed};
     std::vector<std::vector<Tensor>> parts(inputs_.size());
     std::vector<Tensor> labels;
     for (const Piece& piece : pieces) {
@@ -97,19 +115,26 @@ class FittedDataset final : public Dataset {
         if (!parts[i].empty()) batch.inputs[inputs_[i].name] = concatenated(parts[i]);
       }
     });
-    for (const Port& input : inputs_) {
-      if (!batch.inputs.contains(input.name))
-        batch.inputs[input.name] = at_start_of_text(input, batch.inputs.at(std::string(token_input)).shape());
-    }
     if (labels.size() == pieces.size()) batch.labels = concatenated(labels);
     if (batch.samples == 1 && !parts.empty() && !parts[0].empty() && parts[0][0].rank() > 1)
       batch.samples = parts[0][0].shape()[0];
+    for (const Port& input : inputs_) {
+      if (!batch.inputs.contains(input.name)) imply(input, batch);
+    }
     return batch;
   }
 
  private:
+  void imply(const Port& input, Batch& batch) const {
+    const auto state = states_.find(input.name);
+    if (state != states_.end()) batch.states.insert(*state);
+    batch.inputs[input.name] = state != states_.end()
+                                   ? initial_state(input, batch.samples)
+                                   : at_start_of_text(input, batch.inputs.at(std::string(token_input)).shape());
+  }
+
   Binding bound(std::span<const StoredArray> arrays) const {
-    return bind_arrays(arrays, inputs_, set_.stacked, batch_size_);
+    return bind_arrays(arrays, inputs_, set_.stacked, batch_size_, states_);
   }
 
   /// Rows of different records share a batch only where the model or the user fixes its size.
@@ -174,6 +199,8 @@ class FittedDataset final : public Dataset {
   RecordSet set_;
   std::vector<Port> inputs_;
   std::optional<std::int64_t> batch_size_;
+  StateNames given_states_;
+  StateNames states_;
   std::vector<std::vector<Piece>> batches_;
   std::int64_t open_batch_size_ = 0;
   std::int64_t missing_rows_ = 0;
@@ -197,11 +224,12 @@ StoredArray StoredArray::of(std::string name, Tensor tensor) {
 
 std::unique_ptr<Dataset> fit_to_model(RecordSet records, const Model& model, const DataOptions& options,
                                       Monitor& monitor) {
-  auto dataset = std::make_unique<FittedDataset>(records.stacked, std::move(records.files), model, options);
-  const std::size_t count = records.records.size();
+  std::vector<Record> all = std::exchange(records.records, {});
+  auto dataset = std::make_unique<FittedDataset>(std::move(records), model, options);
+  const std::size_t count = all.size();
   for (std::size_t index = 0; index < count; ++index) {
     monitor.progress("checking samples", index, count);
-    dataset->add(std::move(records.records[index]));
+    dataset->add(std::move(all[index]));
   }
   monitor.progress("checking samples", count, count);
   dataset->finish(monitor);
@@ -210,9 +238,8 @@ std::unique_ptr<Dataset> fit_to_model(RecordSet records, const Model& model, con
 
 BatchStream fit_to_model(std::function<std::optional<Record>()> next_record, const Model& model,
                          const DataOptions& options, Monitor& monitor) {
-  return {[dataset = std::make_shared<FittedDataset>(false, std::vector<Path>{}, model, options),
-           next_record = std::move(next_record), &monitor, position = std::size_t{0},
-           ended = false]() mutable -> std::optional<Batch> {
+  return {[dataset = std::make_shared<FittedDataset>(RecordSet{}, model, options), next_record = std::move(next_record),
+           &monitor, position = std::size_t{0}, ended = false]() mutable -> std::optional<Batch> {
     while (!ended && position == dataset->complete()) {
       std::optional<Record> record = next_record();
       ended = !record;

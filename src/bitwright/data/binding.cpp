@@ -34,7 +34,7 @@ std::optional<std::int64_t> fixed_rows(const Port& input) {
 
 /// Nothing for an input that follows from another.
 std::optional<std::size_t> array_for(std::span<const StoredArray> arrays, std::span<const Port> inputs,
-                                     std::size_t position) {
+                                     std::size_t position, const StateNames& states) {
   const std::string& name = inputs[position].name;
   // numpy.savez calls an array without a name "arr_0", "arr_1" and so on.
   for (const std::string& wanted : {name, fmt::format("arr_{}", position)}) {
@@ -46,6 +46,13 @@ std::optional<std::size_t> array_for(std::span<const StoredArray> arrays, std::s
     return is_cache(input) && std::ranges::count(arrays, input.name, &StoredArray::name) > 0;
   };
   if (follows_from_tokens(inputs[position], inputs) && std::ranges::none_of(inputs, is_given_cache))
+    return std::nullopt;
+  // An array that fits no input may be this one's under a wrong name.
+  const auto is_stray = [&](const StoredArray& array) {
+    return !array.name.empty() && array.name != "labels" && !array.name.starts_with("arr_") &&
+           std::ranges::count(inputs, array.name, &Port::name) == 0;
+  };
+  if (states.contains(name) && inputs[position].type.dims && !arrays.empty() && std::ranges::none_of(arrays, is_stray))
     return std::nullopt;
   std::vector<std::string> present;
   for (const StoredArray& array : arrays) {
@@ -82,7 +89,8 @@ std::optional<std::size_t> leading_input(const Binding& binding, std::span<const
   return std::nullopt;
 }
 
-Binding match_names(std::span<const StoredArray> arrays, std::span<const Port> inputs, bool stacked) {
+Binding match_names(std::span<const StoredArray> arrays, std::span<const Port> inputs, bool stacked,
+                    const StateNames& states) {
   Binding binding;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].type.elem == ElemType::undefined)
@@ -90,7 +98,7 @@ Binding match_names(std::span<const StoredArray> arrays, std::span<const Port> i
           "the input '{}' is not a tensor, so no array can feed it; export it as one, or quantize the weights alone, "
           "without samples",
           inputs[i].name);
-    const auto array = array_for(arrays, inputs, i);
+    const auto array = array_for(arrays, inputs, i, states);
     binding.inputs.push_back(array ? Binding::Input{*array, form_of(arrays[*array].shape, inputs[i], stacked)}
                                    : Binding::Input{arrays.size(), Form::implied});
   }
@@ -108,8 +116,8 @@ Binding match_names(std::span<const StoredArray> arrays, std::span<const Port> i
 }  // namespace
 
 Binding bind_arrays(std::span<const StoredArray> arrays, std::span<const Port> inputs, bool stacked,
-                    std::optional<std::int64_t> batch_size) {
-  Binding binding = match_names(arrays, inputs, stacked);
+                    std::optional<std::int64_t> batch_size, const StateNames& states) {
+  Binding binding = match_names(arrays, inputs, stacked, states);
   const auto leader = leading_input(binding, arrays, inputs, stacked || batch_size.has_value());
   if (!leader) return binding;
   const auto [array, form] = binding.inputs[*leader];

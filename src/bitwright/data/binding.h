@@ -22,7 +22,7 @@ struct Binding {
     one_row,
     /// Each of its rows is a whole input.
     stack,
-    /// It has no array, and follows from a decoder's token ids.
+    /// It has no array: it is a state, or follows from a decoder's token ids.
     implied,
   };
   struct Input {
@@ -42,8 +42,8 @@ struct Binding {
   std::set<std::string> ignored;
 };
 
-/// Throws `Error` for a missing array, or one whose shape cannot fit.
+/// Throws `Error` for an array whose shape cannot fit, and for a missing one that is not among the `states`.
 Binding bind_arrays(std::span<const StoredArray> arrays, std::span<const Port> inputs, bool stacked,
-                    std::optional<std::int64_t> batch_size);
+                    std::optional<std::int64_t> batch_size, const StateNames& states);
 
 }  // namespace bitwright

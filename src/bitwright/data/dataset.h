@@ -15,6 +15,9 @@
 
 namespace bitwright {
 
+/// Each key is an input that takes the named output of the sample before.
+using StateNames = std::map<std::string, std::string>;
+
 struct Batch {
   /// One tensor for each input of the model, of its type.
   std::map<std::string, Tensor> inputs;
@@ -22,6 +25,12 @@ struct Batch {
   /// For messages: the file that it came from.
   std::string source;
   std::int64_t samples = 1;
+  /// For a model with state, consecutive batches that have the same name here are one stream.
+  std::string stream;
+  /// The user has named these states, or left their arrays out.
+  StateNames states;
+  /// The labels come from the names of folders, which may mean something else.
+  bool are_labels_guessed = false;
 };
 
 /// Batches are read when asked for, by one thread at a time, and quickest in rising order.
@@ -34,6 +43,11 @@ class Dataset {
   virtual Batch read(std::size_t index) = 0;
   /// What an output must not overwrite.
   virtual std::vector<Path> files() const { return {}; }
+  /// Returns the labels of a batch, which may be none, if they are known without reading it. Of very many, it may
+  /// return the least and the greatest.
+  virtual std::optional<Ints> known_labels(std::size_t /*index*/) const { return std::nullopt; }
+  /// Returns the batch with which this one's stream starts. Unless states are fed back, that is the batch itself.
+  virtual std::size_t stream_start(std::size_t index) const { return index; }
 };
 
 struct DataOptions {
@@ -43,6 +57,8 @@ struct DataOptions {
   ImageOptions images;
   /// The rate at which the model takes sound, in hertz. Recordings are resampled to it.
   std::optional<int> sample_rate;
+  /// These override the states that are recognized.
+  StateNames states;
 };
 
 /// Opens a folder of .npz or .npy files, one such file with its samples stacked, `test_data_set_N` folders, or a

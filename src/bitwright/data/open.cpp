@@ -7,6 +7,7 @@
 #include "bitwright/core/text.h"
 #include "bitwright/data/labels.h"
 #include "bitwright/data/source.h"
+#include "bitwright/data/state_inputs.h"
 #include "bitwright/onnx/load.h"
 
 namespace bitwright {
@@ -58,7 +59,11 @@ std::vector<Path> files_under(const Path& folder) {
 }
 
 Record array_record(const Path& file) {
-  return {quoted(file), [file] { return extension_of(file) == ".npz" ? open_npz(file) : std::vector{open_npy(file)}; }};
+  return {quoted(file),
+          [file] { return extension_of(file) == ".npz" ? open_npz(file) : std::vector{open_npy(file)}; },
+          {},
+          {},
+          file.parent_path()};
 }
 
 /// Tensors go to the inputs by their names if those are the model's, and otherwise by their positions.
@@ -76,6 +81,7 @@ Record test_set_record(const Path& folder, const Model& model) {
 }
 
 void add_label(Record& record, std::int64_t label, std::int64_t rows) {
+  record.label = label;
   record.open = [open = std::move(record.open), label, rows] {
     std::vector<StoredArray> arrays = open();
     arrays.push_back(StoredArray::of("labels", Tensor::list(Ints(rows, label))));
@@ -87,11 +93,14 @@ void add_label(Record& record, std::int64_t label, std::int64_t rows) {
 std::vector<Record> media_records(const std::vector<Path>& files, const Path& folder, const Model& model,
                                   const DataOptions& options, Monitor& monitor) {
   const bool are_images = is_image(files[0]);
-  if (model.inputs().size() != 1) {
+  std::vector<Port> inputs = model.inputs();
+  const StateNames states = likely_states(model, options.states);
+  std::erase_if(inputs, [&](const Port& input) { return states.contains(input.name); });
+  if (inputs.size() != 1) {
     fail("{} holds {}, which feed one input, and the model has {}; give .npz samples", quoted(folder),
-         are_images ? "images" : "recordings", model.inputs().size());
+         are_images ? "images" : "recordings", inputs.size());
   }
-  const Port& input = model.inputs()[0];
+  const Port& input = inputs[0];
   std::vector<Record> records = are_images ? image_records(files, input, options.images, monitor)
                                            : audio_records(files, input, options.sample_rate, monitor);
   const Ints labels = options.images.labels.empty()
@@ -99,6 +108,7 @@ std::vector<Record> media_records(const std::vector<Path>& files, const Path& fo
                           : load_labels(options.images.labels, files, folder, Classes::of(model), monitor);
   for (std::size_t i = 0; i < labels.size(); ++i)
     add_label(records[i], labels[i], are_images ? 1 : records[i].outline.at(0).shape[0]);
+  for (std::size_t i = 0; i < files.size(); ++i) records[i].stream = are_images ? files[i].parent_path() : files[i];
   return records;
 }
 
@@ -120,6 +130,7 @@ RecordSet records_in_folder(const Path& folder, const Model& model, const DataOp
     std::ranges::transform(set.files, back_inserter(set.records), array_record);
   } else if ((options.sample_rate && take(is_recording)) || take(is_image) || take(is_recording)) {
     set.records = media_records(set.files, folder, model, options, monitor);
+    set.are_labels_guessed = options.images.labels.empty();
   }
   std::vector<std::string> strays;
   for (const Path& file : all) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "bitwright/core/files.h"
@@ -32,6 +33,9 @@ void require_picture_size(std::int64_t width, std::int64_t height);
 /// A JPEG, PNG, WebP, BMP or TIFF, whatever its file is called, turned upright. Transparency is dropped. Throws `Error`
 /// for a damaged file.
 Picture load_picture(const Path& path, int channels);
+
+/// Returns the bytes of a PNG file.
+std::string png_of(const Picture& picture);
 
 /// Bilinear, and averaging when it shrinks, as Pillow and torchvision do.
 Picture resized(const Picture& picture, int width, int height);

@@ -44,6 +44,8 @@ void start_magick() {
   SetMagickResourceLimit(DiskResource, 0);
 }
 
+std::once_flag magick_started;
+
 using OwnedImage = std::unique_ptr<Image, void (*)(Image*)>;
 
 /// `decode` is BlobToImage, or PingBlob for the header alone.
@@ -84,8 +86,7 @@ std::uint8_t luma(const PixelPacket& pixel) {
 
 Picture load_picture(const Path& path, int channels) {
   static_assert(QuantumDepth == 8);
-  static std::once_flag started;
-  std::call_once(started, start_magick);
+  std::call_once(magick_started, start_magick);
   const Bytes file = map_file(path);
   const OwnedImage header = first_frame(file.view, PingBlob);
   require_picture_size(static_cast<std::int64_t>(header->columns), static_cast<std::int64_t>(header->rows));
@@ -109,6 +110,22 @@ Picture load_picture(const Path& path, int channels) {
     }
   }
   return picture;
+}
+
+std::string png_of(const Picture& picture) {
+  std::call_once(magick_started, start_magick);
+  MagickReport report;
+  const OwnedImage image(ConstituteImage(picture.width, picture.height, picture.channels == 1 ? "I" : "RGB", CharPixel,
+                                         picture.pixels.data(), report.get()),
+                         DestroyImageList);
+  if (!image) throw std::bad_alloc();
+  std::ranges::copy("PNG", image->magick);
+  const std::unique_ptr<ImageInfo, void (*)(ImageInfo*)> settings(CloneImageInfo(nullptr), DestroyImageInfo);
+  std::size_t size = 0;
+  const std::unique_ptr<void, void (*)(void*)> bytes(ImageToBlob(settings.get(), image.get(), &size, report.get()),
+                                                     MagickFree);
+  if (!bytes) throw std::runtime_error("a picture cannot be encoded: " + report.reason());
+  return {static_cast<const char*>(bytes.get()), size};
 }
 
 }  // namespace bitwright

@@ -28,6 +28,10 @@ struct Record {
   std::function<std::vector<StoredArray>()> open;
   /// The shapes of its arrays, with no reading behind them; set where `open` is too dear to call twice.
   std::vector<StoredArray> outline;
+  /// A record that has an outline has its label here, if it has one.
+  std::optional<std::int64_t> label;
+  /// For a model with state, consecutive records that have the same name here are one stream.
+  std::string stream;
 };
 
 struct RecordSet {
@@ -35,6 +39,7 @@ struct RecordSet {
   /// Axis 0 counts samples, and is no batch of the user's choosing.
   bool stacked = false;
   std::vector<Path> files;
+  bool are_labels_guessed = false;
 };
 
 /// Matches arrays to inputs, adds a missing batch axis, cuts and joins rows to fit, and converts types.

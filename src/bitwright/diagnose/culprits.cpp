@@ -55,18 +55,21 @@ std::vector<Group> first_groups(const std::vector<LayerComparison>& layers, cons
 /// Adds the errors that B's layers make to runs of A.
 class ErrorInjector {
  public:
-  ErrorInjector(const SideBySide& models, const Survey& surveyed, const Samples& samples, const Context& context)
+  ErrorInjector(const SideBySide& models, const Tasks& tasks, const Survey& surveyed, const Samples& samples,
+                const Context& context)
       : models_(models),
+        tasks_(tasks),
         errors_(*surveyed.local_errors),
         context_(context),
-        sensitivity_(models.a().graph(), samples, {context.runtime, context.threads, context.monitor(), context.stop}),
+        sensitivity_(models.a().graph(), tasks, samples,
+                     {context.runtime, context.threads, context.monitor(), context.stop}),
         batches_(sensitivity_.prepare(samples.indices.size())) {}
 
   /// Files each group under the SQNR that its errors leave the model's worst output.
   void measure(const std::vector<Group>& groups, std::multimap<double, Group>& into) const {
     std::vector<Quality> qualities(groups.size());
     for_each_task(groups.size(), sensitivity_.width(), "ranking layers", context_.monitor(), [&](std::size_t i) {
-      qualities[i] = quality_of(sensitivity_.run(errors_of(groups[i]), 0, batches_), models_.a().graph().outputs());
+      qualities[i] = quality_of(sensitivity_.run(errors_of(groups[i]), 0, batches_), tasks_);
     });
     for (std::size_t i = 0; i < groups.size(); ++i) {
       if (const auto sqnr_db = qualities[i].sqnr_db) into.emplace(*sqnr_db, groups[i]);
@@ -89,6 +92,7 @@ class ErrorInjector {
   }
 
   const SideBySide& models_;
+  const Tasks& tasks_;
   const ActivationCache& errors_;
   const Context& context_;
   Sensitivity sensitivity_;
@@ -97,11 +101,12 @@ class ErrorInjector {
 
 }  // namespace
 
-std::vector<Finding> find_culprits(const SideBySide& models, const std::vector<LayerComparison>& layers,
-                                   const Survey& surveyed, const Samples& samples, const Context& context) {
+std::vector<Finding> find_culprits(const SideBySide& models, const Tasks& tasks,
+                                   const std::vector<LayerComparison>& layers, const Survey& surveyed,
+                                   const Samples& samples, const Context& context) {
   const std::vector<Group> groups = first_groups(layers, surveyed);
   if (groups.empty()) return {};
-  const ErrorInjector injector(models, surveyed, samples, context);
+  const ErrorInjector injector(models, tasks, surveyed, samples, context);
   std::multimap<double, Group> by_sqnr;
   injector.measure(groups, by_sqnr);
   const auto is_single = [](const auto& entry) { return entry.second.size() == 1; };
@@ -127,7 +132,8 @@ std::vector<Finding> find_culprits(const SideBySide& models, const std::vector<L
   for (const auto& [sqnr_db, group] : by_sqnr | std::views::filter(is_single) | std::views::take(most)) {
     if (sqnr_db < -10 * std::log10(least_noise) &&
         (findings.empty() || sqnr_db <= findings[0].output_sqnr_db + widest_gap_db))
-      findings.push_back({group[0], sqnr_db});
+      findings.push_back(
+          {.layer = group[0], .output_sqnr_db = sqnr_db, .name = layers[group[0]].a.name, .op = layers[group[0]].a.op});
   }
   return findings;
 }

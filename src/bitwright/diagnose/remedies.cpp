@@ -10,8 +10,12 @@
 namespace bitwright {
 namespace {
 
-constexpr std::size_t most_judged_batches = 16;
-constexpr std::size_t most_calibration_batches = 16;
+constexpr std::size_t most_judged_batches = 32;
+constexpr std::size_t most_calibration_batches = 256;
+/// A smaller gain may be chance.
+constexpr double least_gain_db = 0.4;
+/// A cure keeps this share of the speed, if any remedy that gains does.
+constexpr double least_speed = 0.88;
 
 bool has_one_scale(const View& view, const Unit& unit) {
   const auto isolated = isolated_layer_of(view, unit);
@@ -71,7 +75,12 @@ std::vector<Config> changes_for(Cause cause) {
 bool spans_layers(const Config& change) { return change.step(Step::rescaling) || change.step(Step::smoothing); }
 
 /// Returns true if the change can do anything for a node that has `current`.
-bool applies(const Config& change, const Config& current, const Node& node, const Target& target) {
+bool applies(const Config& change, const Config& current, const Node& node, const Job& job) {
+  const Target& target = job.target;
+  const auto is_taken = [&](const StepInfo& row) {
+    return change.step(row.step) && current.takes(row.step, job.calibration.options().effort);
+  };
+  if (std::ranges::any_of(all_steps, is_taken)) return false;
   const Config defaults{.calibrator = Calibrator::minmax, .per_channel = target.per_channel};
   const Precision precision = current.precision_or_float();
   if (change.over(current).over(defaults) == current.over(defaults)) return false;
@@ -98,7 +107,7 @@ std::vector<Mapping> rules_for(Cause cause, const std::vector<std::string>& name
     Mapping rules;
     for (const std::string& name : names) {
       const auto found = nodes.find(name);
-      if (found != nodes.end() && applies(change, found->second.second, model[found->second.first], job.target)) {
+      if (found != nodes.end() && applies(change, found->second.second, model[found->second.first], job)) {
         rules.set_name(name, change == Config::in_float() ? change : change.over(found->second.second));
       } else if (name == names[0] && !change.calibrator && !spans_layers(change)) {
         // A calibrator helps even from a reader, since the strongest rule on either side of a tensor picks its range.
@@ -110,48 +119,6 @@ std::vector<Mapping> rules_for(Cause cause, const std::vector<std::string>& name
   return all;
 }
 
-/// Unlike other datasets, it can be read by several threads at once.
-class LoadedBatches : public Dataset {
- public:
-  explicit LoadedBatches(const Samples& samples) {
-    for (const std::size_t index : samples.indices) batches_.push_back(samples.dataset->read(index));
-  }
-  std::size_t size() const override { return batches_.size(); }
-  Batch read(std::size_t index) override { return batches_.at(index); }
-
- private:
-  std::vector<Batch> batches_;
-};
-
-/// Returns the SQNR that each mapping gives. They are tried side by side, so all that they share is gathered first.
-std::vector<double> try_mappings(const Job& job, const std::vector<Mapping>& mappings, const Context& context) {
-  job.calibration.collect_for(mappings);
-  std::set<NodeId> layers;
-  for (const Mapping& mapping : mappings) {
-    for (const auto& [id, rule] : resolve_rules(job.prepared.model, mapping, job.target)) {
-      if (rule.config.takes_any_step(Effort::low)) layers.insert(id);
-    }
-  }
-  job.calibration.observe_inputs({layers.begin(), layers.end()}, false);
-  const Samples& judged = job.split.evaluation;
-  for_each_batch(judged.stream(), context.workers(), "trying remedies", context.monitor(),
-                 [&](std::size_t index, const Batch& batch) { job.evaluator.expected(judged.dataset, index, batch); });
-  std::vector<double> sqnr_db(mappings.size());
-  for_each_task(mappings.size(), context.workers(), "trying remedies", context.monitor(), [&](std::size_t i) {
-    const auto executable =
-        job.evaluator.load(lower_candidate(job, refine_candidate(job, mappings[i])).lowered.model, {});
-    sqnr_db[i] = job.evaluator.score(*executable, judged, "").sqnr_db.value_or(0);
-  });
-  return sqnr_db;
-}
-
-Samples calibration_samples(const Provenance& provenance, const Samples& samples, const Samples& judged) {
-  Samples others = provenance.data ? Samples::all_of(*provenance.data) : samples;
-  if (others.dataset == judged.dataset && others.indices.size() >= 2 * judged.indices.size())
-    std::erase_if(others.indices, [&](std::size_t index) { return std::ranges::binary_search(judged.indices, index); });
-  return others.spread(most_calibration_batches);
-}
-
 /// Returns the layer at fault, and then those that share the quantizer at fault.
 std::vector<std::string> layers_to_change(const Finding& finding, const Matching& matching,
                                           const std::vector<LayerComparison>& layers) {
@@ -161,53 +128,152 @@ std::vector<std::string> layers_to_change(const Finding& finding, const Matching
   return names;
 }
 
-/// `scores` has one for each of `samples`, which hold those of `part`.
-std::vector<BatchScore> scores_of_part(const Samples& part, const Samples& samples,
-                                       const std::vector<BatchScore>& scores) {
-  std::vector<BatchScore> chosen;
-  for (const std::size_t index : part.indices)
-    chosen.push_back(scores[std::ranges::lower_bound(samples.indices, index) - samples.indices.begin()]);
-  return chosen;
+struct Attempt {
+  Mapping mapping;
+  std::vector<StepReport> steps;
+  /// One that the runtime refuses has no model.
+  std::shared_ptr<JudgedModel> model;
+  double sqnr_db = -exact_db;
+  double accuracy_db = -exact_db;
+
+  double gain_over(const Attempt& other) const { return sqnr_db == other.sqnr_db ? 0 : sqnr_db - other.sqnr_db; }
+  /// The task must gain, and not only the SQNR.
+  bool beats(const Attempt& other) const {
+    return gain_over(other) > least_gain_db && accuracy_db > other.accuracy_db + least_gain_db;
+  }
+};
+
+/// It builds configs as `quantize` would, and holds them against the model in hand.
+class Clinic {
+ public:
+  Clinic(Evaluator& evaluator, const Model& in_hand, Samples judged)
+      : evaluator_(evaluator), judged_(std::move(judged)) {
+    score(in_hand_, evaluator.load(in_hand, {.is_input = true}));
+  }
+
+  const Attempt& in_hand() const { return in_hand_; }
+  std::uint64_t samples() const { return samples_; }
+
+  Attempt attempt(const Job& job, Mapping mapping, const std::vector<StepReport>* decided) {
+    Attempt tried{std::move(mapping)};
+    try {
+      const Candidate candidate = lower_candidate(job, refine_candidate(job, tried.mapping, {}, decided));
+      tried.steps = candidate.steps;
+      score(tried, evaluator_.load(candidate.lowered.model, {}));
+    } catch (const Refused&) {
+      tried.model.reset();
+    }
+    return tried;
+  }
+
+  /// The steps are repeated as they were decided, unless the rules switch one on.
+  Attempt with_rules(const Job& job, const Attempt& base, const Mapping& rules) {
+    const auto has_steps = [](const Config& config) { return config.takes_any_step(Effort::low); };
+    return attempt(job, Mapping(base.mapping).set_all(rules),
+                   std::ranges::any_of(rules.configs(), has_steps) ? nullptr : &base.steps);
+  }
+
+  Remedy report(Mapping rules, const Attempt& tried, const Attempt& before, Monitor& monitor) const {
+    Remedy remedy{std::move(rules), tried.sqnr_db, tried.gain_over(before)};
+    if (tried.model && !evaluator_.backend().machine().simulated)
+      remedy.speed = time_against(*in_hand_.model, *tried.model, judged_, monitor).speedup();
+    return remedy;
+  }
+
+ private:
+  void score(Attempt& tried, std::shared_ptr<JudgedModel> model) {
+    const Quality quality = evaluator_.score_quickly(*model, judged_, "trying remedies");
+    tried.model = std::move(model);
+    tried.sqnr_db = quality.sqnr_db.value_or(0);
+    tried.accuracy_db = accuracy_db(quality);
+    samples_ = quality.samples;
+  }
+
+  Evaluator& evaluator_;
+  Samples judged_;
+  Attempt in_hand_;
+  std::uint64_t samples_ = 0;
+};
+
+/// Adds float fallback and then each finding's remedy, as long as each gains on top of the others and costs little.
+std::optional<Remedy> find_cure(Clinic& clinic, const Job& job, const Attempt& start,
+                                const std::vector<Finding>& findings) {
+  Monitor& monitor = job.context.monitor();
+  Attempt cure = start;
+  std::optional<std::pair<double, Mapping>> least_slow;
+  const auto adopts = [&](Attempt tried) {
+    if (!tried.beats(cure)) return false;
+    const double speed = clinic.report({}, tried, cure, monitor).speed.value_or(1);
+    if (speed >= least_speed)
+      cure = std::move(tried);
+    else if (!least_slow || speed > least_slow->first)
+      least_slow = {speed, tried.mapping};
+    return speed >= least_speed;
+  };
+  const Config global = start.mapping.global_config();
+  if (!global.step(Step::sparing) && !global.takes(Step::sparing, job.calibration.options().effort) &&
+      job.split.validation.dataset) {
+    std::vector<StepReport> steps = start.steps;
+    steps.push_back({Step::sparing, true});
+    adopts(clinic.attempt(job, Mapping(start.mapping).set_global(global.with(Step::sparing)), &steps));
+  }
+  for (const Finding& finding : findings) {
+    for (const Remedy& remedy : finding.remedies) {
+      if (adopts(clinic.with_rules(job, cure, remedy.rules))) break;
+    }
+  }
+  const bool is_slow = !cure.beats(clinic.in_hand()) && least_slow;
+  // The user's own run judges each step again, so the figures must be of such a run.
+  if (is_slow || cure.mapping != start.mapping)
+    cure = clinic.attempt(job, is_slow ? least_slow->second : cure.mapping, nullptr);
+  return cure.beats(clinic.in_hand()) ? std::optional(clinic.report(cure.mapping, cure, clinic.in_hand(), monitor))
+                                      : std::nullopt;
 }
 
 }  // namespace
 
-void try_remedies(Diagnosis& diagnosis, const Model& model, const SideBySide& models,
-                  const std::vector<LayerComparison>& layers, const Samples& samples,
-                  const std::vector<BatchScore>& scores, const Provenance& provenance, const Context& context) {
-  const auto base = provenance.mapping ? provenance.mapping : mirrored(models, layers, provenance.target);
+void try_remedies(Diagnosis& diagnosis, const Model& model, const Model& other, const Tasks& tasks,
+                  const SideBySide& models, const std::vector<LayerComparison>& layers, const Samples& samples,
+                  const Provenance& provenance, const Context& context) {
+  const Target& target = provenance.target;
+  const auto base = provenance.mapping ? provenance.mapping : mirrored(models, layers, target);
   if (!base || diagnosis.findings.empty()) return;
-  const Samples judged = samples.spread(most_judged_batches);
-  LoadedBatches loaded(judged);
-  const Samples others = calibration_samples(provenance, samples, judged);
-  const Split split{provenance.statistics, nullptr, others, others, {}, Samples::all_of(loaded)};
-  // Remedies are tried on other threads, which must not speak to the monitor.
-  const Context quiet{context.runtime, 1, silent(), context.stop};
-  const Prepared prepared = prepare_model(model, provenance.target, provenance.rewrites, quiet, provenance.statistics);
-  Calibration calibration(prepared.model, provenance.target, split, {Effort::low}, context);
-  Evaluator evaluator(model, provenance.target, quiet, true);
-  const Job job{provenance.target, prepared, split, calibration, evaluator, quiet};
+  const Prepared prepared = prepare_model(model, target, provenance.rewrites,
+                                          {context.runtime, 1, silent(), context.stop}, provenance.given.statistics);
+  Evaluator evaluator(model, target, context, {.repeats = true});
+  const SplitOptions wanted{.refines = true, .most_batches = provenance.mapping ? SIZE_MAX : most_calibration_batches};
+  const Split split = split_samples(provenance.given, wanted, evaluator, silent());
+  evaluator.set_tasks(tasks);
+  Calibration calibration(prepared.model, target, split, provenance.refining, context, true);
+  const Job job{target, prepared, split, calibration, evaluator, context};
+  Calibration unrefined(prepared.model, target, split, {Effort::low}, context, true);
+  const Job plain_job{target, prepared, split, unrefined, evaluator, context};
+  const std::array all_ranges{*base, Mapping().set_global(Config{target.first_static(), Calibrator::mse})};
+  const bool needs_histograms = std::ranges::any_of(
+      layers, [](const LayerComparison& layer) { return is_static(layer.precision.value_or(Precision::float32)); });
+  calibration.collect_for(std::span(all_ranges).first(needs_histograms ? 2 : 1));
 
-  std::vector<Remedy*> trials{&diagnosis.baseline.emplace()};
+  Clinic clinic(evaluator, other, samples.spread(most_judged_batches));
+  const Attempt refined = clinic.attempt(job, *base, provenance.mapping ? &provenance.steps : nullptr);
+  // A model from elsewhere may not have been refined, and its remedies must then start from one that is not either.
+  const bool is_unrefined = !provenance.mapping && refined.beats(clinic.in_hand());
+  if (is_unrefined) unrefined.collect_for(std::span(all_ranges).first(needs_histograms ? 2 : 1));
+  const Job& like_b = is_unrefined ? plain_job : job;
+  const Attempt baseline = is_unrefined ? clinic.attempt(plain_job, *base, nullptr) : refined;
+  if (!baseline.model) return;
   for (Finding& finding : diagnosis.findings) {
-    const std::vector<std::string> names = layers_to_change(finding, models.matching(), layers);
-    for (Mapping& rules : rules_for(finding.cause, names, job, *base)) finding.remedies.push_back({std::move(rules)});
-    for (Remedy& remedy : finding.remedies) trials.push_back(&remedy);
-  }
-  std::vector<Mapping> mappings;
-  for (const Remedy* remedy : trials) mappings.push_back(Mapping(*base).set_all(remedy->rules));
-  const std::vector<double> sqnr_db = try_mappings(job, mappings, context);
-  for (std::size_t i = 0; i < trials.size(); ++i) trials[i]->sqnr_db = sqnr_db[i];
-
-  const Quality quality = quality_of(scores_of_part(judged, samples, scores), model.outputs());
-  for (Remedy* remedy : trials) {
-    const double before_db = remedy == trials[0] ? quality.sqnr_db.value_or(0) : trials[0]->sqnr_db;
-    remedy->gain_db = remedy->sqnr_db == before_db ? 0 : remedy->sqnr_db - before_db;
-  }
-  for (Finding& finding : diagnosis.findings)
+    for (Mapping& rules :
+         rules_for(finding.cause, layers_to_change(finding, models.matching(), layers), like_b, *base)) {
+      const Attempt tried = clinic.with_rules(like_b, baseline, rules);
+      if (tried.beats(baseline) && tried.beats(clinic.in_hand()))
+        finding.remedies.push_back(clinic.report(std::move(rules), tried, baseline, context.monitor()));
+    }
     std::ranges::stable_sort(finding.remedies, std::greater(), &Remedy::sqnr_db);
+  }
   diagnosis.config = base;
-  diagnosis.remedy_samples = quality.samples;
+  diagnosis.baseline = {{}, baseline.sqnr_db, baseline.gain_over(clinic.in_hand())};
+  diagnosis.remedy_samples = clinic.samples();
+  diagnosis.cure = find_cure(clinic, job, refined, diagnosis.findings);
 }
 
 }  // namespace bitwright

@@ -6,7 +6,8 @@
 
 #include "bitwright/compare/layers.h"
 #include "bitwright/diagnose/diagnosis.h"
-#include "bitwright/observe/statistics.h"
+#include "bitwright/measure/split.h"
+#include "bitwright/plan/step.h"
 #include "bitwright/plan/target.h"
 #include "bitwright/rewrite/schedule.h"
 
@@ -18,14 +19,16 @@ struct Provenance {
   /// If empty, one is made up that gives each layer the precision that it has in B.
   std::optional<Mapping> mapping;
   RewriteOptions rewrites;
-  /// Remedies are calibrated on one of these two, or else on some of the samples that are compared on.
-  Dataset* data = nullptr;
-  const Statistics* statistics = nullptr;
+  /// Remedies are calibrated and refined on these.
+  CalibrationData given;
+  RefineOptions refining;
+  /// With a mapping, these steps were tried on B.
+  std::vector<StepReport> steps;
 };
 
-/// `model` is A as the user gave it. `scores` are B's, one for each of `samples`.
-void try_remedies(Diagnosis& diagnosis, const Model& model, const SideBySide& models,
-                  const std::vector<LayerComparison>& layers, const Samples& samples,
-                  const std::vector<BatchScore>& scores, const Provenance& provenance, const Context& context);
+/// `model` is A as the user gave it, and `other` is B. Remedies are judged on some of the `samples`.
+void try_remedies(Diagnosis& diagnosis, const Model& model, const Model& other, const Tasks& tasks,
+                  const SideBySide& models, const std::vector<LayerComparison>& layers, const Samples& samples,
+                  const Provenance& provenance, const Context& context);
 
 }  // namespace bitwright

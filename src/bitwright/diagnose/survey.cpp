@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 #include <numeric>
+#include <ranges>
 
 #include "bitwright/observe/statistics.h"
 
@@ -90,25 +91,37 @@ Survey survey(const SideBySide& models, const Samples& samples, const Context& c
   return result;
 }
 
-void find_worst_samples(Diagnosis& diagnosis, const std::vector<ErrorSums>& batches, const Samples& samples) {
+void find_worst_samples(Diagnosis& diagnosis, const Quality& quality, const Samples& samples) {
   constexpr std::size_t most_listed = 5;
   constexpr std::size_t least_batches = 8;
-  const auto noise_of = [&](std::size_t position) { return std::min(batches[position].noise, 1e300); };
-  std::vector<std::size_t> order(batches.size());
+  const auto sums_of = [&](const char* metric, std::size_t position) {
+    return quality.by_batch.contains(metric) ? quality.by_batch.at(metric).at(position) : Sums(4);
+  };
+  const auto noise_of = [&](std::size_t position) { return std::min(sums_of("sqnr_db", position)[0], 1e300); };
+  std::vector<std::size_t> order(samples.indices.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), noise_of);
   double total = 0;
   for (const std::size_t position : order) total += noise_of(position);
   double held = 0;
-  for (std::size_t rank = 0; rank < order.size() && noise_of(order[rank]) > 0; ++rank) {
-    const std::size_t index = samples.indices[order[rank]];
-    const double share = noise_of(order[rank]) / total;
-    if (rank < most_listed)
-      diagnosis.worst_samples.push_back(
-          {index, samples.dataset->read(index).source, batches[order[rank]].sqnr_db(), share});
-    held += share;
-    const bool is_few = order.size() >= least_batches && rank < std::max<std::size_t>(order.size() / 20, 2);
-    if (held > 0.5 && is_few && !diagnosis.noisy_batches) diagnosis.noisy_batches = rank + 1;
+  for (std::size_t rank = 0; order.size() >= least_batches && rank < std::max<std::size_t>(order.size() / 20, 2);
+       ++rank) {
+    held += noise_of(order[rank]);
+    if (held > total / 2 && !diagnosis.noisy_batches) diagnosis.noisy_batches = rank + 1;
+  }
+
+  // What a user would see comes before mere noise.
+  const MetricValue* agreement = quality.find("agreement");
+  const char* seen = quality.find("error_rate")                         ? "error_rate"
+                     : agreement && agreement->task != TaskKind::signal ? "agreement"
+                                                                        : "";
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t position) { return sums_of(seen, position)[0]; });
+  for (const std::size_t position : order | std::views::take(most_listed)) {
+    if (!(noise_of(position) > 0) && sums_of(seen, position)[0] == 0) break;
+    const std::size_t index = samples.indices[position];
+    diagnosis.worst_samples.push_back({index, samples.dataset->read(index).source,
+                                       as_errors(sums_of("sqnr_db", position)).sqnr_db(),
+                                       total > 0 ? noise_of(position) / total : 0});
   }
 }
 

@@ -6,6 +6,7 @@
 #include "bitwright/compare/layers.h"
 #include "bitwright/diagnose/diagnosis.h"
 #include "bitwright/measure/activation_cache.h"
+#include "bitwright/measure/quality.h"
 
 namespace bitwright {
 
@@ -22,11 +23,12 @@ Survey survey(const SideBySide& models, const Samples& samples, const Context& c
 
 /// Adds the local error of each suspicious layer, alone, to a run of A, which must be in float. Returns the few that
 /// spoil its outputs most, without their causes.
-std::vector<Finding> find_culprits(const SideBySide& models, const std::vector<LayerComparison>& layers,
-                                   const Survey& surveyed, const Samples& samples, const Context& context);
+std::vector<Finding> find_culprits(const SideBySide& models, const Tasks& tasks,
+                                   const std::vector<LayerComparison>& layers, const Survey& surveyed,
+                                   const Samples& samples, const Context& context);
 
 /// Fills in the worst samples. `batches` has one entry for each of `samples`.
-void find_worst_samples(Diagnosis& diagnosis, const std::vector<ErrorSums>& batches, const Samples& samples);
+void find_worst_samples(Diagnosis& diagnosis, const Quality& quality, const Samples& samples);
 
 /// Goes from A's layer to B's in four steps: its weights, the rounding of its inputs, that of its output, and the
 /// runtime's fused kernel. The step that changes the output most gives the cause.

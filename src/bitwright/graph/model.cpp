@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace bitwright {
@@ -326,6 +327,14 @@ void Model::set_constant(ValueId id, Tensor tensor) {
 
 void Model::drop_if_unused(ValueId id) {
   if (!edit(id).used()) edit(id).constant.reset();
+}
+
+std::vector<std::size_t> port_order(const std::vector<Port>& a, const std::vector<Port>& b) {
+  std::vector<std::size_t> order(a.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (!std::ranges::is_permutation(a, b, {}, &Port::name, &Port::name)) return order;
+  for (std::size_t i = 0; i < a.size(); ++i) order[i] = std::ranges::find(b, a[i].name, &Port::name) - b.begin();
+  return order;
 }
 
 }  // namespace bitwright

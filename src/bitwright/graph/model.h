@@ -111,6 +111,9 @@ struct Port {
   std::string declaration;
 };
 
+/// For each port of `a`, the position of its counterpart in `b`, which has as many.
+std::vector<std::size_t> port_order(const std::vector<Port>& a, const std::vector<Port>& b);
+
 struct Graph {
   /// The node that holds this sub-graph as an attribute.
   NodeId owner = NodeId::none;

@@ -73,6 +73,7 @@ std::unordered_map<std::string, OperatorFacts> build_operator_table() {
   mark("Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Gather Expand", type_agnostic);
   mark("MaxPool AveragePool GlobalMaxPool GlobalAveragePool", pools);
   mark("RNN GRU LSTM", recurrent);
+  mark("NonMaxSuppression TopK NonZero Compress", selects);
   mark("Relu Sigmoid HardSigmoid Softmax Softplus Abs Exp Sqrt", non_negative);
   return table;
 }

@@ -39,6 +39,8 @@ enum class Trait : unsigned {
   recurrent = 1U << 13,
   /// Its results are never negative.
   non_negative = 1U << 14,
+  /// It picks elements by their values, so a small error can change which of them come out, or their order.
+  selects = 1U << 15,
 };
 
 bool has(const Node& node, Trait trait);

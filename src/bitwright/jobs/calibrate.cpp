@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "bitwright/core/error.h"
+#include "bitwright/data/memory.h"
+#include "bitwright/measure/evaluator.h"
+#include "bitwright/measure/streams.h"
 #include "bitwright/quant/prepare.h"
 
 namespace bitwright {
@@ -13,7 +16,13 @@ Statistics calibrate(const Model& model, Dataset& data, const CollectOptions& op
 
 Statistics calibrate(const Model& model, const BatchStream& batches, const CollectOptions& options,
                      const Context& context) {
-  return collect_statistics(prepare(model, Preparation{}, context.runtime).model, batches, options, context);
+  const Model prepared = prepare(model, Preparation{}, context.runtime).model;
+  context.monitor().phase(1, may_have_state(model) ? 3 : 1);
+  if (!may_have_state(model)) return collect_statistics(prepared, batches, options, context);
+  const std::unique_ptr<Dataset> data = spool(batches, context.monitor());
+  Evaluator evaluator(model, load_target(), context);
+  return collect_statistics(prepared, Samples::all_of(*evaluator.with_states(data.get(), context.monitor())).stream(),
+                            options, context);
 }
 
 Statistics merge_statistics(std::span<const Path> files, Monitor& monitor) {

@@ -6,6 +6,7 @@
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
 #include "bitwright/diagnose/remedies.h"
+#include "bitwright/diagnose/sample_views.h"
 #include "bitwright/diagnose/survey.h"
 #include "bitwright/onnx/metadata.h"
 #include "bitwright/quant/integer_ports.h"
@@ -45,41 +46,49 @@ class Comparison {
   Comparison(const Model& a, const Model& b, const CompareOptions& options, const Context& context)
       : options_(options),
         context_(context_for(options.target, context)),
-        backend_(backend_for(options.target, context)),
         a_(with_float_ports(a, b)),
         b_(with_inputs_of(a_, with_float_ports(b, a), context.monitor())),
+        evaluator_(a_, options.target, context, {.is_original_exact = false}),
         rescaled_(rescaled_like(a_, b_, context_)),
         first_(rescaled_ ? *rescaled_ : a_, context_.runtime),
         second_(b_, context_.runtime),
         matching_(match(first_.canonical(), second_.canonical(), options.matching, options.extractors, context_)),
         result_{.a = a.source.name,
                 .b = b.source.name,
-                .verdict = unmeasured_verdict(a, b, *backend_),
+                .verdict = unmeasured_verdict(a, b, evaluator_.backend()),
                 .layers = compare_weights(first_, second_, matching_, options.extractors, options.logging, context_),
                 .unmatched_a = matching_.unmatched_a,
                 .unmatched_b = matching_.unmatched_b} {
     if (b.source.bytes > 0) result_.verdict.bytes = b.source.bytes;
   }
 
-  void run(const Samples& samples, const Provenance& provenance) {
+  /// Tasks that are `known` are not inferred again.
+  void run(Dataset& data, std::size_t most_batches, const Tasks& known, const Provenance& provenance) {
+    Monitor& monitor = context_.monitor();
+    monitor.phase(options_.diagnose ? 0.25 : 1, 5);
+    Dataset* streamed = evaluator_.with_states(&data, known.outputs.empty() ? monitor : silent());
+    const Samples samples = Samples::all_of(*streamed).spread(most_batches);
+    known.outputs.empty() ? evaluator_.infer_tasks(options_.tasks, samples, {streamed}) : evaluator_.set_tasks(known);
     const SideBySide models(first_, second_, matching_, options_.logging.inputs, context_);
-    const std::vector<BatchScore> scores = measure(models, samples);
+    const auto second = evaluator_.load(b_, {.is_input = true});
+    const Quality quality = measure(models, *second, samples, known.outputs.empty());
     if (options_.profile && !result_.verdict.simulated) {
       const Feeds feeds = samples.dataset->read(samples.indices.at(0)).inputs;
-      result_.times_a = profile_kernels(a_, feeds, *backend_);
-      result_.times_b = profile_kernels(b_, feeds, *backend_);
+      result_.times_a = profile_kernels(a_, feeds, evaluator_.backend());
+      result_.times_b = profile_kernels(b_, feeds, evaluator_.backend());
     }
     if (!options_.diagnose) return;
     Diagnosis& diagnosis = result_.diagnosis.emplace();
-    find_worst_samples(diagnosis, result_.verdict.quality.value_or(Quality{}).batches, samples);
+    monitor.phase(1, 60);
+    find_worst_samples(diagnosis, quality, samples);
+    add_sample_views(diagnosis, evaluator_, *second, samples, quality);
     const Samples few = close_look(samples, diagnosis);
     const Survey surveyed = survey(models, few, context_);
     diagnosis.distributions = surveyed.distributions;
-    if (first_.is_quantized())
-      return context_.monitor().note("causes and remedies need the float model as the first of the two");
-    diagnosis.findings = find_culprits(models, result_.layers, surveyed, few, context_);
+    if (first_.is_quantized()) return monitor.note("causes and remedies need the float model as the first of the two");
+    diagnosis.findings = find_culprits(models, evaluator_.tasks(), result_.layers, surveyed, few, context_);
     name_causes(diagnosis.findings, models, result_.layers, few, context_);
-    try_remedies(diagnosis, a_, models, result_.layers, samples, scores, provenance, context_);
+    try_remedies(diagnosis, a_, b_, evaluator_.tasks(), models, result_.layers, samples, provenance, context_);
   }
 
   CompareResult finish() && {
@@ -100,37 +109,26 @@ class Comparison {
   }
 
  private:
-  /// The verdict is of B as it is. Taps seldom change a bit of its outputs, and only then does it run twice.
-  std::vector<BatchScore> measure(const SideBySide& models, const Samples& samples) {
-    const auto second = backend_->load(b_, {.is_input = true});
-    const auto untapped = [&](const Batch& batch) { return in_order_of(a_, b_, second->run(batch.inputs)); };
-    const auto taps_change = [&](std::size_t index) {
-      const Batch batch = samples.dataset->read(index);
-      return within(batch.source,
-                    [&] { return models.run(batch.inputs, [](std::size_t, const PairRun&) {}).b != untapped(batch); });
-    };
-    const bool taps_matter =
-        b_.graphs().size() > 1 || first_.is_quantized() || std::ranges::any_of(samples.spread(2).indices, taps_change);
-    // A Clip cuts a rescaled channel off sooner.
-    const bool has_clips = rescaled_ && std::ranges::any_of(a_.nodes(), [&](NodeId id) { return a_[id].is("Clip"); });
-    // Taps change what the runtime fuses, and a quantizer turns a change in the last bit into a whole step.
-    const bool reruns_a = has_clips || first_.is_quantized();
-    const auto reference = backend_->load(a_, {.is_input = true});
-    std::vector<BatchScore> scores(samples.indices.size());
-    std::vector<BatchScore> tapped(scores.size());
+  /// The verdict is of both models as they are, since taps may change what the runtime fuses.
+  Quality measure(const SideBySide& models, const JudgedModel& second, const Samples& samples, bool measures_memory) {
+    const Tasks signals = Tasks::plain(a_);
+    std::vector<BatchScore> tapped(samples.indices.size());
     compare_activations(result_.layers, models, samples, options_.logging, context_,
                         [&](std::size_t position, const Batch& batch, const Outputs& outputs) {
-                          tapped[position] = score_batch(outputs.a, outputs.b, batch);
-                          scores[position] = score_batch(reruns_a ? reference->run(batch.inputs) : outputs.a,
-                                                         taps_matter ? untapped(batch) : outputs.b, batch);
+                          tapped[position] = score_batch(signals, outputs.a, outputs.b, batch);
                         });
     Verdict& verdict = result_.verdict;
     verdict.loaded = true;
-    const double real_db = verdict.quality.emplace(quality_of(scores, a_.outputs())).sqnr_db.value_or(0);
-    const double tapped_db = quality_of(tapped, a_.outputs()).sqnr_db.value_or(0);
-    warn_if_taps_mislead(real_db, tapped_db);
-    if (!verdict.simulated) verdict.speed = time_against(*reference, *second, samples, context_.monitor());
-    return scores;
+    verdict.tasks = evaluator_.tasks();
+    const Quality& quality = verdict.quality.emplace(evaluator_.score(second, samples, "verifying"));
+    const auto is_plain = [](const OutputTask& task) {
+      return !task.stand_in && !task.has_masks && task.kind != TaskKind::ignore;
+    };
+    if (verdict.tasks.states.empty() && !quality.batching && std::ranges::all_of(verdict.tasks.outputs, is_plain))
+      warn_if_taps_mislead(quality.sqnr_db.value_or(0), quality_of(std::move(tapped), signals).sqnr_db.value_or(0));
+    if (!verdict.simulated) verdict.speed = evaluator_.time(second, samples);
+    if (!verdict.simulated && measures_memory) verdict.memory = evaluator_.memory(b_, samples);
+    return quality;
   }
 
   void warn_if_taps_mislead(double real_db, double tapped_db) {
@@ -145,9 +143,9 @@ class Comparison {
 
   const CompareOptions& options_;
   Context context_;
-  std::unique_ptr<Backend> backend_;
   Model a_;
   Model b_;
+  Evaluator evaluator_;
   std::optional<Model> rescaled_;
   View first_;
   View second_;
@@ -160,7 +158,7 @@ class Comparison {
 CompareResult compare(const Model& a, const Model& b, Dataset* data, const CompareOptions& options,
                       const Context& context) {
   Comparison comparison(a, b, options, context);
-  if (data) comparison.run(Samples::all_of(*data), {options.target});
+  if (data) comparison.run(*data, SIZE_MAX, {}, {.target = options.target, .given = {data}});
   return std::move(comparison).finish();
 }
 
@@ -174,11 +172,15 @@ CompareResult explain(const Model& model, const QuantizeResult& result, const Ca
   settings.matching.needs_pairs = false;
   settings.target = request.target;
   settings.profile = true;
+  settings.tasks = options.tasks;
   Comparison comparison(model, result.model, settings, context);
-  Provenance provenance{request.target, {}, request.rewrites, given.data, given.statistics};
+  Provenance provenance{request.target,   {},
+                        request.rewrites, {given.data, given.eval_data, given.statistics},
+                        options.refining, result.steps};
+  if (!given.data && !given.statistics) provenance.given = {given.eval_data};
   if (!options.encodings) provenance.mapping = result.config;
   if (Dataset* data = given.eval_data ? given.eval_data : given.data)
-    comparison.run(Samples::all_of(*data).spread(most_batches), provenance);
+    comparison.run(*data, most_batches, result.verdict.tasks, provenance);
   return std::move(comparison).finish();
 }
 
@@ -186,13 +188,18 @@ ShadowResult shadow(const Model& model, const CalibrationData& given, const Shad
                     const Context& context) {
   Dataset* scored = given.eval_data ? given.eval_data : given.data;
   if (!scored) fail("there are no samples to score the candidates on; give --data, or --eval-data beside --stats");
+  context.monitor().phase(1, 3);
+  Evaluator evaluator(model, options.target, context);
+  scored = evaluator.with_states(scored, context.monitor());
   ShadowOptions observed = options;
   observed.rewrites = as_observed(options.rewrites, given.statistics);
   Shadows shadows(model, std::move(observed), context);
   if (given.statistics) {
     shadows.calibrate(*given.statistics);
   } else if (shadows.needs_calibration()) {
-    shadows.calibrate(Samples::all_of(given.data ? *given.data : *scored).stream(), context);
+    shadows.calibrate(
+        Samples::all_of(given.data ? *evaluator.with_states(given.data, context.monitor()) : *scored).stream(),
+        context);
   }
   shadows.convert(context);
   shadows.run(Samples::all_of(*scored).stream(), context);

@@ -12,7 +12,7 @@ void judge_accuracy(TuneResult& result, const TuneOptions& options, const Point&
   for (const GoalResult& own : result.goals) {
     const bool is_of_metric = options.metric && own.goal.kind >= Goal::Kind::max_drop;
     if (own.slack(own.value) < 0 && (own.is_ruled_out() || !chosen.is_accurate())) {
-      const char* remark = !chosen.is_accurate() ? ""
+      const char* remark = !chosen.is_accurate() || !own.is_measured ? ""
                            : is_of_metric && !options.final_metric
                                ? ", although the checkpoint says that it is met; give --clean-start"
                                : ", although the samples of the search met it";
@@ -36,6 +36,10 @@ void judge_limits(TuneResult& result, const TuneOptions& options, bool kept_them
     result.shortfalls.push_back(fmt::format("it is {:.2f} times as fast as float, for a limit of {}",
                                             verdict.speed->speedup(), options.min_speedup.value_or(0)));
   }
+  if (verdict.memory && options.max_memory &&
+      tolerance * static_cast<double>(verdict.memory->bytes) > static_cast<double>(*options.max_memory))
+    result.shortfalls.push_back(fmt::format("it takes {} of memory, for a limit of {}",
+                                            byte_size(verdict.memory->bytes), byte_size(*options.max_memory)));
   if (verdict.bytes > options.max_bytes.value_or(verdict.bytes))
     result.shortfalls.push_back(
         fmt::format("it takes {} bytes, for a limit of {}", verdict.bytes, options.max_bytes.value_or(0)));
@@ -46,12 +50,12 @@ void judge_limits(TuneResult& result, const TuneOptions& options, bool kept_them
 std::optional<std::vector<GoalResult>> final_check(const Job& job, const TuneOptions& options,
                                                    const TuneRequest& request, SearchResult& found) {
   Candidate& candidate = found.choice.candidate;
-  const bool has_test = job.split.test.dataset != nullptr;
-  const Quality quality = job.evaluator.score(load_candidate(job, candidate),
-                                              has_test ? job.split.test : request.objective.samples, "checking");
-  candidate.verdict.quality = quality;
-  candidate.verdict.held_out = has_test;
-  if (request.is_timed) measure_speed(job, candidate);
+  measure_quality(job, candidate, true);
+  const Quality quality = candidate.verdict.quality.value_or(Quality{});
+  if (request.is_timed) {
+    measure_speed(job, candidate);
+    measure_memory(job, candidate);
+  }
   std::optional<Scored> scored = found.point.scored;
   // The metric may have changed under its name since the checkpoint was made.
   if (scored && (options.final_metric || (found.point.is_resumed && found.stopped_by.empty()))) {
@@ -72,10 +76,10 @@ void judge_outcome(TuneResult& result, const TuneOptions& options, SearchResult 
   result.stopped_by = found.stopped_by;
   result.goals = goals.value_or(std::vector<GoalResult>{});
   if (result.verdict.held_out == false) {
-    result.warnings.push_back(
-        fmt::format("with under {} batches none is kept for the final check, so it may flatter; give --eval-data, or "
-                    "a smaller --batch-size",
-                    least_batches_to_test));
+    result.warnings.push_back(fmt::format(
+        "the samples of the final check are not held out, so it may flatter; give others as --eval-data, since "
+        "of under {} batches none is kept for the final check",
+        least_batches_to_test));
   }
   judge_accuracy(result, options, found.point);
   const std::size_t missed_goals = result.shortfalls.size();

@@ -63,8 +63,9 @@ OptimizeResult optimize(const Model& model, const OptimizeOptions& options, Data
   require_valid_rewriting(result.model, model, rewrites);
   result.nodes_before = model.nodes().size();
   result.nodes = result.model.nodes().size();
+  context.monitor().phase(1, 4);
   Evaluator evaluator(model, options.target, context);
-  if (data) result.verdict = measure_against(evaluator, result.model, data);
+  if (data) result.verdict = measure_against(evaluator, result.model, data, options.tasks);
   if (auto warning = was_quantized ? std::nullopt : inexactness_warning(result.verdict))
     result.warnings.push_back(*std::move(warning));
   if (auto warning = shape_warning(model, options.target)) result.warnings.push_back(*std::move(warning));

@@ -1,7 +1,10 @@
 #include "bitwright/quantize.h"
 
+#include <fmt/ranges.h>
+
 #include "bitwright/core/error.h"
 #include "bitwright/jobs/summarize.h"
+#include "bitwright/measure/kept_times.h"
 #include "bitwright/search/default_choice.h"
 
 namespace bitwright {
@@ -10,8 +13,22 @@ namespace {
 SplitOptions split_options(const QuantizeOptions& options, const Request& request, const Prepared& prepared) {
   // Weights that were rounded once, or whose encodings are given, are kept as they are.
   const bool keeps_weights = !prepared.imported.kernels.empty() || options.encodings;
-  return {.measures = options.verify || !request.names_a_precision,
+  return {.verifies = options.verify || !request.names_a_precision,
+          .searches = !request.names_a_precision,
           .refines = !keeps_weights && asks_for_steps({&request.mapping, 1}, options.refining.effort)};
+}
+
+/// Returns all that decides how long the job's models take, but their rules.
+std::string timing_scope(const Prepared& prepared, const Target& target, const Split& split,
+                         const Evaluator& evaluator) {
+  std::string scope =
+      fmt::format("{} {} {} {} {}", evaluator.original().source.fingerprint, target_key(target, prepared.model),
+                  machine_key(evaluator.backend()), runs_on(Hardware::x86_vnni),
+                  fmt::join(transformed(prepared.changes, &RewriteEvent::rule), ""));
+  if (!split.evaluation.dataset) return scope;
+  for (const auto& [name, input] : split.timing.dataset->read(split.timing.indices.at(0)).inputs)
+    scope += to_string(input.shape());
+  return scope;
 }
 
 /// Returns the precision that follows from the model or the options, where no rule names one.
@@ -37,18 +54,24 @@ std::optional<Precision> unnamed_precision(const Job& job, const QuantizeOptions
 
 QuantizeResult quantize(const Model& model, const CalibrationData& data, const QuantizeOptions& options,
                         const Context& context) {
-  const Request request(model, options, context.monitor());
+  Monitor& monitor = context.monitor();
+  const Request request(model, options, monitor);
+  monitor.phase(0.08, 4);
   const Target& target = request.target;
   const Prepared prepared = prepare_model(model, target, request.rewrites, context, data.statistics, options.encodings);
-  const Split split = split_samples(data, split_options(options, request, prepared), context.monitor());
+  const SplitOptions wanted = split_options(options, request, prepared);
+  Evaluator evaluator(model, target, context, {.repeats = wanted.searches || wanted.refines});
+  const Split split = split_samples(data, wanted, evaluator, monitor);
+  infer_tasks(evaluator, options.tasks, split);
   Calibration calibration(prepared.model, target, split, options.refining, context, !request.names_a_precision);
-  Evaluator evaluator(model, target, context, !request.names_a_precision || split.fitting.dataset);
-  const Job job{target, prepared, split, calibration, evaluator, context};
+  KeptTimes kept_times(timing_scope(prepared, target, split, evaluator), monitor);
+  const Job job{target, prepared, split, calibration, evaluator, context, &kept_times};
 
   const std::optional<Precision> implied = unnamed_precision(job, options, request);
   const Mapping mapping = implied ? with_precision(request.mapping, *implied) : request.mapping;
   const bool searches = !request.names_a_precision && !implied;
   Choice choice{mapping};
+  monitor.phase(0.8, searches ? 30 : wanted.refines ? 10 : 1);
   if (searches) {
     choice = choose_mix(job, for_searching(mapping, options.refining.effort));
   } else {
@@ -59,12 +82,14 @@ QuantizeResult quantize(const Model& model, const CalibrationData& data, const Q
   // Timing decides this step, so a precision that is given gets it only on request.
   if (mapping.global_config().takes(Step::attention, searches ? options.refining.effort : Effort::low))
     try_fused_attention(job, choice.candidate);
-  if (options.verify || searches) verify_candidate(job, choice.candidate);
+  monitor.phase(1, 3);
+  if (options.verify || searches) verify_candidate(job, choice.candidate, searches);
 
-  QuantizeResult result = summarize(job, std::move(choice), target, {.verifies = options.verify});
+  QuantizeResult result =
+      summarize(job, std::move(choice), target, {options.verify, searches ? Chooser::floors : Chooser::user});
   if (searches && !is_quantized(global_precision(result.config)) && all_layers_are_float(result))
     result.warnings.emplace_back("no precision was both accurate and of use, so the result is in float");
-  for (const std::string& warning : result.warnings) context.monitor().warn(warning);
+  for (const std::string& warning : result.warnings) monitor.warn(warning);
   return result;
 }
 

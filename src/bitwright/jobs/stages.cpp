@@ -55,14 +55,15 @@ Model lower_model(const Model& model, const PortablePlan& plan, const Context& c
 }
 
 Verdict verify_model(const Model& model, const Model& quantized, Dataset* data, const Context& context,
-                     const Target& target) {
+                     const Target& target, const TaskChoices& tasks) {
   require_same_ports("inputs", model.inputs(), quantized.inputs());
   require_same_ports("outputs", model.outputs(), quantized.outputs());
   if (const auto complaint = checker_complaint(quantized); complaint && !checker_complaint(model))
     fail("{}: the ONNX checker refuses it ({}); quantize the model again", quantized.source.name, *complaint);
   try {
+    context.monitor().phase(1, 4);
     Evaluator evaluator(model, target, context);
-    const Verdict verdict = measure_against(evaluator, quantized, data);
+    const Verdict verdict = measure_against(evaluator, quantized, data, tasks);
     for (const std::string& warning : verdict.warnings()) context.monitor().warn(warning);
     return verdict;
   } catch (const Refused& failure) {

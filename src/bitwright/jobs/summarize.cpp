@@ -122,7 +122,7 @@ QuantizeResult summarize(const Job& job, Choice choice, const Target& target, co
   }
   candidate.executable.reset();
   result.verdict = candidate.verdict;
-  std::ranges::copy(result.verdict.warnings(options.has_goal), back_inserter(result.warnings));
+  std::ranges::copy(result.verdict.warnings(options.chooser), back_inserter(result.warnings));
   const auto audited = result.verdict.loaded ? job.backend().audit(candidate.lowered) : std::nullopt;
   if (audited) result.surviving_pairs = audited->surviving_pairs;
   report_nodes(result, candidate.model, candidate.plan, target,

@@ -14,8 +14,7 @@ bool all_layers_are_float(const QuantizeResult& result);
 struct SummaryOptions {
   /// The model is loaded, audited, and held against the target's rules.
   bool verifies = true;
-  /// The user's goal judges its accuracy, in place of our floor.
-  bool has_goal = false;
+  Chooser chooser = Chooser::user;
 };
 
 /// Reports the choice layer by layer, with warnings. `target` has the rules that it must keep.

@@ -10,38 +10,39 @@ namespace bitwright {
 namespace {
 
 /// Leaves out the samples that there is no time for, and sets the deadline early enough for what follows the search.
-Split split_within_time(const Model& model, const CalibrationData& data, const TuneOptions& options,
+Split split_within_time(Evaluator& evaluator, const CalibrationData& data, const TuneOptions& options,
                         const TuneRequest& request, Checkpoint& checkpoint, Deadline& deadline,
                         const Context& context) {
-  SplitOptions wanted{.refines = asks_for_steps(request.objective.candidates, options.recipe.refining.effort),
-                      .validation_share = 0.3,
-                      .tests = true};
-  if (!options.time_limit) return split_samples(data, wanted, context.monitor());
-  const auto backend = backend_for(request.target, context);
-  const auto [opening, run] = checkpoint.remember("seconds to open and to run" + machine_key(*backend), [&] {
+  SplitOptions wanted{.searches = true,
+                      .refines = asks_for_steps(request.objective.candidates, options.recipe.refining.effort),
+                      .validation_share = 0.3};
+  if (!options.time_limit) return split_samples(data, wanted, evaluator, context.monitor());
+  const auto [opening, run] = checkpoint.remember("seconds to open and to run" + machine_key(evaluator.backend()), [&] {
     const double start = deadline.elapsed();
-    const auto executable = backend->load(model, {.is_input = true});
+    const Executable& executable = evaluator.reference();
     const double opened = deadline.elapsed();
     const Batch batch = data.data->read(0);
-    within(batch.source, [&] { executable->run(batch.inputs); });
+    within(batch.source, [&] { executable.run(batch.inputs); });
     return std::pair{opened - start, deadline.elapsed() - opened};
   });
   const double limit = *options.time_limit;
   const double per_batch = run / context.workers();
   wanted.most_batches = static_cast<std::size_t>(std::clamp(0.07 * limit / per_batch, 8.0, 1e9));
   wanted.most_test_batches = static_cast<std::size_t>(std::clamp(0.04 * limit / per_batch, 8.0, 1e9));
-  Split split = split_samples(data, wanted, context.monitor());
-  const double timing = 0.45 + 7 * std::min(4 * run, run + 0.1);
-  deadline.set(0.97 * limit - 3 * opening - timing - 2.2 * per_batch * static_cast<double>(split.test.indices.size()));
+  Split split = split_samples(data, wanted, evaluator, context.monitor());
+  const double timing = 0.6 + 7 * std::min(4 * run, run + 0.1);
+  const auto test_batches =
+      static_cast<double>(std::min({split.test.indices.size(), wanted.most_test_batches, split.timing.indices.size()}));
+  deadline.set(0.97 * limit - 5 * opening - timing - 2.2 * per_batch * test_batches);
   return split;
 }
 
-/// Shares of rows need every sample. What was fitted on them flatters them far less than chance moves them.
-const Samples& samples_for_goals(const TuneOptions& options, const Split& split) {
-  const bool counts_rows = std::ranges::any_of(options.goals, [&](const Goal& goal) {
-    return goal.kind == Goal::Kind::min_agreement || (goal.kind == Goal::Kind::max_drop && !options.metric);
-  });
-  return counts_rows ? split.widest : split.evaluation;
+/// Measurements that were stored without tasks, or without the other metrics, hold only where those change nothing.
+std::string checkpoint_scope(const Job& job, const TuneOptions& options) {
+  const bool needs_all_metrics =
+      options.minimize == Aim::error || std::ranges::count(options.goals, Goal::Kind::of_metric, &Goal::kind) > 0;
+  return fmt::format("{} batches for {}: {}{}", job.split.widest.indices.size(), target_key(job.target, job.original()),
+                     job.evaluator.tasks().key(), needs_all_metrics ? "all metrics, " : "");
 }
 
 }  // namespace
@@ -55,23 +56,37 @@ TuneResult tune(const Model& model, Dataset& data, Dataset* eval_data, const Tun
   Checkpoint checkpoint = open_checkpoint(model, data, options, timed);
 
   const Target& target = request.searched_target;
-  const Split split = split_within_time(model, {&data, eval_data}, options, request, checkpoint, deadline, timed);
+  timed.monitor().phase(0.05, 4);
+  Evaluator evaluator(model, target, timed, {.repeats = true});
+  // The very same samples cannot check the search, so a part of them is kept for that.
+  const bool is_data =
+      eval_data && (eval_data == &data || (!data.files().empty() && data.files() == eval_data->files()));
+  const Split split = split_within_time(evaluator, {&data, is_data ? nullptr : eval_data}, options, request, checkpoint,
+                                        deadline, timed);
   const Prepared prepared = prepare_model(model, target, request.rewrites, timed);
   Calibration calibration(prepared.model, target, split, options.recipe.refining, timed, true);
-  Evaluator evaluator(model, target, timed, true);
   const Job job{target, prepared, split, calibration, evaluator, timed};
-  request.objective.samples = samples_for_goals(options, split);
-  checkpoint.enter(fmt::format("{} batches for {}: ", split.widest.indices.size(), target_key(target, model)));
+  request.objective.samples = options.metric ? split.evaluation : samples_for(options.goals, split);
+  deadline.ignoring([&] {
+    infer_tasks(evaluator, options.recipe.tasks, split);
+    check_goals(options.goals, static_cast<bool>(options.metric), evaluator, request.objective.samples);
+  });
+  checkpoint.enter(checkpoint_scope(job, options));
 
   try {
+    timed.monitor().phase(0.9, 50);
     SearchResult found = search(job, request.objective, request.strategy, checkpoint, deadline);
     if (found.stopped_by.empty() && !options.time_limit && request.is_timed && !options.metric &&
         found.choice.mapping.global_config().takes(Step::attention, options.recipe.refining.effort))
       try_fused_attention(job, found.choice.candidate);
+    timed.monitor().phase(1, 3);
     const auto goals = final_check(job, options, request, found);
 
-    TuneResult result{summarize(job, std::exchange(found.choice, {}), request.target, {.has_goal = true})};
-    result.aim = request.objective.aim;
+    TuneResult result{summarize(
+        job, std::exchange(found.choice, {}), request.target,
+        {.chooser = options.goals.empty() && request.objective.minimizes_error ? Chooser::floors : Chooser::goals})};
+    result.frontier_cost = request.objective.aim;
+    result.aim = request.objective.minimizes_error ? Aim::error : request.objective.aim;
     result.resumed = checkpoint.resumed();
     judge_outcome(result, options, std::move(found), goals);
     for (const std::string& warning : result.warnings) context.monitor().warn(warning);

@@ -24,6 +24,9 @@ void check_settings(const TuneOptions& options) {
     if (value && !(std::isfinite(*value) && *value > 0)) fail("{} is {}; give a number above 0", option, *value);
   }
   if (options.max_bytes == 0U) fail("--max-size is 0; give a size such as 12MB");
+  if (options.max_memory == 0U) fail("--max-memory is 0; give a size such as 200MB");
+  if (options.minimize == Aim::error && !options.max_bytes && !options.max_memory && !options.min_speedup)
+    fail("--minimize error needs a limit, or float would win; give --max-size, --max-memory or --min-speedup");
   if (options.max_trials == 0U) fail("--max-trials is 0; give 1 or more");
   if (options.converts && !(*options.converts >= 0 && *options.converts <= 1))
     fail("--converts is {}; give a share from 0 to 1", *options.converts);
@@ -31,8 +34,8 @@ void check_settings(const TuneOptions& options) {
     fail("--final-command checks what a metric chose; give --metric-command too");
   if (options.count_converts && !options.converts) fail("--count-converts needs --converts; give both");
   if (options.search != Search::quick) return;
-  if (options.goals.empty())
-    fail("there is no goal; give --min-sqnr, --min-cosine, --min-agreement, --max-drop or --min-score");
+  if (options.goals.empty() && options.minimize != Aim::error)
+    fail("there is no goal; give --min-sqnr, --min-agreement, --max-drop or --goal, or else --minimize error");
   for (const auto& [option, is_given] :
        {std::pair{"--sensitivity-command", static_cast<bool>(options.sensitivity_metric)},
         std::pair{"--all-candidates", options.all_candidates}, std::pair{"--converts", options.converts.has_value()}}) {
@@ -63,7 +66,7 @@ std::vector<std::string> candidate_names(const Target& target, Aim aim, const Tu
   if (!names.empty() && !options.candidates.empty())
     fail("both --candidates and the config's global rule give candidates; keep one");
   if (!names.empty() || !options.candidates.empty()) return names.empty() ? options.candidates : names;
-  for (const Precision precision : usual_candidates(target, aim, options.max_bytes.has_value(), true)) {
+  for (const Precision precision : usual_candidates(target, aim, options.max_bytes || options.max_memory, true)) {
     const bool suits_search = options.search == Search::quick || !is_quantized(precision);
     if (is_static(precision) || (suits_search && !options.recipe.integer_io)) names.push_back(to_string(precision));
   }
@@ -90,15 +93,21 @@ TuneRequest::TuneRequest(const Model& model, const TuneOptions& options, const C
     : target(options.recipe.target),
       is_timed(target.hardware != Hardware::accelerator && !backend_for(target, context)->machine().simulated) {
   check_settings(options);
-  check_goals(options.goals, model, static_cast<bool>(options.metric));
+  check_goals(options.goals, static_cast<bool>(options.metric));
   if (is_quantized(model)) fail("{} is quantized already; tune the float model", model.source.name);
   is_timed |= !context.runtime.on_cpu();
   const bool is_by_group = options.search != Search::quick;
-  const Aim aim = options.minimize.value_or(is_timed && !is_by_group ? Aim::latency : Aim::bit_ops);
+  objective.minimizes_error = options.minimize == Aim::error;
+  const Aim limited = options.max_bytes || options.max_memory ? Aim::size : Aim::latency;
+  const Aim aim = objective.minimizes_error
+                      ? limited
+                      : options.minimize.value_or(is_timed && !is_by_group ? Aim::latency : Aim::bit_ops);
   if (is_by_group && aim != Aim::bit_ops) fail("a search by group minimizes bitops; leave out --minimize, or --search");
   if (!is_timed && (aim == Aim::latency || options.min_speedup))
     fail("{} is not this machine, so its models cannot be timed; minimize bitops or size, without --min-speedup",
          target.name);
+  if (!is_timed && options.max_memory)
+    fail("{} is not this machine, so memory cannot be measured; use --max-size", target.name);
 
   std::vector<Precision> precisions;
   GroupSettings by_group{
@@ -128,9 +137,11 @@ TuneRequest::TuneRequest(const Model& model, const TuneOptions& options, const C
   objective.aim = aim;
   objective.min_speedup = options.min_speedup;
   objective.max_bytes = options.max_bytes;
+  objective.max_memory = options.max_memory;
   objective.most_trials = options.max_trials.value_or(objective.most_trials);
   objective.keeps_plans = options.keep_plans;
-  if (is_timed && aim != Aim::size && runs_as_float(global_precision(objective.most_exact())))
+  if (is_timed && aim != Aim::size && !objective.minimizes_error && !options.max_memory &&
+      runs_as_float(global_precision(objective.most_exact())))
     objective.least_gain = aim == Aim::latency ? 1.02 : 1;
   Thoroughness thoroughness =
       options.recipe.refining.effort == Effort::high ? Thoroughness{1.2e12, 10} : Thoroughness{};

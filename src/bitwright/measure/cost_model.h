@@ -10,14 +10,15 @@
 
 namespace bitwright {
 
-/// Each is a share of the float model's.
+/// Each is a share of the float model's. Memory is a share of its size.
 struct Costs {
   double time = 0;
   double size = 0;
   double bit_ops = 0;
+  double memory = 0;
 
   double weighed(const Costs& weights) const {
-    return time * weights.time + size * weights.size + bit_ops * weights.bit_ops;
+    return time * weights.time + size * weights.size + bit_ops * weights.bit_ops + memory * weights.memory;
   }
 };
 

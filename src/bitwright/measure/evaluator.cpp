@@ -1,17 +1,66 @@
 #include "bitwright/measure/evaluator.h"
 
+#include <algorithm>
+
 #include "bitwright/core/error.h"
+#include "bitwright/data/rows.h"
 #include "bitwright/graph/operators.h"
+#include "bitwright/measure/streams.h"
+#include "bitwright/measure/task_inference.h"
 #include "bitwright/quant/integer_ports.h"
 
 namespace bitwright {
+namespace {
 
-Evaluator::Evaluator(const Model& original, const Target& target, const Context& context, bool repeat)
+bool has_stand_ins(const Tasks& tasks) {
+  return std::ranges::any_of(tasks.outputs, [](const OutputTask& task) { return task.stand_in.has_value(); });
+}
+
+/// Returns a few rows that can be joined, each as a batch.
+std::vector<Batch> single_rows(Dataset& data, const RowInputs& inputs) {
+  constexpr std::size_t most_batches = 32;
+  std::map<std::uint64_t, std::vector<Batch>> alike;
+  for (std::size_t index = 0; index < std::min(data.size(), most_batches); ++index) {
+    const Batch batch = data.read(index);
+    const std::int64_t rows = inputs.rows_in(batch);
+    if (rows == 0) return {};
+    std::vector<Batch>& found = alike[inputs.likeness_of(batch)];
+    for (const std::int64_t row : std::set{std::int64_t{0}, rows / 2, rows - 1})
+      found.push_back(inputs.cut(batch, row, row + 1));
+    if (found.size() > 1) return found;
+  }
+  return {};
+}
+
+bool run_alike_when_joined(const Executable& model, const std::vector<Batch>& rows, const RowInputs& inputs) {
+  const std::vector<Tensor> together = model.run(inputs.joined(rows).inputs);
+  const auto is_same = [](const Tensor& a, const Tensor& b) {
+    return a == b || (a.shape() == b.shape() && error_between(a, b).value_or(ErrorSums{1, 1}).sqnr_db() > 60);
+  };
+  for (std::int64_t row = 0; row < std::ssize(rows); ++row) {
+    const auto own = rows_of(together, std::ssize(rows), row, row + 1);
+    if (!own || !std::ranges::equal(*own, model.run(rows[row].inputs), is_same)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::vector<Tensor> JudgedModel::run(const Feeds& feeds) const {
+  const std::vector<Tensor> outputs = watched_->run(feeds);
+  return transformed(positions_, [&](const auto& position) {
+    return position && *position < outputs.size() ? outputs[*position] : Tensor();
+  });
+}
+
+Evaluator::Evaluator(const Model& original, const Target& target, const Context& context,
+                     const EvaluatorOptions& options)
     : original_(original),
       context_(context),
       backend_(backend_for(target, context)),
-      outputs_(repeat ? 16 << 20 : 0, repeat ? 1 << 30 : 0) {
-  if (is_quantized(original) && !backend_->machine().simulated)
+      tasks_(Tasks::plain(original)),
+      outputs_(options.repeats ? 16 << 20 : 0, options.repeats ? 1 << 30 : 0) {
+  if (options.is_original_exact && is_quantized(original) && !backend_->machine().simulated)
     simulation_ = backend_for(target, {context.runtime.simulating(), 0, context.listener, context.stop});
 }
 
@@ -25,9 +74,84 @@ const Executable& Evaluator::reference() const {
   return *reference_;
 }
 
-std::shared_ptr<Executable> Evaluator::load(const Model& result, const LoadOptions& options) const {
+const Executable& Evaluator::exact_reference() const {
+  reference();
+  return *exact_reference_;
+}
+
+std::shared_ptr<JudgedModel> Evaluator::judged_original(const Tasks& tasks) const {
+  reference();
+  Model model = original_;
+  const auto positions = add_stand_ins(model, tasks);
+  return std::make_shared<JudgedModel>(
+      reference_,
+      has_stand_ins(tasks) ? (simulation_ ? simulation_ : backend_)->load(model, {.is_input = true}) : exact_reference_,
+      positions, false);
+}
+
+Dataset* Evaluator::with_states(Dataset* data, Monitor& monitor) {
+  if (!data || !may_have_state(original_)) return data;
+  if (!streams_.contains(data)) {
+    Streams streams = record_streams(original_, *data, exact_reference(), monitor);
+    tasks_.states.merge(streams.states);
+    streams_[data] = streams.recorded;
+    if (streams.recorded) streams_[streams.recorded.get()] = streams.recorded;
+  }
+  return streams_.at(data) ? streams_.at(data).get() : data;
+}
+
+bool Evaluator::has_independent_rows(Dataset& data) {
+  if (has_independent_rows_) return *has_independent_rows_;
+  const RowInputs inputs(original_);
+  const std::vector<Batch> rows = tasks_.states.empty() ? single_rows(data, inputs) : std::vector<Batch>{};
+  if (rows.empty()) return false;
+  const Executable& model = exact_reference();
   try {
-    return backend_->load(with_float_ports(result, original_), options);
+    return has_independent_rows_.emplace(run_alike_when_joined(model, rows, inputs));
+  } catch (const Error&) {
+    // Many models declare a free batch, and take only the one that they were exported with.
+    return has_independent_rows_.emplace(false);
+  }
+}
+
+void Evaluator::infer_tasks(const TaskChoices& choices, const Samples& samples,
+                            std::initializer_list<Dataset*> labelled) {
+  check_task_choices(choices, original_);
+  if (samples.indices.empty()) return;
+  set_tasks(bitwright::infer_tasks(original_, choices, tasks_.states, samples,
+                                   std::bind_front(&Evaluator::judged_original, this), context_.monitor()));
+  const auto first = std::ranges::find_if(
+      tasks_.outputs, [](const OutputTask& task) { return task.is_first && task.kind != TaskKind::ignore; });
+  using enum TaskKind;
+  const bool takes_labels = first != tasks_.outputs.end() && (first->kind == classes || first->kind == binary ||
+                                                              first->kind == mask || first->kind == tokens);
+  if (takes_labels) first->has_labels = true;
+  for (Dataset* data : std::set(labelled)) {
+    if (!data || check_labels(tasks_, *data, *judged_reference_, context_.monitor())) continue;
+    if (takes_labels) first->has_labels = false;
+    break;
+  }
+}
+
+void Evaluator::set_tasks(Tasks tasks) {
+  tasks_ = std::move(tasks);
+  judged_reference_ = judged_original(tasks_);
+}
+
+std::shared_ptr<JudgedModel> Evaluator::load(const Model& result, const LoadOptions& options) const {
+  try {
+    Model model = with_float_ports(result, original_);
+    const bool watches = has_stand_ins(tasks_) && !options.profiles;
+    std::shared_ptr<Executable> plain;
+    if (!watches || options.as_saved || options.is_input) plain = backend_->load(model, options);
+    const std::vector<std::size_t> order = port_order(original_.outputs(), model.outputs());
+    auto positions = add_stand_ins(model, tasks_);
+    std::ranges::copy(order, positions.begin());
+    const auto watched = watches ? backend_->load(model, {.is_input = options.is_input, .keeps_memory = false}) : plain;
+    const bool shares_ranges = std::ranges::any_of(model.nodes(), [&](NodeId id) {
+      return model[id].op.starts_with("DynamicQuantize") || model[id].op == "QAttention";
+    });
+    return std::make_shared<JudgedModel>(plain ? plain : watched, watched, positions, shares_ranges);
   } catch (const Refused&) {
     // This throws `Error` if the user's model is at fault.
     reference();
@@ -37,36 +161,26 @@ std::shared_ptr<Executable> Evaluator::load(const Model& result, const LoadOptio
 
 std::vector<Tensor> Evaluator::expected(const Dataset* dataset, std::size_t index, const Batch& batch) {
   if (auto kept = outputs_.find({dataset, index})) return *std::move(kept);
-  reference();
-  std::vector<Tensor> outputs = exact_reference_->run(batch.inputs);
+  std::vector<Tensor> outputs = (judged_reference_ ? *judged_reference_ : exact_reference()).run(batch.inputs);
   outputs_.keep({dataset, index}, outputs);
   return outputs;
 }
 
-Quality Evaluator::score(const Executable& candidate, const Samples& samples, std::string_view stage) {
-  // If it cannot be loaded, no batch is to blame.
-  reference();
-  std::vector<BatchScore> scores(samples.indices.size());
-  const auto score_one = [&](std::size_t position, const Batch& batch) {
-    const std::vector<Tensor> wanted = expected(samples.dataset, samples.indices[position], batch);
-    try {
-      scores[position] = score_batch(wanted, candidate.run(batch.inputs), batch);
-    } catch (const Refused& refusal) {
-      throw Refused(fmt::format("{}: {}", batch.source, refusal.what()));
-    }
-  };
-  for_each_batch(samples.stream(), context_.workers(), stage, context_.monitor(), score_one);
-  Quality quality = quality_of(scores, original_.outputs());
-  if (quality.labels_misfit && !warned_of_labels_.exchange(true)) {
-    context_.monitor().warn(
-        fmt::format("'labels' does not hold one class for each row of '{}', so accuracy is not measured",
-                    original_.outputs()[0].name));
-  }
-  return quality;
-}
-
 Speed Evaluator::time(const Executable& candidate, const Samples& samples) const {
   return time_against(reference(), candidate, samples, context_.monitor());
+}
+
+std::optional<Memory> Evaluator::memory(const Model& result, const Samples& samples) {
+  // Two large models at once might not fit.
+  constexpr std::uint64_t most_bytes_at_once = 128 << 20;
+  const Feeds feeds = samples.dataset->read(samples.indices.at(0)).inputs;
+  const Model model = with_float_ports(result, original_);
+  std::optional<std::uint64_t> own;
+  for_each_task(float_memory_ ? 1 : 2, original_.source.bytes < most_bytes_at_once ? context_.workers() : 1,
+                "measuring memory", context_.monitor(), [&](std::size_t side) {
+                  (side == 0 ? own : float_memory_) = backend_->memory_of(side == 0 ? model : original_, feeds);
+                });
+  return own && float_memory_ ? std::optional(Memory{*float_memory_, *own}) : std::nullopt;
 }
 
 }  // namespace bitwright

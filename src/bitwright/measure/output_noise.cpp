@@ -19,33 +19,32 @@ struct Bundle {
   double noise = 0;
 };
 
-double noise_in(const std::vector<BatchScore>& scores, const std::vector<double>& weights) {
+double noise_in(const std::vector<BatchScore>& scores, const NoiseOptions& options) {
   // An output that is wholly lost cannot get any worse.
-  constexpr double most_noise = 4;
+  constexpr double most_loss = 4;
+  auto weights = options.losses;
+  for (std::size_t task = 0; task < options.weights.size(); ++task) {
+    if (options.weights[task] > 0) weights[{task, "sqnr_db"}] = options.weights[task];
+  }
+  if (weights.empty()) weights[{0, "agreement"}] = 1;
   double noise = 0;
-  const auto total = [&](std::size_t output, const char* metric) {
-    Sums sums(4);
+  for (const auto& [key, weight] : weights) {
+    Ratio total;
     for (const BatchScore& batch : scores) {
-      if (const auto own = batch.sums.find({output, metric}); own != batch.sums.end())
-        std::ranges::transform(own->second, sums, sums.begin(), std::plus());
+      if (const auto own = batch.sums.find(key); own != batch.sums.end())
+        total = {total.top + own->second[0], total.bottom + own->second[1]};
     }
-    return sums;
-  };
-  if (const Sums rows = total(0, "agreement"); std::ranges::count(weights, 0.0) == std::ssize(weights))
-    return rows[1] > 0 ? 1 - rows[0] / rows[1] : 0;
-  for (std::size_t output = 0; output < weights.size(); ++output) {
-    const ErrorSums sums = as_errors(total(output, "sqnr_db"));
-    const double share = sums.noise == 0 ? 0 : sums.noise / sums.signal;
-    noise += weights[output] * (share < most_noise ? share : most_noise);
+    const double loss = total.top == 0 ? 0 : total.top / total.bottom;
+    noise += weight * (loss < most_loss ? loss : most_loss);
   }
   return noise;
 }
 
 class SuccessiveHalving {
  public:
-  SuccessiveHalving(const std::vector<Perturbations>& sources, Sensitivity& sensitivity,
-                    const std::vector<double>& weights, const Context& context)
-      : sources_(sources), sensitivity_(sensitivity), weights_(weights), context_(context), noises_(sources.size()) {}
+  SuccessiveHalving(const std::vector<Perturbations>& sources, Sensitivity& sensitivity, const NoiseOptions& options,
+                    const Context& context)
+      : sources_(sources), sensitivity_(sensitivity), options_(options), context_(context), noises_(sources.size()) {}
 
   /// `runs` is how many runs of one batch the budget allows.
   std::vector<double> run(double runs, int most_doublings) && {
@@ -82,7 +81,7 @@ class SuccessiveHalving {
       for (const Perturbations& source : std::span(sources_).subspan(bundle.first, bundle.count))
         std::ranges::copy(source, back_inserter(roundings));
       std::ranges::move(sensitivity_.run(roundings, bundle.scores.size(), batches_), back_inserter(bundle.scores));
-      bundle.noise = noise_in(bundle.scores, weights_);
+      bundle.noise = noise_in(bundle.scores, options_);
     });
     record();
   }
@@ -118,7 +117,7 @@ class SuccessiveHalving {
 
   const std::vector<Perturbations>& sources_;
   Sensitivity& sensitivity_;
-  const std::vector<double>& weights_;
+  const NoiseOptions& options_;
   const Context& context_;
   std::vector<double> noises_;
   std::vector<Bundle> active_;
@@ -127,12 +126,13 @@ class SuccessiveHalving {
 
 }  // namespace
 
-std::vector<double> output_noises(const Model& model, const std::vector<Perturbations>& sources, const Samples& samples,
-                                  const NoiseOptions& options, const MacCounts& macs, const Context& context) {
+std::vector<double> output_noises(const Model& model, const Tasks& tasks, const std::vector<Perturbations>& sources,
+                                  const Samples& samples, const NoiseOptions& options, const MacCounts& macs,
+                                  const Context& context) {
   if (sources.empty()) return {};
-  Sensitivity sensitivity(model, samples.spread(most_batches), context);
+  Sensitivity sensitivity(model, tasks, samples.spread(most_batches), context);
   // The average run starts half way through the model.
-  return SuccessiveHalving(sources, sensitivity, options.weights, context)
+  return SuccessiveHalving(sources, sensitivity, options, context)
       .run(options.budget / (macs.effort() / 2), options.doublings);
 }
 

@@ -3,6 +3,11 @@
 #include <algorithm>
 
 namespace bitwright {
+
+/// Ranking needs only this much of a task, here or on a worker.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputTask, kind, axis, holds_probabilities, is_thresholded, has_masks, is_ranked,
+                                   compares_values, is_first)
+
 namespace {
 
 /// Reads `changed` before `original`, and adds to `changed`.
@@ -22,11 +27,16 @@ PartitionedModel::Values values_in(const Unpacker& batch) {
 
 }  // namespace
 
-PartitionedModel::PartitionedModel(std::vector<Stage> stages, std::vector<ValueId> outputs, Context context)
-    : stages_(std::move(stages)), outputs_(std::move(outputs)), context_(std::move(context)), loaded_(stages_.size()) {
+PartitionedModel::PartitionedModel(std::vector<Stage> stages, std::vector<ValueId> outputs, const Tasks& tasks,
+                                   Context context)
+    : stages_(std::move(stages)),
+      outputs_(std::move(outputs)),
+      tasks_{nlohmann::json(tasks.outputs).get<std::vector<OutputTask>>()},
+      context_(std::move(context)),
+      loaded_(stages_.size()) {
   if (!context_.engine) return;
   Packer packer;
-  nlohmann::json header{{"stages", nlohmann::json::array()}, {"outputs", outputs_}};
+  nlohmann::json header{{"stages", nlohmann::json::array()}, {"outputs", outputs_}, {"tasks", tasks_.outputs}};
   for (const Stage& stage : stages_)
     header["stages"].push_back({{"model", packer.add(stage.model)}, {"in", stage.inputs}, {"out", stage.outputs}});
   workers_.emplace(context_, "trials", std::move(packer), std::move(header));
@@ -93,7 +103,8 @@ std::vector<BatchScore> PartitionedModel::try_here(const std::map<std::size_t, L
       if (sessions.contains(i) || std::ranges::any_of(stages_[i].inputs, has_changed))
         run_stage(stages_[i], sessions.contains(i) ? sessions.at(i) : session_of(i), original, changed);
     }
-    scores.push_back(score_batch(outputs_of(original, {}), outputs_of(original, changed), {}));
+    scores.push_back(score_batch(tasks_, outputs_of(original, {}), outputs_of(original, changed), {}));
+    scores.back().embeddings.clear();
   }
   return scores;
 }
@@ -113,7 +124,8 @@ Service PartitionedModel::serve(const Unpacker& setup, const Context& context) {
   for (const nlohmann::json& stage : setup["stages"])
     stages.push_back({setup.model(stage.at("model")), stage.at("in"), stage.at("out")});
   const auto partitioned =
-      std::make_shared<PartitionedModel>(std::move(stages), setup["outputs"].get<std::vector<ValueId>>(), context);
+      std::make_shared<PartitionedModel>(std::move(stages), setup["outputs"].get<std::vector<ValueId>>(),
+                                         Tasks{setup["tasks"].get<std::vector<OutputTask>>()}, context);
   return [partitioned, setup](std::span<const Parcel> data, const Parcel& parcel) {
     const Unpacker task(parcel, &setup);
     std::map<std::size_t, Loadable> replaced;

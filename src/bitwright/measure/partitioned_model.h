@@ -28,7 +28,7 @@ class PartitionedModel {
     std::vector<ValueId> outputs;
   };
 
-  PartitionedModel(std::vector<Stage> stages, std::vector<ValueId> outputs, Context context);
+  PartitionedModel(std::vector<Stage> stages, std::vector<ValueId> outputs, const Tasks& tasks, Context context);
 
   /// Returns how many trials should run at once.
   int width() const { return workers_ ? workers_->width() : context_.workers(); }
@@ -62,6 +62,7 @@ class PartitionedModel {
 
   std::vector<Stage> stages_;
   std::vector<ValueId> outputs_;
+  Tasks tasks_;
   Context context_;
   mutable std::deque<Loaded> loaded_;
   std::size_t size_ = 0;

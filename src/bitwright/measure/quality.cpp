@@ -3,79 +3,191 @@
 #include <algorithm>
 #include <cmath>
 
+#include "bitwright/measure/nearest_neighbours.h"
+
 namespace bitwright {
 namespace {
 
-void fill_named_fields(Quality& quality, const MetricValue& found, const std::vector<Sums>& batches,
-                       const Sums& total) {
-  if (found.metric == "sqnr_db") {
-    const OutputQuality& output =
-        quality.outputs.emplace_back(found.output, found.value, as_errors(total).cosine(), found.standard_error);
-    quality.cosine = std::min(quality.cosine.value_or(1), output.cosine);
-    if (quality.sqnr_db && *quality.sqnr_db <= output.sqnr_db) return;
-    quality.sqnr_db = output.sqnr_db;
-    quality.batches.clear();
-    std::ranges::transform(batches, back_inserter(quality.batches), as_errors);
-  } else if (found.metric == "agreement") {
-    quality.agreement = found.value;
-    quality.agreement_error = found.standard_error;
-    quality.rows = static_cast<std::uint64_t>(total[1]);
-  } else if (found.metric == "accuracy") {
-    quality.accuracy = found.value;
-    quality.float_accuracy = total[3] / total[1];
-    quality.drop_error = found.standard_error;
-  }
+Sums added(Sums total, const Sums& more) {
+  total.resize(std::max(total.size(), more.size()));
+  std::ranges::transform(more, total, total.begin(), std::plus());
+  return total;
 }
 
-void add_metric(Quality& quality, const TaskMetric& metric, const std::vector<BatchScore>& scores, std::size_t output,
-                const std::string& name) {
-  std::vector<Sums> batches;
-  Sums total;
-  for (const BatchScore& score : scores) {
-    const auto found = score.sums.find({output, std::string(metric.name)});
-    const Sums& own = batches.emplace_back(found == score.sums.end() ? Sums{} : found->second);
-    total.resize(std::max(total.size(), own.size()));
-    std::ranges::transform(own, total, total.begin(), std::plus());
+double loss_of(const MetricValue& own) { return metric_named(own.metric).scale.loss(own.value); }
+
+class Tally {
+ public:
+  Tally(const std::vector<BatchScore>& scores, const Tasks& tasks) : scores_(scores), tasks_(tasks) {
+    quality_.batch_count = std::ranges::count(scores, false, &BatchScore::continues_batch);
+    for (const BatchScore& score : scores) quality_.samples += score.samples;
   }
-  if (total.empty()) return;
-  for (Sums& own : batches) own.resize(total.size());
-  const auto value = metric.value(total);
-  quality.labels_misfit |= metric.name == "accuracy" && !value;
-  if (!value) return;
-  const double error = metric.standard_error ? metric.standard_error(batches, total) : 0;
-  quality.metrics.push_back({name, std::string(metric.name), *value, std::isfinite(error) ? error : 0});
-  fill_named_fields(quality, quality.metrics.back(), batches, total);
-}
+
+  void add(std::size_t position, const TaskMetric& metric) {
+    const std::pair key{position, std::string(metric.name)};
+    std::vector<Sums> parts = transformed(
+        scores_, [&](const BatchScore& score) { return score.sums.contains(key) ? score.sums.at(key) : Sums{}; });
+    Sums total;
+    for (const Sums& own : parts) total = added(std::move(total), own);
+    const bool is_noise = metric.name == "sqnr_db";
+    if (total.empty() || (total[1] == 0 && !is_noise)) return;
+    for (Sums& own : parts) own.resize(total.size());
+
+    MetricValue found =
+        value_of(position, metric, transformed(parts, [](const Sums& own) { return Ratio{own[0], own[1]}; }));
+    if (metric.scores_float) found.float_value = metric.scale.value(total[2] / total[1]);
+    if (metric.name == "accuracy")
+      quality_.drop = scatter_of(transformed(parts, [](const Sums& own) { return Ratio{own[0] - own[2], own[1]}; }));
+    if (const MetricValue* worst = quality_.find(metric.name); !worst || loss_of(found) > loss_of(*worst)) {
+      std::vector<Sums>& batches = quality_.by_batch[key.second] = {};
+      for (std::size_t i = 0; i < parts.size(); ++i) {
+        if (!scores_[i].continues_batch) batches.emplace_back();
+        batches.back() = added(batches.back(), parts[i]);
+      }
+    }
+    keep(std::move(found));
+    if (is_noise) add_signal(position, parts, as_errors(total));
+  }
+
+  Quality finish() && {
+    for (const OutputQuality& output : quality_.outputs) {
+      quality_.sqnr_db = std::min(quality_.sqnr_db.value_or(output.sqnr_db), output.sqnr_db);
+      quality_.cosine = std::min(quality_.cosine.value_or(1), output.cosine);
+    }
+    for (const MetricValue& own : quality_.metrics) {
+      const OutputTask& task = tasks_.outputs[own.position];
+      if (own.metric == "agreement" && !quality_.agreement && (task.is_first || task.detections))
+        quality_.agreement = own.value;
+      if (own.metric == "accuracy")
+        std::tie(quality_.accuracy, quality_.float_accuracy) = std::pair(own.value, own.float_value);
+    }
+    return std::move(quality_);
+  }
+
+ private:
+  MetricValue value_of(std::size_t position, const TaskMetric& metric, const std::vector<Ratio>& parts) const {
+    // A checkpoint stores no infinity, and NaN counts as the worst.
+    const auto shown = [&](double loss) { return metric.scale.value(loss < 1e30 ? loss : 1e30); };
+    const OutputTask& task = tasks_.outputs[position];
+    Ratio total;
+    for (const Ratio& own : parts) total = {total.top + own.top, total.bottom + own.bottom};
+    const double loss = total.top == 0 ? 0 : total.top / total.bottom;
+    const Scatter scatter = scatter_of(parts);
+    MetricValue found{task.output,
+                      task.kind,
+                      std::string(metric.name),
+                      shown(loss),
+                      {},
+                      scatter.standard_error,
+                      {},
+                      metric.floor ? metric.floor(task, tasks_) : std::nullopt,
+                      position};
+    if (parts.size() < 2) return found;
+    const auto [least, most] = metric.kind == TaskMetric::Loss::share ? share_interval(parts, scatter, quality_.samples)
+                               : loss == 0                            ? Interval{}
+                                                                      : loss_interval(parts, scatter);
+    found.interval = std::minmax({shown(least), shown(metric.name == "iou" ? std::min(most, 1.0) : most)});
+    return found;
+  }
+
+  /// An output that has several stand-ins counts by the worst.
+  void keep(MetricValue found) {
+    const auto same = std::ranges::find_if(quality_.metrics, [&](const MetricValue& own) {
+      return own.output == found.output && own.metric == found.metric;
+    });
+    if (same == quality_.metrics.end()) return quality_.metrics.push_back(std::move(found));
+    if (loss_of(found) > loss_of(*same)) *same = std::move(found);
+  }
+
+  /// The cosine of a whole signal is no ratio of sums, but it scatters as the noise does.
+  void add_signal(std::size_t position, const std::vector<Sums>& parts, const ErrorSums& total) {
+    const OutputTask& task = tasks_.outputs[position];
+    const OutputQuality found{task.output, total.sqnr_db(), total.cosine()};
+    const auto same = std::ranges::find(quality_.outputs, task.output, &OutputQuality::name);
+    if (same == quality_.outputs.end()) {
+      quality_.outputs.push_back(found);
+    } else if (found.sqnr_db < same->sqnr_db) {
+      *same = found;
+    }
+    for (std::size_t i = 0; i < parts.size() && !tasks_.states.empty(); ++i) {
+      if (scores_[i].continues_batch) continue;
+      quality_.levels[position][0].push_back(static_cast<float>(std::sqrt(as_errors(parts[i]).signal)));
+      quality_.levels[position][1].push_back(static_cast<float>(std::sqrt(as_errors(parts[i]).other)));
+    }
+    if (task.kind == TaskKind::embedding) return;
+    const bool is_usable = total.noise > 0 && total.signal > 0 && std::isfinite(total.noise);
+    const double loss = std::max(1 - found.cosine, 0.0);
+    keep(value_of(position, metric_named("cosine"), transformed(parts, [&](const Sums& own) {
+                    return is_usable ? Ratio{loss * own[0] / total.noise, own[1] / total.signal} : Ratio{loss, 1};
+                  })));
+  }
+
+  const std::vector<BatchScore>& scores_;
+  const Tasks& tasks_;
+  Quality quality_;
+};
 
 }  // namespace
 
-double finite_db(double sqnr_db) { return std::isnan(sqnr_db) ? -exact_db : std::clamp(sqnr_db, -exact_db, exact_db); }
+bool MetricValue::suits_task() const {
+  return metric != "agreement" || (task != TaskKind::signal && task != TaskKind::detections && task != TaskKind::ctc);
+}
 
-BatchScore score_batch(const std::vector<Tensor>& expected, const std::vector<Tensor>& actual, const Batch& batch) {
+const MetricValue* Quality::find(std::string_view metric) const {
+  const MetricValue* worst = nullptr;
+  for (const MetricValue& own : metrics) {
+    if (own.metric == metric && (!worst || loss_of(own) > loss_of(*worst))) worst = &own;
+  }
+  return worst;
+}
+
+BatchScore score_batch(const Tasks& tasks, std::span<const Tensor> expected, std::span<const Tensor> actual,
+                       const Batch& batch) {
   BatchScore score{.samples = batch.samples};
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    OutputPair pair{i, expected[i], actual[i], batch};
-    if (is_float(expected[i].type())) {
-      // An output of another shape, such as a longer list of boxes, counts as wholly lost.
-      pair.error =
-          error_between(expected[i], expected[i].shape() == actual[i].shape()
-                                         ? single_precision(actual[i])
-                                         : Tensor(expected[i].shape(), std::vector<float>(expected[i].size())));
-    }
+  for (std::size_t i = 0; i < tasks.outputs.size(); ++i) {
+    const OutputTask& task = tasks.outputs[i];
+    if (task.kind == TaskKind::ignore || expected[i].type() == ElemType::undefined ||
+        actual[i].type() == ElemType::undefined)
+      continue;
+    OutputPair pair{task, expected[i], actual[i], batch};
+    if (task.detections) pair.detections = match_detections(*task.detections, expected, actual);
     for (const TaskMetric& metric : task_metrics()) {
       if (Sums sums = metric.measure(pair); !sums.empty()) score.sums[{i, std::string(metric.name)}] = std::move(sums);
     }
+    if (task.kind == TaskKind::embedding) keep_embeddings(score, i, pair);
   }
   return score;
 }
 
-Quality quality_of(const std::vector<BatchScore>& scores, const std::vector<Port>& ports) {
-  Quality quality{.batch_count = scores.size()};
-  for (const BatchScore& score : scores) quality.samples += score.samples;
-  for (std::size_t output = 0; output < ports.size(); ++output) {
-    for (const TaskMetric& metric : task_metrics()) add_metric(quality, metric, scores, output, ports[output].name);
+Quality quality_of(std::vector<BatchScore> scores, const Tasks& tasks) {
+  Tally tally(scores, tasks);
+  for (std::size_t position = 0; position < tasks.outputs.size(); ++position) {
+    if (tasks.outputs[position].kind == TaskKind::embedding) score_nearest_neighbours(scores, position);
+    for (const TaskMetric& metric : task_metrics()) tally.add(position, metric);
   }
-  return quality;
+  return std::move(tally).finish();
+}
+
+double accuracy_db(const Quality& quality, bool by_root) {
+  std::vector<double> figures;
+  const auto add = [&](const char* metric) {
+    const MetricValue* worst = quality.find(metric);
+    if (!worst) return;
+    Ratio roots;
+    for (const Sums& own : by_root ? quality.by_batch.at(metric) : std::vector<Sums>{})
+      roots = {roots.top + std::sqrt(own[0]), roots.bottom + std::sqrt(own[1])};
+    const double loss = roots.top > 0 ? std::pow(roots.top / roots.bottom, 2) : loss_of(*worst);
+    figures.push_back(finite_db(-10 * std::log10(loss)));
+  };
+  add("sqnr_db");
+  // A KL that is lost in the rounding of floats tells nothing.
+  constexpr double most_kl_db = 70;
+  add("kl");
+  if (figures.size() == 2) figures[1] = std::min(figures[1], most_kl_db);
+  for (const char* counted : {"recall", "error_rate", "iou", "agreement"}) {
+    if (figures.empty()) add(counted);
+  }
+  return figures.empty() ? 0 : (figures.front() + figures.back()) / 2;
 }
 
 }  // namespace bitwright

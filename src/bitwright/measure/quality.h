@@ -6,64 +6,85 @@
 #include <string>
 #include <vector>
 
+#include "bitwright/measure/interval.h"
 #include "bitwright/measure/task_metric.h"
 
 namespace bitwright {
 
-/// This stands for an infinite SQNR where figures are stored or compared.
-constexpr double exact_db = 300;
-
-/// Clamps an SQNR to that size. NaN counts as the worst.
-double finite_db(double sqnr_db);
+/// With fewer samples than this, a verdict shows no intervals and says that it cannot tell.
+constexpr std::uint64_t least_samples_to_tell = 8;
 
 struct MetricValue {
   std::string output;
+  TaskKind task = TaskKind::signal;
   std::string metric;
   double value = 0;
+  /// It bounds the value with 95% confidence. A single batch has none.
+  std::optional<Interval> interval;
+  /// This is the standard error of the metric's loss.
   double standard_error = 0;
+  /// The float model has a value of its own for accuracy and perplexity.
+  std::optional<double> float_value;
+  std::optional<double> floor;
+  /// This is the position of its task.
+  std::size_t position = 0;
+
+  /// The first output has an agreement whatever its task, which is shown only where that means something.
+  bool suits_task() const;
 };
 
 struct OutputQuality {
   std::string name;
   double sqnr_db = 0;
   double cosine = 0;
-  /// This is the standard error of `sqnr_db`.
-  double error_db = 0;
 };
 
 /// A figure that does not apply is empty.
 struct Quality {
-  /// The fields below repeat those of these values that goals and reports ask for by name.
+  /// The fields below repeat those of these values that reports ask for by name.
   std::vector<MetricValue> metrics;
-  /// Each float output has an entry, and the next two are the lowest among them.
+  /// Each output that has an SQNR has an entry, and the next two are the lowest among them.
   std::vector<OutputQuality> outputs;
   std::optional<double> sqnr_db;
   std::optional<double> cosine;
-  /// This is the share of the first output's rows that have the float model's top-1, or its value if it is no float.
+  /// This is the share of the first output's decisions that are the float model's.
   std::optional<double> agreement;
-  /// These two are top-1 against the labels.
+  /// These two are against the labels.
   std::optional<double> accuracy;
   std::optional<double> float_accuracy;
-  /// These are the standard errors of the agreement, and of the accuracy that is lost.
-  double agreement_error = 0;
-  double drop_error = 0;
+  /// The two models see the same samples, so the accuracy that is lost scatters less than either.
+  Scatter drop;
   std::uint64_t samples = 0;
   std::uint64_t batch_count = 0;
-  /// The first output has this many rows.
-  std::uint64_t rows = 0;
-  /// Each batch has an entry, for the output that has the lowest SQNR.
-  std::vector<ErrorSums> batches;
-  bool labels_misfit = false;
+  /// For each metric, it has each batch's sums on the output that is worst by that metric.
+  std::map<std::string, std::vector<Sums>> by_batch;
+  /// For a model with state, this has the norm of each task's tensor in each batch, in float and then in the other.
+  std::map<std::size_t, std::array<std::vector<float>, 2>> levels;
+  /// If the figures are of batches of this many rows, they are that many dB worse than in the samples' own batches.
+  std::optional<std::pair<std::int64_t, double>> batching;
+
+  /// Returns the worst output's.
+  const MetricValue* find(std::string_view metric) const;
 };
 
 struct BatchScore {
-  /// The key is the position of an output and the name of a metric.
+  /// The key is the position of a task and the name of a metric.
   std::map<std::pair<std::size_t, std::string>, Sums> sums;
   std::int64_t samples = 0;
+  /// A batch may be scored in parts. This is true of all but its first.
+  bool continues_batch = false;
+  /// By the position of a task, it has a few samples' embeddings in both models.
+  std::multimap<std::size_t, std::array<std::vector<float>, 2>> embeddings;
 };
 
-BatchScore score_batch(const std::vector<Tensor>& expected, const std::vector<Tensor>& actual, const Batch& batch);
-/// Adds up the scores. `ports` are the reference's outputs.
-Quality quality_of(const std::vector<BatchScore>& scores, const std::vector<Port>& ports);
+/// Both lists have a tensor for each task.
+BatchScore score_batch(const Tasks& tasks, std::span<const Tensor> expected, std::span<const Tensor> actual,
+                       const Batch& batch);
+/// Adds up the scores.
+Quality quality_of(std::vector<BatchScore> scores, const Tasks& tasks);
+
+/// Returns one figure by which to rank models: the SQNR, averaged with the KL in dB where the task has one. With
+/// `by_root`, each batch counts by the root of its error, so that a few cannot decide.
+double accuracy_db(const Quality& quality, bool by_root = false);
 
 }  // namespace bitwright

@@ -19,11 +19,14 @@ PartitionedModel::Stage stage_of(const Model& model, const std::vector<ValueId>&
 
 }  // namespace
 
-Sensitivity::Sensitivity(const Model& model, Samples samples, Context context)
-    : model_(model),
+Sensitivity::Sensitivity(Model model, const Tasks& tasks, Samples samples, Context context)
+    : model_(std::move(model)),
+      judged_(transformed(
+          add_stand_ins(model_, tasks),
+          [&](const auto& position) { return position ? model_.outputs()[*position].value : ValueId::none; })),
       unused_(std::move(samples)),
       context_(std::move(context)),
-      partitioned_(cut(), transformed(model.outputs(), &Port::value), context_) {
+      partitioned_(cut(), judged_, tasks, context_) {
   partitioned_.load();
 }
 

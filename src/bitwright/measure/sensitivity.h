@@ -15,8 +15,8 @@ namespace bitwright {
 /// It cuts the model into stages, so that a run can start at the first stage that is perturbed.
 class Sensitivity {
  public:
-  /// `model` must outlive this.
-  Sensitivity(const Model& model, Samples samples, Context context);
+  /// The tasks are those of the model that this one was made from.
+  Sensitivity(Model model, const Tasks& tasks, Samples samples, Context context);
 
   /// Returns how many calls of `run` should overlap.
   int width() const { return partitioned_.width(); }
@@ -32,7 +32,9 @@ class Sensitivity {
   /// Adds none if nothing reads what the nodes compute.
   void add_stage(std::span<const NodeId> nodes, std::vector<PartitionedModel::Stage>& stages);
 
-  const Model& model_;
+  Model model_;
+  /// Each task has an entry, which is `ValueId::none` if the model lacks its tensor.
+  std::vector<ValueId> judged_;
   Samples unused_;
   Context context_;
   std::vector<Model> models_;

@@ -1,10 +1,10 @@
-/// Deciding which samples calibrate, which judge, and which are kept for the final check.
+/// Deciding which samples calibrate, which choose, and which are kept for the verdict.
 #pragma once
 
 #include <limits>
 #include <memory>
 
-#include "bitwright/data/dataset.h"
+#include "bitwright/measure/evaluator.h"
 #include "bitwright/observe/statistics.h"
 
 namespace bitwright {
@@ -19,19 +19,19 @@ struct CalibrationData {
 };
 
 struct SplitOptions {
-  /// Candidates will be measured, so some samples must be kept from calibration.
-  bool measures = true;
+  /// The job ends with a verdict on samples that it has not seen: `eval_data`, or else a fifth of `data`.
+  bool verifies = true;
+  /// Candidates will be compared, on samples that calibration has not seen.
+  bool searches = false;
   /// Steps will be fitted and judged.
   bool refines = false;
   double validation_share = 0.2;
-  /// The job ends with a check on samples that its search never sees: `eval_data`, or else a fifth of `data`.
-  bool tests = false;
-  /// These limit the batches of the search, and of that check.
+  /// These limit the batches of the search, and of the verdict.
   std::size_t most_batches = std::numeric_limits<std::size_t>::max();
   std::size_t most_test_batches = most_batches;
 };
 
-/// With fewer batches than this, none is kept for the final check.
+/// With fewer batches than this, a job that chooses anything keeps none for its verdict.
 constexpr std::size_t least_batches_to_test = 8;
 
 /// A part that the job does not have is empty.
@@ -43,17 +43,26 @@ struct Split {
   /// Steps are fitted on the first, and kept if they gain on the second.
   Samples fitting;
   Samples validation;
-  /// Candidates are measured on these.
+  /// Candidates are compared on these.
   Samples evaluation;
-  /// These are `evaluation` and the rest of `data` with it, unless `evaluation` is the user's own `eval_data`.
+  /// These are `evaluation` and all others that may choose.
   Samples widest;
+  /// These neither fit nor choose anything. Without them, the verdict is on `evaluation`.
   Samples test;
-  /// Calibration may have seen the samples of `evaluation`.
+  /// These are `test` and the rest of the dataset that it was taken from.
+  Samples all;
+  /// Models are timed on these, which are in the user's own batches.
+  Samples timing;
+  /// Some of `test` are among the samples that calibrate.
   bool overlaps = false;
-  std::shared_ptr<Dataset> spooled;
+  std::vector<std::shared_ptr<Dataset>> owned;
 };
 
-/// Throws `Error` if the ranges would have two sources.
-Split split_samples(const CalibrationData& given, const SplitOptions& options, Monitor& monitor);
+/// Each part takes from every file and class, and whole stretches of a stream. Where a model's rows are independent,
+/// the parts do not depend on how the samples are batched. Throws `Error` if the ranges would have two sources.
+Split split_samples(const CalibrationData& given, const SplitOptions& options, Evaluator& evaluator, Monitor& monitor);
+
+/// Infers the evaluator's tasks on samples of the split, and checks their labels.
+void infer_tasks(Evaluator& evaluator, const TaskChoices& choices, const Split& split);
 
 }  // namespace bitwright

@@ -2,29 +2,106 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "bitwright/core/text.h"
 #include "bitwright/graph/operators.h"
-#include "bitwright/measure/evaluator.h"
 #include "bitwright/onnx/save.h"
 
 namespace bitwright {
 
-std::vector<std::string> Verdict::warnings(bool has_goal) const {
-  constexpr double least_speedup = 0.95;
-  constexpr std::string_view remedy =
-      "leave out --precision to have one chosen, or keep some layers in float with --config";
-  std::vector<std::string> found;
-  if (!quality || (!quality->sqnr_db && !quality->agreement)) {
-    found.emplace_back(quality ? "accuracy was not measured, as no output is a numeric tensor"
-                               : "accuracy was not measured; give samples, and leave out --no-verify");
-  } else if (!has_goal && quality->sqnr_db && !(*quality->sqnr_db >= least_sqnr_db)) {
-    found.push_back(fmt::format("the result is inaccurate: its SQNR is {:.1f} dB, under {} dB; {}", *quality->sqnr_db,
-                                least_sqnr_db, remedy));
-  } else if (!has_goal && !quality->sqnr_db && quality->agreement < least_agreement) {
-    found.push_back(fmt::format("the result is inaccurate: it agrees with float on {:.1f}%; {}",
-                                100 * quality->agreement.value_or(0), remedy));
+namespace {
+
+/// Names the first figure that is under its floor.
+std::optional<std::string> floor_warning(const Quality& quality, Chooser chooser) {
+  const char* remedy = chooser == Chooser::user
+                           ? "leave out --precision to have one chosen, or keep some layers in float with --config"
+                           : "give more samples, or see with --report which layers to keep in float";
+  std::optional<std::string> doubt;
+  for (const TaskMetric& metric : task_metrics()) {
+    const double sign = metric.is_higher_better() ? 1 : -1;
+    const MetricValue* worst = nullptr;
+    for (const MetricValue& own : quality.metrics) {
+      if (own.metric == metric.name && own.floor && sign * own.value < sign * (worst ? worst->value : *own.floor))
+        worst = &own;
+    }
+    if (!worst) continue;
+    const double floor = worst->floor.value_or(0);
+    // One miss among a few things that are counted may be chance.
+    const bool is_sure = metric.kind != TaskMetric::Loss::share || !worst->interval ||
+                         sign * (sign > 0 ? worst->interval->second : worst->interval->first) < sign * floor;
+    std::string text =
+        fmt::format("the result {} inaccurate: the {} of '{}' is {}, {} {}; {}", is_sure ? "is" : "may be",
+                    metric.title, worst->output, figure_text(worst->metric, worst->value), sign > 0 ? "under" : "over",
+                    figure_text(worst->metric, floor), remedy);
+    if (is_sure) return text;
+    if (!doubt) doubt = text;
   }
-  if (held_out == false && !has_goal)
-    found.emplace_back("the verdict is on samples that calibration may have seen, so it may flatter; give --eval-data");
+  return doubt;
+}
+
+void warn_of_quality(std::vector<std::string>& found, const Verdict& verdict, const Quality& quality, Chooser chooser) {
+  std::vector<std::string> unjudged;
+  for (const OutputTask& task : verdict.tasks.outputs) {
+    const auto is_of_it = [&](const MetricValue& own) {
+      return own.output == task.output || (task.kind == TaskKind::detections && own.metric == "recall");
+    };
+    if (task.kind != TaskKind::ignore && std::ranges::none_of(quality.metrics, is_of_it) &&
+        std::ranges::count(unjudged, task.output) == 0)
+      unjudged.push_back(task.output);
+  }
+  if (!unjudged.empty()) {
+    found.push_back(
+        fmt::format("accuracy was not measured on {}, as these samples give nothing there to compare; give others, or "
+                    "--task NAME=ignore",
+                    quoted_list(unjudged, 3)));
+  }
+  if (auto warning = chooser == Chooser::goals ? std::nullopt : floor_warning(quality, chooser))
+    found.push_back(*std::move(warning));
+  if (quality.samples < least_samples_to_tell) {
+    found.push_back(fmt::format(
+        "{} too few, so the verdict cannot tell how accurate the result is; give more, or {} as --eval-data",
+        counted(quality.samples, "sample") + (quality.samples == 1 ? " is" : " are"), least_samples_to_tell));
+  }
+  if (quality.batching && chooser == Chooser::user) {
+    found.push_back(
+        fmt::format("its ranges are found for a whole batch, so batches of {} lose {:.1f} dB more than the samples' "
+                    "own, and the verdict is of those; "
+                    "deploy it on small batches, or give a static precision",
+                    quality.batching->first, quality.batching->second));
+  }
+}
+
+}  // namespace
+
+std::vector<OutputTask> shown_tasks(const Tasks& tasks) {
+  std::vector<OutputTask> shown;
+  for (const OutputTask& task : tasks.outputs) {
+    const auto own = std::ranges::find(shown, task.output, &OutputTask::output);
+    if (own == shown.end())
+      shown.push_back(task);
+    else if (own->kind == TaskKind::ignore)
+      *own = task;
+  }
+  return shown;
+}
+
+std::string figure_text(const std::string& metric, double value) {
+  if (metric == "sqnr_db") return value >= exact_db ? "exact" : fmt::format("{:.1f} dB", value);
+  if (metric == "cosine") return fmt::format("{:.5f}", value);
+  if (metric == "iou") return fmt::format("{:.3f}", value);
+  if (metric_named(metric).kind == TaskMetric::Loss::share) return fmt::format("{:.1f}%", 100 * value);
+  return fmt::format("{:.{}g}", value, metric == "perplexity" ? 4 : 2);
+}
+
+std::vector<std::string> Verdict::warnings(Chooser chooser) const {
+  constexpr double least_speedup = 0.95;
+  std::vector<std::string> found;
+  if (quality) warn_of_quality(found, *this, *quality, chooser);
+  if (!quality) found.emplace_back("accuracy was not measured; give samples, and leave out --no-verify");
+  if (held_out == false && chooser != Chooser::goals)
+    found.emplace_back(
+        "the verdict is on samples that are not held out, so it may flatter; give others as --eval-data");
   if (speed && speed->speedup() < least_speedup) {
     found.push_back(
         fmt::format("the result is slower than float, at {:.2f} times its speed; the precision w8 keeps float's",
@@ -44,15 +121,20 @@ Verdict unmeasured_verdict(const Model& original, const Model& result, const Bac
   return verdict;
 }
 
-Verdict measure_against(Evaluator& evaluator, const Model& result, Dataset* data) {
+Verdict measure_against(Evaluator& evaluator, const Model& result, Dataset* data, const TaskChoices& choices) {
+  data = evaluator.with_states(data, silent());
+  const Samples samples = data ? Samples::all_of(*data) : Samples{};
+  evaluator.infer_tasks(choices, samples, {data});
   const auto executable = evaluator.load(result, {.as_saved = true});
   Verdict verdict = unmeasured_verdict(evaluator.original(), result, evaluator.backend());
   if (result.source.bytes > 0) verdict.bytes = result.source.bytes;
   verdict.loaded = true;
   if (!data) return verdict;
-  const Samples samples = Samples::all_of(*data);
+  verdict.tasks = evaluator.tasks();
   verdict.quality = evaluator.score(*executable, samples, "verifying");
-  if (!verdict.simulated) verdict.speed = evaluator.time(*executable, samples);
+  if (verdict.simulated) return verdict;
+  verdict.speed = evaluator.time(*executable, samples);
+  verdict.memory = evaluator.memory(result, samples);
   return verdict;
 }
 

@@ -5,24 +5,21 @@
 #include <string>
 #include <vector>
 
-#include "bitwright/backend/timing.h"
-#include "bitwright/measure/quality.h"
+#include "bitwright/measure/evaluator.h"
 
 namespace bitwright {
 
-class Evaluator;
-
-/// Below this, a model is called inaccurate.
-constexpr double least_sqnr_db = 20;
-/// This takes its place for a model with no float output.
-constexpr double least_agreement = 0.99;
+/// It says what decided the precisions, and so what the remedy for a poor result is.
+enum class Chooser : std::uint8_t { user, floors, goals };
 
 /// It names the machine that it was measured on.
 struct Verdict : Machine {
-  /// These two are empty without samples.
+  /// These four are empty without samples.
+  Tasks tasks;
+  std::optional<Memory> memory;
   std::optional<Quality> quality;
   std::optional<Speed> speed;
-  /// It is true if calibration saw none of the samples behind `quality`, and empty if that is not known.
+  /// It is true if the samples behind `quality` neither fitted nor chose anything, and empty if that is not known.
   std::optional<bool> held_out;
   /// The checker passed the model, and the runtime loaded it.
   bool loaded = false;
@@ -32,10 +29,19 @@ struct Verdict : Machine {
   bool against_quantized = false;
 
   double size_ratio() const { return static_cast<double>(float_bytes) / static_cast<double>(bytes); }
-  /// Says in plain words if the result is inaccurate, slower, larger or not measured. A job that `has_goal` judges
-  /// accuracy by that instead.
-  std::vector<std::string> warnings(bool has_goal = false) const;
+  /// Says in plain words if the result is inaccurate, slower, larger or not measured. Goals take the place of the
+  /// floors.
+  std::vector<std::string> warnings(Chooser chooser = Chooser::user) const;
 };
+
+/// Returns one task for each of the model's outputs. An output that is judged only by a stand-in has that one's.
+std::vector<OutputTask> shown_tasks(const Tasks& tasks);
+/// Returns no interval if the samples are too few to trust one.
+inline std::optional<Interval> shown_interval(const MetricValue& own, const Quality& quality) {
+  return quality.samples < least_samples_to_tell ? std::nullopt : own.interval;
+}
+/// Returns the value as the text shows it, such as "28.1 dB", "97.5%" or "0.0031".
+std::string figure_text(const std::string& metric, double value);
 
 /// Returns the size of the model's file, or the size that it would be saved with if a job made it.
 std::uint64_t size_of(const Model& model);
@@ -43,6 +49,6 @@ std::uint64_t size_of(const Model& model);
 /// Fills in the sizes and the machine, and runs nothing.
 Verdict unmeasured_verdict(const Model& original, const Model& result, const Backend& backend);
 /// Loads `result`. With `data`, it also runs and times it against the evaluator's original.
-Verdict measure_against(Evaluator& evaluator, const Model& result, Dataset* data);
+Verdict measure_against(Evaluator& evaluator, const Model& result, Dataset* data, const TaskChoices& choices);
 
 }  // namespace bitwright

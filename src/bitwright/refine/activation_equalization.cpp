@@ -43,11 +43,13 @@ struct Headroom {
 
 class Rescaler {
  public:
-  Rescaler(const ScalingProblem& problem, const std::array<Statistics, 2>& halves, double clipping_weight)
+  Rescaler(const ScalingProblem& problem, const std::array<Statistics, 2>& halves, std::size_t sources,
+           double clipping_weight)
       : problem_(problem),
         model_(problem.model),
         plan_(problem.plan),
         halves_(halves),
+        sources_(static_cast<double>(sources)),
         clipping_weight_(clipping_weight) {
     for (const ObservedValue& value : values_to_calibrate(model_)) observed_.emplace(value.value, value);
     for (const Kernel& kernel : plan_.kernels) {
@@ -171,8 +173,6 @@ class Rescaler {
 
   /// Returns what a headroom would cost each half of the samples, had the other half set the ranges.
   double cost_of(const Frame& frame, const Headroom& headroom, const std::vector<double>& floors) const {
-    // A peak has neighbours that are nearly as high.
-    constexpr double elements_per_peak = 3;
     const double reach = std::max(-frame.range.min, frame.range.max);
     double cost = 0;
     for (std::size_t i = 0; i < frame.group_ids.size(); ++i) {
@@ -181,6 +181,8 @@ class Rescaler {
         const double shrink = headroom.shrink(frame.need(1 - half, i), floors[group]);
         const double clipped = reach * std::max(0.0, std::min(frame.need(half, i), 1.0) - shrink);
         const auto count = static_cast<double>((*frame.halves.at(half))[i].count);
+        // A peak has neighbours that are nearly as high. Where sources are few, much of one source is near its peak.
+        const double elements_per_peak = std::max(3.0, sources_ > 0 ? 0.2 * count / sources_ : 0);
         cost += sensitivity(group) * (count * noise_per_square_step * std::pow(shrink * frame.step, 2) +
                                       clipping_weight_ * elements_per_peak * clipped * clipped);
       }
@@ -225,7 +227,7 @@ class Rescaler {
       Headroom best{1, 0};
       double lowest = std::numeric_limits<double>::infinity();
       for (const double margin : {1.15, 1.4, 1.8, 2.5}) {
-        for (const double power : {1.0, 0.75, 0.5, 0.25}) {
+        for (const double power : {1.0, 0.75, 0.5, 0.25, sources_ > 0 ? 0 : 0.25}) {
           if (const double cost = cost_of(frame, {margin, power}, least); cost < lowest)
             std::tie(best, lowest) = std::pair(Headroom{margin, power}, cost);
         }
@@ -260,6 +262,7 @@ class Rescaler {
   const Model& model_;
   const Plan& plan_;
   const std::array<Statistics, 2>& halves_;
+  double sources_;
   double clipping_weight_;
   ChannelScaling scaling_;
   std::map<ValueId, ObservedValue> observed_;
@@ -281,7 +284,7 @@ std::size_t equalize_activations(const StepContext& job, Refinement& state, std:
   const bool searches = job.calibration.options().effort == Effort::high && job.judge;
   if (!state.ranges || !state.ranges->halves || (variant > 0 && !searches)) return 0;
   const ScalingProblem problem = job.scaling_problem(state, Step::rescaling);
-  return job.apply(state, Rescaler(problem, *state.ranges->halves, variant == 0 ? 1 : 16).run());
+  return job.apply(state, Rescaler(problem, *state.ranges->halves, state.ranges->sources, variant == 0 ? 1 : 16).run());
 }
 
 }  // namespace bitwright

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bitwright/measure/sources.h"
 #include "bitwright/observe/ranges.h"
 #include "bitwright/quant/rules.h"
 
@@ -23,15 +24,18 @@ RangeStatistics Calibration::collect(const Model& model) const {
   const std::vector<std::size_t>& fitting = split_.fitting.indices;
   if (fitting.empty() || collect_options_.moving_average)
     return {collect_statistics(model, split_.stream ? *split_.stream : own, collect_options_, context_)};
+  const std::vector<std::size_t> sources = sources_of(split_.fitting);
   const auto fold_of = [&](std::size_t position) -> std::size_t {
     const std::size_t index = split_.calibration.indices[position];
     const auto found = std::ranges::lower_bound(fitting, index);
-    return found == fitting.end() || *found != index ? 2 : (found - fitting.begin()) % 2;
+    if (found == fitting.end() || *found != index) return 2;
+    return (sources.empty() ? found - fitting.begin() : sources[found - fitting.begin()]) % 2;
   };
   std::vector<Statistics> folds = collect_folds(model, own, 3, fold_of, collect_options_, context_);
   folds[2].merge(folds[0]);
   folds[2].merge(folds[1]);
-  return {std::move(folds[2]), std::array{std::move(folds[0]), std::move(folds[1])}};
+  return {std::move(folds[2]), std::array{std::move(folds[0]), std::move(folds[1])},
+          sources.empty() ? 0 : std::ranges::max(sources) + 1};
 }
 
 bool Calibration::collect_for(std::span<const Mapping> mappings) {

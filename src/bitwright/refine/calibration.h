@@ -17,6 +17,8 @@ struct RangeStatistics {
   Statistics whole;
   /// These are of the two halves of the samples that steps are fitted on. Activation equalization needs them.
   std::optional<std::array<Statistics, 2>> halves;
+  /// If the samples are cut from a few sources, this counts them, and each is in one half only.
+  std::size_t sources = 0;
 };
 
 /// Each thing is gathered once, when it is first needed, and then serves every candidate of a job. Calls may overlap

@@ -137,8 +137,8 @@ std::map<ValueId, double> activation_noises(const StepContext& job, const Model&
   }
   const auto sources = transformed(roundings, [](const auto& entry) { return entry.second; });
   // Many small sources add up to a segment's noise, so all get the same batches.
-  const NoiseOptions options{.weights = std::vector(model.outputs().size(), 1.0), .budget = 1e11, .doublings = 0};
-  const auto measured = output_noises(model, sources, job.samples.spread(32), options, macs, job.context);
+  const NoiseOptions options{.weights = std::vector(job.tasks.outputs.size(), 1.0), .budget = 1e11, .doublings = 0};
+  const auto measured = output_noises(model, job.tasks, sources, job.samples.spread(32), options, macs, job.context);
   std::map<ValueId, double> noises;
   for (std::size_t i = 0; const auto& [id, own] : roundings) noises[id] = measured[i++];
   return noises;

@@ -12,16 +12,7 @@
 namespace bitwright {
 namespace {
 
-/// Each batch counts by the root of its error, so that a few cannot decide.
-double score_db(const Quality& quality) {
-  double signal = 0;
-  double noise = 0;
-  for (const ErrorSums& batch : quality.batches) {
-    signal += std::sqrt(batch.signal);
-    noise += std::sqrt(batch.noise);
-  }
-  return noise == 0 ? exact_db : finite_db(20 * std::log10(signal / noise));
-}
+double score_db(const Quality& quality) { return accuracy_db(quality, true); }
 
 struct Method {
   Step step;

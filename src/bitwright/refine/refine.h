@@ -27,6 +27,7 @@ struct RefineJob {
   /// Steps are fitted on these.
   const Samples& samples;
   const Context& context;
+  const Tasks& tasks;
   /// It measures a planned model on other samples. Without it every step is kept, and none reads the samples.
   std::function<Quality(const Model&, const Plan&)> judge;
   /// If it is set, nothing is judged: the steps that were kept for a similar job are taken again.

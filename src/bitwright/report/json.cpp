@@ -1,5 +1,7 @@
 #include "bitwright/report/json.h"
 
+#include <algorithm>
+
 #include "bitwright/report/json_parts.h"
 
 namespace bitwright {
@@ -9,6 +11,33 @@ using namespace json_parts;
 Json json_parts::verdict_json(const Verdict& verdict) {
   const Quality quality = verdict.quality.value_or(Quality{});
   const auto& speed = verdict.speed;
+  std::vector<MetricValue> metrics = quality.metrics;
+  std::erase_if(metrics, std::not_fn(&MetricValue::suits_task));
+  const auto output_json = [](const OutputQuality& output) {
+    return Json{{"name", output.name}, {"sqnr_db", decibels(output.sqnr_db)}, {"cosine", output.cosine}};
+  };
+  const auto task_json = [&](const OutputTask& task) {
+    Json stand_ins = Json::array();
+    for (const OutputTask& other : verdict.tasks.outputs) {
+      if (other.output == task.output && other.stand_in) stand_ins.push_back(other.stand_in->tensor);
+    }
+    const auto state = std::ranges::find(verdict.tasks.states, task.output, &StateNames::value_type::second);
+    return Json{{"output", task.output},
+                {"task", to_string(task.kind)},
+                {"stand_ins", stand_ins},
+                {"feeds", state == verdict.tasks.states.end() ? Json() : Json(state->first)}};
+  };
+  const auto metric_json = [&](const MetricValue& own) {
+    const auto interval = shown_interval(own, quality);
+    return Json{{"output", own.output},
+                {"task", to_string(own.task)},
+                {"metric", own.metric},
+                {"value", own.value},
+                {"low", interval ? Json(interval->first) : Json()},
+                {"high", interval ? Json(interval->second) : Json()},
+                {"float_value", or_null(own.float_value)},
+                {"floor", or_null(own.floor)}};
+  };
   return {{"sqnr_db", decibels(quality.sqnr_db)},
           {"cosine", or_null(quality.cosine)},
           {"agreement", or_null(quality.agreement)},
@@ -20,18 +49,11 @@ Json json_parts::verdict_json(const Verdict& verdict) {
           {"size_ratio", verdict.size_ratio()},
           {"bytes", verdict.bytes},
           {"float_bytes", verdict.float_bytes},
-          {"outputs", list_of(quality.outputs,
-                              [](const OutputQuality& output) {
-                                return Json{{"name", output.name},
-                                            {"sqnr_db", decibels(output.sqnr_db)},
-                                            {"cosine", output.cosine}};
-                              })},
-          {"metrics", list_of(quality.metrics,
-                              [](const MetricValue& own) {
-                                return Json{{"output", own.output},
-                                            {"metric", own.metric},
-                                            {"value", own.metric == "sqnr_db" ? finite_db(own.value) : own.value}};
-                              })},
+          {"memory_mb", verdict.memory ? Json(static_cast<double>(verdict.memory->bytes) / 1e6) : Json()},
+          {"float_memory_mb", verdict.memory ? Json(static_cast<double>(verdict.memory->float_bytes) / 1e6) : Json()},
+          {"outputs", list_of(quality.outputs, output_json)},
+          {"tasks", list_of(shown_tasks(verdict.tasks), task_json)},
+          {"metrics", list_of(metrics, metric_json)},
           {"samples", quality.samples},
           {"held_out", or_null(verdict.held_out)},
           {"loaded", verdict.loaded},
@@ -132,6 +154,7 @@ Json json_parts::quantize_json(const QuantizeResult& result) {
           {"surviving_pairs", list_of(result.surviving_pairs, pair_json)},
           {"rewrites", counts_json(result.changes)},
           {"config", to_string(result.config)},
+          {"diagnosis", result.diagnosis ? diagnosis_json(*result.diagnosis) : Json()},
           {"warnings", result.warnings}};
 }
 

@@ -41,6 +41,7 @@ inline std::string document(const Json& fields) {
 Json verdict_json(const Verdict& verdict);
 Json trial_json(const Trial& trial);
 Json group_json(const QuantizerGroup& group);
+Json diagnosis_json(const Diagnosis& diagnosis);
 Json quantize_json(const QuantizeResult& result);
 
 }  // namespace bitwright::json_parts

@@ -53,31 +53,8 @@ Json layer_json(const LayerComparison& layer, bool with_tracks) {
 Json remedy_json(const Remedy& remedy) {
   return {{"config", or_null(config_line(remedy))},
           {"sqnr_db", decibels(remedy.sqnr_db)},
-          {"gain_db", decibels(remedy.gain_db)}};
-}
-
-Json diagnosis_json(const Diagnosis& diagnosis, const std::vector<LayerComparison>& layers) {
-  const auto finding_json = [&](const Finding& finding) {
-    return Json{{"name", layers[finding.layer].a.name},
-                {"op", layers[finding.layer].a.op},
-                {"layer", finding.layer},
-                {"output_sqnr_db", decibels(finding.output_sqnr_db)},
-                {"cause", to_string(finding.cause)},
-                {"evidence", finding.evidence},
-                {"remedies", list_of(finding.remedies, remedy_json)}};
-  };
-  const auto sample_json = [](const WorstSample& sample) {
-    return Json{{"index", sample.index},
-                {"source", sample.source},
-                {"sqnr_db", decibels(sample.sqnr_db)},
-                {"share", sample.share}};
-  };
-  return {{"findings", list_of(diagnosis.findings, finding_json)},
-          {"config", text_or_null(diagnosis.config)},
-          {"baseline", diagnosis.baseline ? remedy_json(*diagnosis.baseline) : Json()},
-          {"remedy_samples", diagnosis.remedy_samples},
-          {"worst_samples", list_of(diagnosis.worst_samples, sample_json)},
-          {"noisy_batches", or_null(diagnosis.noisy_batches)}};
+          {"gain_db", decibels(remedy.gain_db)},
+          {"speed", or_null(remedy.speed)}};
 }
 
 Json distribution_json(const Distribution& distribution) {
@@ -102,6 +79,35 @@ Json candidate_json(const std::optional<ShadowCandidate>& candidate) {
 
 }  // namespace
 
+Json json_parts::diagnosis_json(const Diagnosis& diagnosis) {
+  const auto finding_json = [](const Finding& finding) {
+    return Json{{"name", finding.name},
+                {"op", finding.op},
+                {"layer", finding.layer},
+                {"output_sqnr_db", decibels(finding.output_sqnr_db)},
+                {"cause", to_string(finding.cause)},
+                {"evidence", finding.evidence},
+                {"remedies", list_of(finding.remedies, remedy_json)}};
+  };
+  const auto sample_json = [](const WorstSample& sample) {
+    return Json{{"index", sample.index},
+                {"source", sample.source},
+                {"sqnr_db", decibels(sample.sqnr_db)},
+                {"share", sample.share}};
+  };
+  const auto& cure = diagnosis.cure;
+  return {{"findings", list_of(diagnosis.findings, finding_json)},
+          {"config", text_or_null(diagnosis.config)},
+          {"baseline", diagnosis.baseline ? remedy_json(*diagnosis.baseline) : Json()},
+          {"cure", cure ? Json(to_string(cure->rules)) : Json()},
+          {"cure_gain_db", cure ? decibels(cure->gain_db) : Json()},
+          {"cure_speed", cure ? or_null(cure->speed) : Json()},
+          {"cure_command", cure ? Json(diagnosis.cure_command) : Json()},
+          {"remedy_samples", diagnosis.remedy_samples},
+          {"worst_samples", list_of(diagnosis.worst_samples, sample_json)},
+          {"noisy_batches", or_null(diagnosis.noisy_batches)}};
+}
+
 std::string to_json(const CompareResult& result, bool for_page) {
   Json json{
       {"a", result.a},
@@ -110,7 +116,7 @@ std::string to_json(const CompareResult& result, bool for_page) {
       {"layers", list_of(result.layers, [&](const LayerComparison& layer) { return layer_json(layer, !for_page); })},
       {"unmatched_a", list_of(result.unmatched_a, origin_json)},
       {"unmatched_b", list_of(result.unmatched_b, origin_json)},
-      {"diagnosis", result.diagnosis ? diagnosis_json(*result.diagnosis, result.layers) : Json()},
+      {"diagnosis", result.diagnosis ? diagnosis_json(*result.diagnosis) : Json()},
       {"times_a", times_json(result.times_a)},
       {"times_b", times_json(result.times_b)},
       {"warnings", result.warnings}};

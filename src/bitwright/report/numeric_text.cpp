@@ -46,35 +46,38 @@ std::string gain_text(const Remedy& remedy) {
   return std::isinf(remedy.gain_db) && remedy.gain_db > 0 ? "exact" : fmt::format("{:+.1f} dB", remedy.gain_db);
 }
 
-std::string finding_text(const Finding& finding, const std::string& layer_name) {
+std::string speed_text(const Remedy& remedy) {
+  return remedy.speed ? fmt::format("{:.2f}x the speed", *remedy.speed) : "";
+}
+
+std::string finding_text(const Finding& finding) {
   std::vector<Row> rows{{finding.evidence}};
   for (const Remedy& remedy : finding.remedies)
-    rows.push_back({fmt::format("{:>9}  {}", gain_text(remedy), config_line(remedy))});
-  return table(fmt::format("'{}': {}, which alone leaves the output {}", layer_name, to_string(finding.cause),
+    rows.push_back({fmt::format("{:>9}  {}{}{}", gain_text(remedy), speed_text(remedy), remedy.speed ? "  " : "",
+                                config_line(remedy))});
+  return table(fmt::format("'{}': {}, which alone leaves the output {}", finding.name, to_string(finding.cause),
                            decibels(finding.output_sqnr_db)),
                rows);
 }
 
-std::string baseline_text(const Diagnosis& diagnosis) {
-  if (!diagnosis.baseline || !diagnosis.config) return "";
+std::string cure_text(const Diagnosis& diagnosis) {
+  constexpr std::size_t most_lines = 25;
+  if (!diagnosis.baseline) return "";
+  const std::string samples = counted(diagnosis.remedy_samples, "sample");
+  if (!diagnosis.cure) return fmt::format("On {}, no remedy beats the model that you have\n", samples);
+  const Remedy& cure = *diagnosis.cure;
   std::vector<Row> rows;
-  for (const std::string& line : split(to_string(*diagnosis.config), '\n')) {
+  for (const std::string& line : split(to_string(cure.rules), '\n')) {
     if (!line.empty()) rows.push_back({line});
   }
-  if (rows.size() > most_rows) {
-    rows.resize(most_rows);
-    rows.back() = {"(--json and --report have the rest)"};
+  if (rows.size() > most_lines) {
+    rows.resize(most_lines);
+    rows.back() = {"(--save-cure, --json and --report have the rest)"};
   }
-  const Remedy& baseline = *diagnosis.baseline;
-  bool helps = baseline.gain_db > 0;
-  for (const Finding& finding : diagnosis.findings) {
-    for (const Remedy& remedy : finding.remedies) helps |= baseline.gain_db + remedy.gain_db > 0;
-  }
-  return table(fmt::format("On {}, quantizing again with this config changes the SQNR by {}; each line above adds its "
-                           "gain to that{}",
-                           counted(diagnosis.remedy_samples, "sample"), gain_text(baseline),
-                           helps ? "" : ". With so few samples to fit on, none beats the model that you have"),
-               rows);
+  return table(fmt::format("Cure: on {}, this config gives {}{}{}", samples, gain_text(cure), cure.speed ? " at " : "",
+                           speed_text(cure)),
+               rows) +
+         table("Save it, as --save-cure does, and run", {{diagnosis.cure_command}});
 }
 
 std::string worst_samples_text(const Diagnosis& diagnosis) {
@@ -87,11 +90,9 @@ std::string worst_samples_text(const Diagnosis& diagnosis) {
                rows);
 }
 
-std::string diagnosis_text(const Diagnosis& diagnosis, const std::vector<LayerComparison>& layers) {
-  std::vector<std::string> parts;
-  for (const Finding& finding : diagnosis.findings)
-    parts.push_back(finding_text(finding, layers[finding.layer].a.name));
-  parts.push_back(baseline_text(diagnosis));
+std::string diagnosis_text(const Diagnosis& diagnosis) {
+  std::vector<std::string> parts = transformed(diagnosis.findings, finding_text);
+  parts.push_back(cure_text(diagnosis));
   parts.push_back(worst_samples_text(diagnosis));
   return paragraphs(parts);
 }
@@ -138,7 +139,7 @@ std::string config_line(const Remedy& remedy) {
 
 std::string to_text(const CompareResult& result, bool with_verdict) {
   return paragraphs({with_verdict && result.verdict.quality ? to_text(result.verdict) : "", worst_layers_text(result),
-                     result.diagnosis ? diagnosis_text(*result.diagnosis, result.layers) : ""});
+                     result.diagnosis ? diagnosis_text(*result.diagnosis) : ""});
 }
 
 std::string to_text(const ShadowResult& result) {

@@ -9,6 +9,7 @@
 
 #include "bitwright/backend/backend.h"
 #include "bitwright/backend/conformance.h"
+#include "bitwright/diagnose/diagnosis.h"
 #include "bitwright/measure/verdict.h"
 #include "bitwright/plan/encodings.h"
 #include "bitwright/plan/step.h"
@@ -51,6 +52,8 @@ struct QuantizeResult {
   PortablePlan plan;
   /// These rules were carried out. They include all that a search has added.
   Mapping config;
+  /// The caller may put that of `explain` here, and the JSON then has it.
+  std::optional<Diagnosis> diagnosis;
 };
 
 /// Its verdict is on the samples of the final check.
@@ -58,6 +61,8 @@ struct TuneResult : QuantizeResult {
   /// It is true if the goals and the limits hold.
   bool goal_met = false;
   Aim aim = Aim::latency;
+  /// The frontier's costs are of this, which differs from the aim only where that is the error.
+  Aim frontier_cost = Aim::latency;
   Search search = Search::quick;
   /// The final check gave these.
   std::vector<GoalResult> goals;

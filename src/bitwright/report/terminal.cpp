@@ -15,18 +15,55 @@ std::string milliseconds(double seconds) {
   return fmt::format(fmt::runtime(seconds < 0.1 ? "{:.3g} ms" : "{:.0f} ms"), 1000 * seconds);
 }
 
-void add_quality(std::vector<Row>& rows, const Quality& quality) {
-  for (const OutputQuality& output : quality.outputs) {
-    rows.push_back(
-        {"SQNR", decibels(output.sqnr_db), fmt::format("cosine {:.5f}, output '{}'", output.cosine, output.name)});
+void add_tasks(std::vector<Row>& rows, const Tasks& tasks) {
+  std::map<TaskKind, std::vector<std::string>> by_kind;
+  for (const OutputTask& task : shown_tasks(tasks)) by_kind[task.kind].push_back(task.output);
+  for (const auto& [kind, names] : by_kind) {
+    const bool is_fed_back = kind == TaskKind::state && !tasks.states.empty();
+    rows.push_back({"Task", to_string(kind), "", quoted_list(names, 4) + (is_fed_back ? ", fed back" : "")});
   }
-  if (quality.agreement) rows.push_back({"Agreement", percent(*quality.agreement), "same top-1 as float"});
-  if (quality.accuracy && quality.float_accuracy)
-    rows.push_back({"Accuracy", percent(*quality.accuracy), "float " + percent(*quality.float_accuracy)});
-  const std::set<std::string> shown{"sqnr_db", "cosine", "agreement", "accuracy"};
-  for (const MetricValue& own : quality.metrics) {
-    if (!shown.contains(own.metric))
-      rows.push_back({own.metric, fmt::format("{:.5g}", own.value), fmt::format("output '{}'", own.output)});
+}
+
+std::string remark_on(const MetricValue& own, const Verdict& verdict, const Quality& quality) {
+  const OutputTask& task = verdict.tasks.outputs.at(own.position);
+  if (own.float_value) return "float " + figure_text(own.metric, *own.float_value);
+  const std::string output = task.stand_in
+                                 ? fmt::format("'{}', from which '{}' is made", task.stand_in->tensor, own.output)
+                                 : fmt::format("output '{}'", own.output);
+  if (own.metric == "sqnr_db")
+    return fmt::format("cosine {:.5f}, {}",
+                       std::ranges::find(quality.outputs, own.output, &OutputQuality::name)->cosine, output);
+  if (own.metric == "recall" && task.detections)
+    return fmt::format("of float's detections that score {:.2g} or more", task.detections->threshold);
+  if (own.metric == "agreement")
+    return (own.task == TaskKind::embedding ? "same nearest neighbour as float, " : "same decision as float, ") +
+           output;
+  return output;
+}
+
+/// Where there are many outputs, each metric shows only its worst.
+void add_quality(std::vector<Row>& rows, const Verdict& verdict, const Quality& quality) {
+  constexpr std::size_t most_outputs = 6;
+  for (const TaskMetric& metric : task_metrics()) {
+    std::vector<MetricValue> values = quality.metrics;
+    std::erase_if(values, [&](const MetricValue& own) {
+      return own.metric != metric.name || !own.suits_task() ||
+             (own.metric == "cosine" && own.task != TaskKind::embedding);
+    });
+    const std::string among = values.size() > most_outputs ? fmt::format(", the worst of {}", values.size()) : "";
+    if (!among.empty())
+      values = {std::ranges::max(values, {}, [&](const MetricValue& own) { return metric.scale.loss(own.value); })};
+    std::string title(metric.title);
+    title[0] = static_cast<char>(std::toupper(title[0]));
+    for (const MetricValue& own : values) {
+      const auto interval = shown_interval(own, quality);
+      const bool has_width = interval && interval->first != interval->second;
+      rows.push_back({title, figure_text(own.metric, own.value),
+                      has_width ? fmt::format("({} to {})", figure_text(own.metric, interval->first),
+                                              figure_text(own.metric, interval->second))
+                                : "",
+                      remark_on(own, verdict, quality) + among});
+    }
   }
 }
 
@@ -63,15 +100,33 @@ const char* meaning_of(Precision precision, const Verdict& verdict) {
   return info(precision).has_blocks ? "stay in 4 bits as they run" : "stored smaller, run in float";
 }
 
-/// Layers that have the global precision are counted. Every other layer is named, with its reason.
+/// In a long list, layers that have one precision for one reason share a line.
+std::string exceptions_text(const std::vector<const NodeReport*>& layers) {
+  constexpr std::size_t most_lines = 8;
+  std::vector<std::vector<const NodeReport*>> groups;
+  for (const NodeReport* layer : layers) {
+    const auto alike = std::ranges::find_if(groups, [&](const auto& group) {
+      return group[0]->precision == layer->precision && group[0]->reason == layer->reason;
+    });
+    (alike == groups.end() || layers.size() <= most_lines ? groups.emplace_back() : *alike).push_back(layer);
+  }
+  return table(groups.size() < layers.size() ? "Exceptions; --json and --report name each" : "Exceptions",
+               transformed(groups, [](const std::vector<const NodeReport*>& group) {
+                 const NodeReport& first = *group[0];
+                 return Row{
+                     group.size() == 1 ? first.name : fmt::format("{} and {} more", first.name, group.size() - 1),
+                     group.size() == 1 ? first.op : ops_text(group), to_string(first.precision), first.reason};
+               }));
+}
+
+/// Layers that have the global precision are counted. The others are listed, with their reasons.
 std::string layers_text(const QuantizeResult& result) {
   std::map<Precision, std::vector<const NodeReport*>> by_precision;
-  std::vector<Row> exceptions;
+  std::vector<const NodeReport*> exceptions;
   for (const NodeReport& layer : result.layers) {
     by_precision[layer.precision].push_back(&layer);
     const bool unfused = computes_in_integers(layer.precision) && layer.runs_as_integer == false;
-    if (layer.precision != result.precision || unfused)
-      exceptions.push_back({layer.name, layer.op, to_string(layer.precision), layer.reason});
+    if (layer.precision != result.precision || unfused) exceptions.push_back(&layer);
   }
   for (const NodeReport& node : result.operators) {
     if (computes_in_integers(node.precision)) by_precision[node.precision].push_back(&node);
@@ -79,7 +134,7 @@ std::string layers_text(const QuantizeResult& result) {
   std::vector<Row> rows;
   for (const auto& [precision, nodes] : by_precision)
     rows.push_back({to_string(precision), meaning_of(precision, result.verdict), ops_text(nodes)});
-  return paragraphs({table("Layers", rows), table("Exceptions", exceptions)});
+  return paragraphs({table("Layers", rows), exceptions_text(exceptions)});
 }
 
 std::string violations_text(const std::string& target, const std::vector<Violation>& violations) {
@@ -147,25 +202,37 @@ std::string groups_text(const std::vector<QuantizerGroup>& groups) {
 std::string to_text(const Verdict& verdict) {
   std::vector<Row> rows;
   if (verdict.quality) {
-    add_quality(rows, *verdict.quality);
+    add_tasks(rows, verdict.tasks);
+    add_quality(rows, verdict, *verdict.quality);
   } else {
     rows.push_back({"Accuracy", "not measured"});
   }
   if (const auto& speed = verdict.speed) {
-    rows.push_back({"Speed", fmt::format("{:.2f}x", speed->speedup()),
+    rows.push_back({"Speed", fmt::format("{:.2f}x", speed->speedup()), "",
                     fmt::format("{} against {}, on one thread", milliseconds(speed->seconds),
                                 milliseconds(speed->float_seconds))});
   }
-  if (verdict.simulated) rows.push_back({"Speed", "not measured", "the target's hardware is not here"});
-  rows.push_back({"Size", fmt::format("{:.2f}x smaller", verdict.size_ratio()),
+  if (verdict.simulated) rows.push_back({"Speed", "not measured", "", "the target's hardware is not here"});
+  rows.push_back({"Size", fmt::format("{:.2f}x smaller", verdict.size_ratio()), "",
                   fmt::format("{} against {}", byte_size(verdict.bytes), byte_size(verdict.float_bytes))});
-  const char* kind = !verdict.held_out ? "sample" : *verdict.held_out ? "held-out sample" : "calibration sample";
-  const std::string samples = verdict.quality ? " on " + counted(verdict.quality->samples, kind) : "";
+  if (const auto& memory = verdict.memory)
+    rows.push_back(
+        {"Memory", byte_size(memory->bytes), "", "against " + byte_size(memory->float_bytes) + ", loaded and running"});
+  const Quality quality = verdict.quality.value_or(Quality{});
+  std::string samples =
+      verdict.quality ? " on " + counted(quality.samples, verdict.held_out == true ? "held-out sample" : "sample") : "";
+  if (verdict.held_out == false) samples += ", not held out";
+  if (quality.batching) samples += fmt::format(", in batches of {}", quality.batching->first);
+  const char* legend = !verdict.quality ? ""
+                       : quality.samples < least_samples_to_tell
+                           ? "  With so few samples, it cannot tell how far these figures hold.\n"
+                           : "  In brackets are 95% intervals.\n";
   const std::string machine =
       fmt::format("ONNX Runtime {}, provider {}, {}", verdict.runtime, verdict.provider, verdict.cpu);
   return table(fmt::format("{}{} ({})", verdict.simulated ? "Simulated verdict" : "Verdict", samples,
                            verdict.loaded ? machine : "not loaded or run"),
-               rows);
+               rows) +
+         legend;
 }
 
 std::string to_text(const QuantizeResult& result) {

@@ -11,8 +11,10 @@ namespace {
 using namespace json_parts;
 
 std::string frontier_text(const TuneResult& result) {
-  const bool is_in_db = !result.goals.empty() && result.goals[0].goal.kind == Goal::Kind::min_sqnr;
-  std::vector<Row> rows{{"", is_in_db ? "SQNR, dB" : "score", to_string(result.aim), "layers", ""}};
+  const bool is_in_db = result.goals.empty() ? result.aim == Aim::error && !result.frontier.empty() &&
+                                                   result.frontier[0].trial.sqnr_db == result.frontier[0].score
+                                             : result.goals[0].goal.kind == Goal::Kind::min_sqnr;
+  std::vector<Row> rows{{"", is_in_db ? "SQNR, dB" : "score", to_string(result.frontier_cost), "layers", ""}};
   for (const FrontierPoint& point : result.frontier) {
     rows.push_back({std::to_string(rows.size()),
                     is_in_db && point.score >= exact_db ? "exact" : fmt::format("{:.5g}", point.score),
@@ -38,7 +40,7 @@ std::string group_search_text(const GroupReport& report) {
 }
 
 Json goal_json(const GoalResult& goal) {
-  return {{"goal", to_string(goal.goal.kind)},
+  return {{"goal", name_of(goal.goal)},
           {"output", or_null(goal.goal.output)},
           {"bound", goal.goal.value},
           {"value", goal.value},
@@ -102,6 +104,7 @@ std::string to_json(const TuneResult& result) {
             {"stopped_by", or_null(result.stopped_by)},
             {"resumed", result.resumed},
             {"frontier", list_of(result.frontier, point_json)},
+            {"frontier_cost", to_string(result.frontier_cost)},
             {"by_group", result.by_group ? group_search_json(*result.by_group) : Json()}};
   json.update(quantize_json(result));
   return document(json);

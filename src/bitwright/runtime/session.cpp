@@ -5,6 +5,7 @@
 #include "bitwright/core/error.h"
 #include "bitwright/onnx/save.h"
 #include "bitwright/runtime/api.h"
+#include "bitwright/runtime/fixed_draws.h"
 
 namespace bitwright {
 namespace {
@@ -73,8 +74,6 @@ Owned<OrtSessionOptions> session_options(const Runtime& runtime, const SessionOp
   return options;
 }
 
-std::vector<std::string> output_names_of(const Model& model) { return transformed(model.outputs(), &Port::name); }
-
 }  // namespace
 
 Loadable Loadable::of(Model model, const Runtime& runtime, const SessionOptions& options) {
@@ -91,9 +90,12 @@ Loadable Loadable::of(Model model, const Runtime& runtime, const SessionOptions&
   return of(model, options.as_saved);
 }
 
-Loadable Loadable::of(const Model& model, bool as_saved) {
+Loadable Loadable::of(const Model& given, bool as_saved) {
+  const auto fixed = draws_random_numbers(given) ? std::optional(with_fixed_draws(given)) : std::nullopt;
+  const Model& model = fixed ? *fixed : given;
   SplitModel split = as_saved && fits_one_file(model) ? SplitModel{serialize(model)} : serialize_without_weights(model);
-  return {Bytes::adopt(std::move(split.proto)), std::move(split.weights), output_names_of(model), model.source.name};
+  return {Bytes::adopt(std::move(split.proto)), std::move(split.weights), transformed(model.outputs(), &Port::name),
+          model.source.name};
 }
 
 Tensor RuntimeLibrary::view(const OrtValue* value) const {
@@ -178,11 +180,12 @@ Session::Session(const Runtime& runtime, const Loadable& model, const SessionOpt
                      static_cast<const void*>(model.proto.view.data()), model.proto.view.size(), ort_options.get());
 }
 
-Session Session::of_source_file(const Runtime& runtime, const Model& model, const std::stop_token& stop) {
+Session Session::of_file(const Runtime& runtime, const Path& file, std::vector<std::string> outputs,
+                         const std::stop_token& stop) {
   const RuntimeLibrary& library = runtime.library();
-  const auto state = std::make_shared<State>(runtime, output_names_of(model), stop);
+  const auto state = std::make_shared<State>(runtime, std::move(outputs), stop);
   state->session = library.create(library.api.ReleaseSession, library.api.CreateSession, library.environment,
-                                  model.source.files.at(0).c_str(), session_options(runtime, {}).get());
+                                  file.c_str(), session_options(runtime, {}).get());
   return Session(state);
 }
 

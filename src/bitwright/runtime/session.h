@@ -47,7 +47,7 @@ struct SessionOptions {
   bool keeps_memory = true;
 };
 
-/// All that a session needs of a model.
+/// All that a session needs of a model. Its random operators have fixed draws.
 struct Loadable {
   Bytes proto;
   /// Those that `proto` marks as external.
@@ -66,8 +66,9 @@ class Session {
  public:
   Session(const Runtime& runtime, const Model& model, const SessionOptions& options = {});
   Session(const Runtime& runtime, const Loadable& model, const SessionOptions& options = {});
-  /// The file that `model` was loaded from, as the runtime itself reads it.
-  static Session of_source_file(const Runtime& runtime, const Model& model, const std::stop_token& stop);
+  /// The runtime itself reads the file.
+  static Session of_file(const Runtime& runtime, const Path& file, std::vector<std::string> outputs,
+                         const std::stop_token& stop);
 
   /// The model's outputs, in order. One that is not a tensor comes back with an undefined type.
   std::vector<Tensor> run(const Feeds& feeds) const;

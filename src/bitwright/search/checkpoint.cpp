@@ -8,7 +8,7 @@
 namespace bitwright {
 namespace {
 
-constexpr StoredFormat checkpoint_format{"checkpoint", 1, "'bitwright tune --clean-start'"};
+constexpr StoredFormat checkpoint_format{"checkpoint", 2, "'bitwright tune --clean-start'"};
 constexpr const char* metrics_key = "metric";
 
 }  // namespace

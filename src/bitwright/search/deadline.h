@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <stdexcept>
+#include <utility>
 
 #include "bitwright/core/monitor.h"
 
@@ -27,8 +28,16 @@ class Deadline : public Monitor {
   bool is_set() const { return std::isfinite(end_); }
   void lift() { end_ = std::numeric_limits<double>::infinity(); }
 
+  /// Does work that no result can do without, even if the time is up.
+  void ignoring(const auto& work) {
+    const double end = std::exchange(end_, std::numeric_limits<double>::infinity());
+    work();
+    end_ = end;
+  }
+
   void note(const std::string& message) override { listener_.note(message); }
   void warn(const std::string& message) override { listener_.warn(message); }
+  void phase(double share, double loops) override { listener_.phase(share, loops); }
   void progress(std::string_view stage, std::size_t done, std::size_t total) override {
     listener_.progress(stage, done, total);
     if (done < total && elapsed() > end_) throw OutOfTime("the time limit");

@@ -18,6 +18,23 @@ bool needs_integers(const Target& target) {
   return target.hardware == Hardware::accelerator && target.offers(target.first_static());
 }
 
+constexpr std::size_t most_counted_batches = 96;
+
+bool has_few_samples(const Samples& samples) {
+  std::uint64_t count = 0;
+  for (const std::size_t index : samples.spread(least_samples_to_tell).indices)
+    count += samples.dataset->read(index).samples;
+  return count < least_samples_to_tell;
+}
+
+/// Returns true if the samples can measure some floor. Otherwise every mix would pass.
+bool has_floors(const Job& job) {
+  const Tasks& tasks = job.evaluator.tasks();
+  return tasks.compares_values() ||
+         !judge_goals(floors_of(tasks), job.evaluator.score_original(job.split.widest.spread(most_counted_batches)), {})
+              .empty();
+}
+
 Choice choose_unmeasured(const Job& job, const Mapping& mapping) {
   const Target& target = job.target;
   Choice choice;
@@ -76,18 +93,18 @@ PlanOptions store_float_layers(const Job& job, const Mapping& mapping, bool meas
   if (!measures) return {.float_storage = Precision::w8};
   const auto verdict_of = [&](Precision storage) {
     Candidate candidate = lower_candidate(job, plan_candidate(job, mapping, {.float_storage = storage}));
-    if (job.can_measure()) measure_quality(job, candidate);
-    return std::pair{candidate.verdict.quality.value_or(Quality{}), candidate.verdict.bytes};
+    return std::pair{job.can_measure() ? evaluate_candidate(job, candidate) : Quality{}, candidate.verdict.bytes};
   };
   const auto [before, plain_bytes] = verdict_of(Precision::float32);
   for (const Precision storage : {Precision::w8, Precision::fp16}) {
     if (!job.target.offers(storage)) continue;
     const auto [after, bytes] = verdict_of(storage);
     // Another target's encodings may have cost more than the floor allows already.
+    const auto holds = [](const GoalResult& floor) { return floor.slack(floor.with_margin) >= 0; };
     const bool is_accurate =
-        after.sqnr_db
-            ? *after.sqnr_db >= std::min(least_sqnr_db + default_margin.least_db, before.sqnr_db.value_or(0) - 0.5)
-            : after.agreement.value_or(1) >= std::min(least_agreement, before.agreement.value_or(1));
+        std::ranges::all_of(
+            judge_goals(floors_of(job.evaluator.tasks()), after, {}, {.least_db = default_margin.least_db}), holds) ||
+        accuracy_db(after) >= accuracy_db(before) - 0.5;
     if (is_accurate && bytes < plain_bytes) return {.float_storage = storage};
   }
   return {.float_storage = Precision::float32};
@@ -95,22 +112,25 @@ PlanOptions store_float_layers(const Job& job, const Mapping& mapping, bool meas
 
 Choice choose_mix(const Job& job, const Mapping& mapping) {
   const Target& target = job.target;
-  const auto& outputs = job.original().outputs();
-  const bool has_floats = std::ranges::any_of(outputs, [](const Port& port) { return is_float(port.type.elem); });
-  if (!job.can_measure() || (!has_floats && !is_numeric(outputs.at(0).type.elem)))
-    return choose_unmeasured(job, mapping);
+  if (!job.can_measure() || !has_floors(job)) return choose_unmeasured(job, mapping);
 
   const bool is_here = !job.backend().machine().simulated && target.hardware != Hardware::accelerator;
   const Aim aim = is_here ? Aim::latency : Aim::bit_ops;
+  std::vector<Precision> precisions = usual_candidates(target, aim, false, job.can_calibrate());
+  if (has_few_samples(job.split.widest) && !needs_integers(target)) {
+    job.context.monitor().note(
+        "the samples are too few to tell what rounding the activations would lose, so only weights are quantized; give "
+        "more");
+    std::erase_if(precisions, std::not_fn(runs_as_float));
+  }
   SearchObjective objective;
-  objective.candidates = candidate_mappings({mapping}, usual_candidates(target, aim, false, job.can_calibrate()));
-  objective.goals.push_back(has_floats ? Goal{Goal::Kind::min_sqnr, least_sqnr_db}
-                                       : Goal{Goal::Kind::min_agreement, least_agreement});
-  objective.goal_name = has_floats ? fmt::format("the floor of {} dB", least_sqnr_db) : "the floor";
+  objective.candidates = candidate_mappings({mapping}, precisions);
+  objective.goals = floors_of(job.evaluator.tasks());
+  objective.goal_name = "the floor";
   objective.margin = default_margin;
   objective.aim = aim;
   objective.plan_options.least_stored_weights = least_stored_weights;
-  objective.samples = job.split.evaluation;
+  objective.samples = samples_for(objective.goals, job.split, most_counted_batches);
   objective.prefers_limits = false;
   if (is_here) objective.least_gain = least_gain;
   if (target.hardware != Hardware::accelerator) objective.max_bytes = size_of(job.original()) - 1;

@@ -14,9 +14,9 @@ std::optional<Precision> implied_precision(const Job& job, const std::optional<E
 /// Returns the target's static precision if there are ranges, and 8-bit storage if not.
 Precision usual_precision(const Job& job);
 
-/// Searches briefly for the fastest mix that keeps `least_sqnr_db` with a margin, and is smaller than float. Without
-/// samples it takes the smallest storage, or an accelerator's narrowest integers. `mapping` gives all but the global
-/// precision.
+/// Searches briefly for the fastest mix that keeps the floors of its tasks with a margin, and is smaller than float.
+/// Without samples it takes the smallest storage, or an accelerator's narrowest integers. `mapping` gives all but the
+/// global precision.
 Choice choose_mix(const Job& job, const Mapping& mapping);
 
 /// For a model that came partly quantized, finds the fewest bits for the weights of its float layers that measure

@@ -16,71 +16,101 @@ namespace {
 
 using enum Goal::Kind;
 
-constexpr auto aim_names = std::to_array<std::string_view>({"latency", "size", "bitops"});
+constexpr auto aim_names = std::to_array<std::string_view>({"latency", "size", "bitops", "error"});
 constexpr auto goal_names =
-    std::to_array<std::string_view>({"min-sqnr", "min-cosine", "min-agreement", "max-drop", "min-score"});
-constexpr double normal_quantile = 1.96;
+    std::to_array<std::string_view>({"min-sqnr", "min-cosine", "min-agreement", "goal", "max-drop", "min-score"});
 
-/// Returns Student's quantile for a two-sided 95%, to within 2%.
-double t_quantile(std::uint64_t batches) {
-  const auto freedom = static_cast<double>(std::max<std::uint64_t>(batches, 2) - 1);
-  return normal_quantile + 2.4 / freedom + 3 / std::pow(freedom, 2) + 5.3 / std::pow(freedom, 4);
+std::string option_of(const Goal& goal) {
+  return fmt::format("--{}{}", goal_names.at(static_cast<std::size_t>(goal.kind)),
+                     goal.kind == of_metric ? " " + goal.metric : "");
 }
 
-double cosine_as_db(double cosine) { return std::min(-10 * std::log10(std::max(1 - cosine, 0.0)), exact_db); }
+double as_db(double ratio) { return finite_db(10 * std::log10(ratio)); }
 
-GoalResult judge_noise(const Goal& goal, const OutputQuality& output, const Quality& quality,
-                       const SafetyMargin& margin) {
-  const double db = goal.kind == min_sqnr ? output.sqnr_db : cosine_as_db(output.cosine);
-  const auto figure = [&](double shift_db) {
-    const double shifted = finite_db(db + shift_db);
-    return goal.kind == min_sqnr ? shifted : std::max(1 - std::pow(10, -shifted / 10), -1.0);
-  };
-  const double error_db = db >= exact_db ? 0 : output.error_db;
-  const double reach_db = t_quantile(quality.batch_count) * error_db;
-  const double margin_db =
-      std::clamp(margin.standard_errors * reach_db / normal_quantile, margin.least_db, margin.most_db);
-  return {{goal.kind, goal.value, output.name},
-          figure(0),
-          std::pair{figure(-reach_db), figure(reach_db)},
-          figure(db >= exact_db ? 0 : -margin_db)};
-}
-
-/// It uses Wilson's interval, for as many independent rows as would scatter so.
-GoalResult judge_agreement(const Goal& goal, const Quality& quality) {
-  if (!quality.agreement) fail("agreement needs a first output of numbers; choose another goal");
-  const double share = *quality.agreement;
-  const double error = quality.agreement_error;
-  const auto rows = static_cast<double>(quality.rows);
-  const double least_count = std::min(static_cast<double>(quality.samples), rows);
-  const double count = error > 0 ? std::clamp(share * (1 - share) / (error * error), least_count, rows) : least_count;
-  const double spread = std::pow(normal_quantile, 2) / count;
-  const double centre = (share + spread / 2) / (1 + spread);
-  const double reach = std::sqrt(spread * share * (1 - share) + spread * spread / 4) / (1 + spread);
-  return {goal, share, std::pair{centre - reach, std::min(centre + reach, 1.0)},
-          share - std::min(error, (1 - goal.value) / 2)};
+GoalResult judge_metric(Goal goal, const MetricValue& own, const SafetyMargin& margin) {
+  const TaskMetric& metric = metric_named(own.metric);
+  const double loss = metric.scale.loss(own.value);
+  double safe = loss + std::min(margin.standard_errors * own.standard_error, metric.scale.loss(goal.value) / 2);
+  if (metric.kind == TaskMetric::Loss::power) {
+    const Interval interval = own.interval.value_or(Interval{own.value, own.value});
+    const double reach_db =
+        loss > 0 ? as_db(metric.scale.loss(metric.is_higher_better() ? interval.first : interval.second) / loss) : 0;
+    safe =
+        loss *
+        std::pow(10,
+                 std::clamp(margin.standard_errors * reach_db / normal_quantile, margin.least_db, margin.most_db) / 10);
+  }
+  if (goal.kind != min_agreement) goal.output = own.output;
+  const bool is_exact = own.metric == "sqnr_db" && own.value >= exact_db;
+  return {goal, own.value, own.interval, is_exact ? own.value : metric.scale.value(safe)};
 }
 
 GoalResult judge_drop(const Goal& goal, const Quality& quality) {
-  if (!quality.accuracy || !quality.float_accuracy)
-    fail("--max-drop needs 'labels' that hold one class for each row of the first output; add them, or give a metric");
+  if (!quality.accuracy || !quality.float_accuracy) return {goal, 1, {}, 1, false};
   const double drop = *quality.float_accuracy - *quality.accuracy;
   // The error counts one more sample lost and one won, since seeing no difference does not prove that there is none.
-  const double error = std::hypot(quality.drop_error, std::numbers::sqrt2 / static_cast<double>(quality.samples));
-  const double reach = t_quantile(quality.batch_count) * error;
-  return {goal, drop, std::pair{std::max(drop - reach, -1.0), std::min(drop + reach, 1.0)},
-          drop + std::min(quality.drop_error, goal.value / 2)};
+  const double error =
+      std::hypot(quality.drop.standard_error, std::numbers::sqrt2 / static_cast<double>(quality.samples));
+  const double reach = quality.drop.quantile * error;
+  return {goal, drop,
+          quality.drop.parts < 2 ? std::nullopt
+                                 : std::optional(Interval{std::max(drop - reach, -1.0), std::min(drop + reach, 1.0)}),
+          drop + std::min(quality.drop.standard_error, goal.value / 2)};
+}
+
+/// Returns the figures that the goal is about, among those that no other goal names.
+std::vector<const MetricValue*> figures_for(const Goal& goal, const std::vector<Goal>& goals, const Quality& quality) {
+  std::vector<const MetricValue*> found;
+  for (const MetricValue& own : quality.metrics) {
+    if (own.metric != goal.task_metric()->name) continue;
+    if (goal.kind == min_agreement && own.value == quality.agreement) return {&own};
+    if (goal_for(goals, own.metric, own.output) == &goal && (own.suits_task() || !goal.output.empty()))
+      found.push_back(&own);
+  }
+  return found;
+}
+
+bool is_measurable(const Goal& goal, const Quality& quality) {
+  const std::vector alone{goal};
+  return !figures_for(alone[0], alone, quality).empty();
 }
 
 void check_value(const Goal& goal, bool has_metric) {
-  const bool is_share = goal.kind == min_cosine || goal.kind == min_agreement || (goal.kind == max_drop && !has_metric);
-  const std::string option = "--" + to_string(goal.kind);
+  const TaskMetric* metric = goal.task_metric();
+  const bool is_share =
+      metric ? metric->is_higher_better() && metric->name != "sqnr_db" : goal.kind == max_drop && !has_metric;
+  const std::string option = option_of(goal);
   if (!std::isfinite(goal.value)) fail("{} is {}; give a finite number", option, goal.value);
   if (is_share && (goal.value < 0 || goal.value > 1))
     fail("{} is {}; give a fraction from 0 to 1, such as {}", option, goal.value, goal.kind == max_drop ? 0.005 : 0.99);
-  if (goal.kind == max_drop && goal.value < 0) fail("{} is {}; give 0 or more", option, goal.value);
+  if (!goal.is_higher_better() && goal.value < (goal.metric == "perplexity" ? 1 : 0))
+    fail("{} is {}; give {} or more", option, goal.value, goal.metric == "perplexity" ? 1 : 0);
   if (goal.kind == min_score && !has_metric) fail("--min-score is of your own metric; give --metric-command too");
-  if (goal.kind > min_cosine && !goal.output.empty()) fail("{} is of the whole model; name no output", option);
+  if ((!metric || goal.kind == min_agreement) && !goal.output.empty())
+    fail("{} is of the whole model; name no output", option);
+}
+
+void require_signal(const Goal& goal, const Evaluator& evaluator) {
+  std::vector<std::string> floats;
+  for (const OutputTask& task : evaluator.tasks().outputs) {
+    if (task.compares_values && std::ranges::count(floats, task.output) == 0) floats.push_back(task.output);
+  }
+  if (floats.empty())
+    fail("{} needs a float output, and {} has none; use --min-agreement or a metric", option_of(goal),
+         evaluator.original().source.name);
+  if (!goal.output.empty() && std::ranges::count(floats, goal.output) == 0)
+    fail("{}: the model has no float output '{}'; use one of {}", option_of(goal), goal.output, quoted_list(floats));
+}
+
+[[noreturn]] void refuse_goal(const Goal& goal, const Quality& quality) {
+  if (goal.kind == max_drop)
+    fail("--max-drop needs 'labels' that hold one class for each row of the first output; add them, or give a metric");
+  std::vector<std::string> measured;
+  for (const MetricValue& own : quality.metrics) {
+    if (own.suits_task()) measured.push_back(own.output + ":" + own.metric);
+  }
+  fail("{} cannot be measured{} on these samples; use --goal with one of {}, or give another --task", option_of(goal),
+       goal.output.empty() ? "" : fmt::format(" for '{}'", goal.output), quoted_list(measured, 12));
 }
 
 }  // namespace
@@ -89,37 +119,66 @@ std::string to_string(Aim aim) { return std::string(aim_names.at(static_cast<std
 
 Aim parse_aim(std::string_view name) { return static_cast<Aim>(position_of(name, aim_names, "cost")); }
 
-std::string to_string(Goal::Kind kind) { return std::string(goal_names.at(static_cast<std::size_t>(kind))); }
+const TaskMetric* Goal::task_metric() const {
+  constexpr auto own_metrics = std::to_array({"sqnr_db", "cosine", "agreement"});
+  if (kind > of_metric) return nullptr;
+  return &metric_named(kind == of_metric ? metric.c_str() : own_metrics.at(static_cast<std::size_t>(kind)));
+}
+
+bool Goal::is_higher_better() const { return task_metric() ? task_metric()->is_higher_better() : kind == min_score; }
+
+Goal goal_of(std::string_view subject, double bound) {
+  const std::size_t colon = subject.rfind(':');
+  const std::string output(colon == std::string_view::npos ? "" : subject.substr(0, colon));
+  const std::string name = lower_case(std::string(subject.substr(colon + 1)));
+  const std::string metric(metric_named(name == "sqnr" ? "sqnr_db" : name).name);
+  return metric == "sqnr_db" ? Goal{min_sqnr, bound, output} : Goal{of_metric, bound, output, metric};
+}
+
+std::vector<Goal> floors_of(const Tasks& tasks) {
+  std::vector<Goal> goals;
+  if (tasks.compares_values()) goals.push_back({min_sqnr, least_sqnr_db, "", "", true});
+  for (const OutputTask& task : tasks.outputs) {
+    for (const TaskMetric& metric : task_metrics()) {
+      const auto floor = metric.floor && metric.name != "sqnr_db" ? metric.floor(task, tasks) : std::nullopt;
+      if (floor) goals.push_back({of_metric, *floor, task.output, std::string(metric.name), true});
+    }
+  }
+  return goals;
+}
+
+std::string name_of(const Goal& goal) { return goal.kind == of_metric ? goal.metric : option_of(goal).substr(2); }
 
 std::optional<double> GoalResult::slack_db() const {
-  if (goal.kind == min_cosine) return cosine_as_db(with_margin) - cosine_as_db(goal.value);
-  return goal.kind == min_sqnr ? std::optional(slack(with_margin)) : std::nullopt;
+  const TaskMetric* metric = goal.task_metric();
+  if (!metric || metric->kind != TaskMetric::Loss::power) return std::nullopt;
+  return as_db(std::max(metric->scale.loss(goal.value), 1e-30) / std::max(metric->scale.loss(with_margin), 1e-30));
 }
 
 std::string to_string(const GoalResult& result) {
-  constexpr auto measures = std::to_array<std::string_view>({"SQNR", "cosine", "agreement", "drop", "score"});
   const Goal& goal = result.goal;
+  const TaskMetric* metric = goal.task_metric();
+  const std::string title = !metric ? (goal.kind == max_drop ? "drop" : "score") : std::string(metric->title);
   const auto figure = [&](double value) {
-    const auto nines = static_cast<int>(std::min(cosine_as_db(result.value) / 10, 13.0));
-    return fmt::format("{:.{}f}", value,
-                       goal.kind == min_sqnr     ? 1
-                       : goal.kind == min_cosine ? std::max(nines, 2) + 2
-                                                 : 4);
+    if (title == "cosine")
+      return fmt::format("{:.{}f}", value, std::clamp(static_cast<int>(-as_db(1 - result.value) / 10), 2, 13) + 2);
+    return fmt::format(fmt::runtime(goal.kind == min_sqnr ? "{:.1f}" : title == "KL" ? "{:.3g}" : "{:.4f}"), value);
   };
   const auto& interval = result.interval;
   const std::string output = goal.output.empty() ? "" : fmt::format(" of '{}'", goal.output);
+  if (!result.is_measured) return fmt::format("the {}{} cannot be measured on these samples", title, output);
   if (goal.kind == min_sqnr && result.value >= exact_db)
     return fmt::format("the SQNR{} is exact, for a goal of {}", output, goal.value);
-  return fmt::format("the {}{} is {}{}{}, for a goal of {}", measures.at(static_cast<std::size_t>(goal.kind)), output,
-                     figure(result.value), goal.kind == min_sqnr ? " dB" : "",
-                     interval ? fmt::format(" ({} to {})", figure(interval->first), figure(interval->second)) : "",
-                     goal.value);
+  return fmt::format(
+      "the {}{} is {}{}{}, for a goal of {}", title, output, figure(result.value), goal.kind == min_sqnr ? " dB" : "",
+      interval ? fmt::format(" ({} to {})", figure(interval->first), figure(interval->second)) : "", goal.value);
 }
 
-const Goal* goal_for(const std::vector<Goal>& goals, Goal::Kind kind, const std::string& output) {
+const Goal* goal_for(const std::vector<Goal>& goals, std::string_view metric, const std::string& output) {
   const Goal* found = nullptr;
   for (const Goal& goal : goals) {
-    if (goal.kind == kind && (goal.output == output || (goal.output.empty() && !found))) found = &goal;
+    const bool is_about_it = goal.task_metric() && goal.task_metric()->name == metric && goal.kind != min_agreement;
+    if (is_about_it && (goal.output == output || (goal.output.empty() && !found))) found = &goal;
   }
   return found;
 }
@@ -128,40 +187,43 @@ std::vector<GoalResult> judge_goals(const std::vector<Goal>& goals, const Qualit
                                     const std::optional<Scored>& scored, const SafetyMargin& margin) {
   std::vector<GoalResult> results;
   for (const Goal& goal : goals) {
-    for (const OutputQuality& output : quality.outputs) {
-      if (goal.kind <= min_cosine && goal_for(goals, goal.kind, output.name) == &goal)
-        results.push_back(judge_noise(goal, output, quality, margin));
+    if (const TaskMetric* metric = goal.task_metric()) {
+      for (const MetricValue* own : figures_for(goal, goals, quality))
+        results.push_back(judge_metric(goal, *own, margin));
+      const double lost = metric->scale.value(1);
+      if (!goal.is_floor && !is_measurable(goal, quality)) results.push_back({goal, lost, {}, lost, false});
+    } else if (scored) {
+      const double value = goal.kind == max_drop ? scored->float_score - scored->score : scored->score;
+      results.push_back({goal, value, std::nullopt, value});
+    } else if (goal.kind == max_drop) {
+      results.push_back(judge_drop(goal, quality));
     }
-    if (goal.kind == min_agreement) results.push_back(judge_agreement(goal, quality));
-    if (goal.kind == max_drop && !scored) results.push_back(judge_drop(goal, quality));
-    if (goal.kind < max_drop || !scored) continue;
-    const double value = goal.kind == max_drop ? scored->float_score - scored->score : scored->score;
-    results.push_back({goal, value, std::nullopt, value});
-  }
-  for (GoalResult& result : results) {
-    if (quality.batch_count < 2) result.interval.reset();
   }
   return results;
 }
 
-void check_goals(const std::vector<Goal>& goals, const Model& model, bool has_metric) {
-  std::vector<std::string> floats;
-  for (const Port& port : model.outputs()) {
-    if (is_float(port.type.elem)) floats.push_back(port.name);
-  }
-  std::set<std::pair<Goal::Kind, std::string>> seen;
+void check_goals(const std::vector<Goal>& goals, bool has_metric) {
+  std::set<std::tuple<const TaskMetric*, int, std::string>> seen;
   for (const Goal& goal : goals) {
-    const std::string option = "--" + to_string(goal.kind);
     check_value(goal, has_metric);
-    if (!seen.emplace(goal.kind, goal.output).second) fail("{} is given twice for the same outputs; keep one", option);
-    if (goal.kind <= min_cosine && floats.empty())
-      fail("{} needs a float output, and {} has none; use --min-agreement or a metric", option, model.source.name);
-    if (!goal.output.empty() && std::ranges::count(floats, goal.output) == 0)
-      fail("{}: the model has no float output '{}'; use one of {}", option, goal.output, quoted_list(floats));
+    const bool is_by_output = goal.task_metric() && goal.kind != min_agreement;
+    if (!seen.emplace(goal.task_metric(), is_by_output ? -1 : static_cast<int>(goal.kind), goal.output).second)
+      fail("{} is given twice for the same outputs; keep one", option_of(goal));
   }
   if (has_metric && !goals.empty() &&
       std::ranges::none_of(goals, [](const Goal& goal) { return goal.kind >= max_drop; }))
     fail("no goal is about your metric; add --min-score or --max-drop");
+}
+
+void check_goals(const std::vector<Goal>& goals, bool has_metric, Evaluator& evaluator, const Samples& samples) {
+  std::optional<Quality> quality;
+  for (const Goal& goal : goals) {
+    if (goal.kind <= min_cosine) require_signal(goal, evaluator);
+    if (goal.kind <= min_cosine || (has_metric && goal.kind >= max_drop)) continue;
+    if (!quality) quality = evaluator.score_original(samples);
+    if (!(goal.kind == max_drop ? quality->accuracy.has_value() : is_measurable(goal, *quality)))
+      refuse_goal(goal, *quality);
+  }
 }
 
 double score_with(const ModelMetric& metric, const Model& model, Monitor& monitor) {

@@ -10,11 +10,11 @@
 
 #include "bitwright/core/files.h"
 #include "bitwright/core/monitor.h"
-#include "bitwright/measure/quality.h"
+#include "bitwright/measure/evaluator.h"
 
 namespace bitwright {
 
-enum class Aim : std::uint8_t { latency, size, bit_ops };
+enum class Aim : std::uint8_t { latency, size, bit_ops, error };
 
 std::string to_string(Aim aim);
 /// Throws `Error` listing the choices.
@@ -22,16 +22,29 @@ Aim parse_aim(std::string_view name);
 
 struct Goal {
   /// A drop is of the user's metric if there is one, and else of top-1 accuracy. A score is that metric's.
-  enum class Kind : std::uint8_t { min_sqnr, min_cosine, min_agreement, max_drop, min_score };
+  enum class Kind : std::uint8_t { min_sqnr, min_cosine, min_agreement, of_metric, max_drop, min_score };
 
   Kind kind = Kind::min_sqnr;
   double value = 0;
-  /// Only the first two kinds name an output. With none, they hold for each float output that has no goal of its own.
+  /// A goal that names no output holds for each that has its metric, and no goal of its own.
   std::string output;
+  /// `Kind::of_metric` is about this metric of the verdict.
+  std::string metric;
+  /// It is one of the default's floors, and holds only where the samples can measure it.
+  bool is_floor = false;
+
+  /// Returns the verdict's metric that it is about, or null if it is about a drop or a score.
+  const TaskMetric* task_metric() const;
+  bool is_higher_better() const;
 };
 
-/// Spells it as its option does, as in "min-sqnr".
-std::string to_string(Goal::Kind kind);
+/// Reads "kl=0.01" or "boxes:recall=0.98", with the bound apart. Throws `Error` for an unknown metric.
+Goal goal_of(std::string_view subject, double bound);
+/// Returns the floors of the tasks.
+std::vector<Goal> floors_of(const Tasks& tasks);
+
+/// Spells it as its option does, as in "min-sqnr", or else names its metric.
+std::string name_of(const Goal& goal);
 
 /// This is the user's own measure of a model, for which higher is better.
 struct ModelMetric {
@@ -53,12 +66,14 @@ struct GoalResult {
   std::optional<std::pair<double, double>> interval;
   /// A search goes by this, which is `value` less what other samples may take off it.
   double with_margin = 0;
+  /// Samples without a single detection cannot measure recall. Such a goal is missed.
+  bool is_measured = true;
 
   /// Returns by how much a figure beats the goal.
   double slack(double figure) const {
     // Neither 0.9 - 0.89 nor 0.01 is exact.
     constexpr double rounding = 1e-12;
-    return (goal.kind == Goal::Kind::max_drop ? goal.value - figure : figure - goal.value) + rounding;
+    return (goal.is_higher_better() ? figure - goal.value : goal.value - figure) + rounding;
   }
   /// Returns how much more noise the goal would bear, if it is about noise.
   std::optional<double> slack_db() const;
@@ -84,14 +99,15 @@ struct Scored {
   double float_score = 0;
 };
 
-/// Throws `Error` for a goal that these samples cannot measure.
 std::vector<GoalResult> judge_goals(const std::vector<Goal>& goals, const Quality& quality,
                                     const std::optional<Scored>& scored, const SafetyMargin& margin = {});
 
 /// Returns the goal that holds for an output, if there is one.
-const Goal* goal_for(const std::vector<Goal>& goals, Goal::Kind kind, const std::string& output);
+const Goal* goal_for(const std::vector<Goal>& goals, std::string_view metric, const std::string& output);
 
-/// Throws `Error` for a goal that is impossible, repeated, or about what the model does not give.
-void check_goals(const std::vector<Goal>& goals, const Model& model, bool has_metric);
+/// Throws `Error` for a goal that is impossible or repeated.
+void check_goals(const std::vector<Goal>& goals, bool has_metric);
+/// Throws `Error` for a goal that the evaluator's tasks, or these samples, cannot measure.
+void check_goals(const std::vector<Goal>& goals, bool has_metric, Evaluator& evaluator, const Samples& samples);
 
 }  // namespace bitwright

@@ -1,5 +1,7 @@
 #include "bitwright/search/search.h"
 
+#include <algorithm>
+
 namespace bitwright {
 
 SearchResult search(const Job& job, const SearchObjective& objective, const Strategy& strategy, Checkpoint& checkpoint,
@@ -30,6 +32,14 @@ SearchResult search(const Job& job, const SearchObjective& objective, const Stra
   result.choice.mapping = chosen->mix.mapping;
   result.choice.candidate = trials.take(*chosen);
   return result;
+}
+
+Samples samples_for(const std::vector<Goal>& goals, const Split& split, std::size_t most_batches) {
+  const bool counts = std::ranges::any_of(goals, [](const Goal& goal) {
+    return goal.task_metric() ? goal.task_metric()->kind == TaskMetric::Loss::share : goal.kind == Goal::Kind::max_drop;
+  });
+  return counts && split.evaluation.indices.size() < most_batches ? split.widest.spread(most_batches)
+                                                                  : split.evaluation;
 }
 
 Mapping for_searching(Mapping mapping, Effort effort) {

@@ -33,6 +33,10 @@ using Strategy = std::function<const Point*(const Space&, Trials&, SearchResult&
 SearchResult search(const Job& job, const SearchObjective& objective, const Strategy& strategy, Checkpoint& checkpoint,
                     Deadline& deadline);
 
+/// Returns the samples on which a search judges these goals. Things that are counted need all that there are, up to
+/// `most_batches`, as what was fitted on them flatters them far less than chance moves them.
+Samples samples_for(const std::vector<Goal>& goals, const Split& split, std::size_t most_batches = SIZE_MAX);
+
 /// Returns the mapping without the steps whose work a search does itself.
 Mapping for_searching(Mapping mapping, Effort effort);
 

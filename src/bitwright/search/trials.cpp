@@ -4,52 +4,14 @@
 #include <cmath>
 
 #include "bitwright/core/error.h"
+#include "bitwright/measure/kept_times.h"
 #include "bitwright/quant/support.h"
-
-template <>
-struct nlohmann::adl_serializer<std::optional<double>> {
-  static void to_json(json& stored, const std::optional<double>& value) { stored = value ? json(*value) : json(); }
-  static void from_json(const json& stored, std::optional<double>& value) {
-    value = stored.is_null() ? std::nullopt : std::optional(stored.get<double>());
-  }
-};
+#include "bitwright/search/stored_figures.h"
 
 namespace bitwright {
-
-/// A checkpoint stores these, and the first two by name.
-static void to_json(nlohmann::json& stored, Precision precision) { stored = to_string(precision); }
-static void from_json(const nlohmann::json& stored, Precision& to) { to = parse_precision(stored.get<std::string>()); }
-static void to_json(nlohmann::json& stored, Step step) { stored = to_string(step); }
-static void from_json(const nlohmann::json& stored, Step& step) { step = parse_step(stored.get<std::string>()); }
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputQuality, name, sqnr_db, cosine, error_db)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Quality, outputs, sqnr_db, cosine, agreement, accuracy, float_accuracy,
-                                   agreement_error, drop_error, samples, batch_count, rows)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepReport, step, kept, gain_db, layers, variant)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Figures, layers, steps, quality, speedup, bytes, bit_ops, failure, seconds_to_build)
-
 namespace {
 
 constexpr double worst_slack = -1e9;
-
-/// JSON has neither infinities nor NaN.
-Quality storable(Quality quality) {
-  const auto finite_cosine = [](double cosine) { return std::isnan(cosine) ? -1 : std::clamp(cosine, -1.0, 1.0); };
-  for (OutputQuality& output : quality.outputs) {
-    // Names need not be valid UTF-8, so they are left out.
-    output = {"", finite_db(output.sqnr_db), finite_cosine(output.cosine), output.error_db};
-  }
-  if (quality.sqnr_db) quality.sqnr_db = finite_db(*quality.sqnr_db);
-  if (quality.cosine) quality.cosine = finite_cosine(*quality.cosine);
-  return quality;
-}
-
-Quality with_names(Quality quality, const Model& model) {
-  auto output = quality.outputs.begin();
-  for (const Port& port : model.outputs()) {
-    if (is_float(port.type.elem) && output != quality.outputs.end()) (output++)->name = port.name;
-  }
-  return quality;
-}
 
 /// Steps do alike on mixes that have the same kinds of kernel.
 KernelKinds kinds_in(const Mix& mix) {
@@ -107,12 +69,18 @@ std::optional<double> Point::slack_db() const {
 double Point::score() const {
   if (scored && (results.empty() || results[0].goal.kind >= Goal::Kind::max_drop)) return scored->score;
   if (results.empty()) return figures.quality.sqnr_db.value_or(figures.quality.agreement.value_or(0));
-  if (results[0].goal.kind == Goal::Kind::max_drop) return figures.quality.accuracy.value_or(0);
-  double least = results[0].value;
+  const Goal& first = results[0].goal;
+  if (first.kind == Goal::Kind::max_drop) return figures.quality.accuracy.value_or(0);
+  double worst = results[0].value;
   for (const GoalResult& result : results) {
-    if (result.goal.kind == results[0].goal.kind) least = std::min(least, result.value);
+    if (result.goal.task_metric() == first.task_metric() && (result.value < worst) == first.is_higher_better())
+      worst = result.value;
   }
-  return least;
+  return worst;
+}
+
+double Point::merit() const {
+  return !results.empty() && results[0].goal.task_metric() && !results[0].goal.is_higher_better() ? -score() : score();
 }
 
 Census census_of(const Plan& plan) {
@@ -151,7 +119,7 @@ Candidate Trials::build(const Mix& mix) {
   return build(mix, decided == decisions_.end() ? nullptr : &decided->second);
 }
 
-Figures Trials::measure_figures(Candidate& candidate, double started) {
+Figures Trials::measure_figures(Candidate& candidate, const std::string& key, double started) {
   const Model& model = job_.prepared.model;
   Figures figures{.layers = census_of(candidate.plan),
                   .steps = candidate.steps,
@@ -161,12 +129,22 @@ Figures Trials::measure_figures(Candidate& candidate, double started) {
                                  : 0,
                   .seconds_to_build = deadline_.elapsed() - started};
   try {
-    figures.quality = storable(candidate.verdict.quality.emplace(
-        job_.evaluator.score(load_candidate(job_, candidate), objective_.samples, "trying a mix")));
-    const bool is_known = figures.computes_in_float() && float_speedup_;
-    if (objective_.needs_times() && !is_known) measure_speed(job_, candidate);
-    figures.speedup = is_known ? float_speedup_ : std::nullopt;
-    if (candidate.verdict.speed) figures.speedup = candidate.verdict.speed->speedup();
+    figures.quality = job_.evaluator.score(load_candidate(job_, candidate), objective_.samples, "trying a mix");
+    if (figures.computes_in_float()) figures.speedup = float_speedup_;
+    if (objective_.needs_times() && !figures.speedup) {
+      figures.speedup = KeptTimes::recall(job_.kept_times, key, [&] {
+        measure_speed(job_, candidate);
+        return candidate.verdict.speed.value_or(Speed{1, 1}).speedup();
+      });
+    }
+    if (objective_.max_memory) {
+      measure_memory(job_, candidate);
+      if (!candidate.verdict.memory)
+        fail(
+            "--max-memory: memory cannot be measured, as the program 'bitwright' does not run from beside the library; "
+            "install it again, or use --max-size");
+      figures.memory = candidate.verdict.memory.value_or(Memory{}).bytes;
+    }
   } catch (const Refused& fault) {
     if (figures.layers.size() == 1 && !is_quantized(figures.layers.begin()->first)) throw;
     figures.failure = nlohmann::json(fault.what()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -189,19 +167,19 @@ Scored Trials::score(Point& point, const std::string& key) {
 }
 
 const Point& Trials::add(const Mix& mix, bool is_plain, bool scores) {
-  const std::string key =
-      fmt::format("{}mix {} for {} by {} batches{}", is_plain ? "plain " : "", digest(to_string(mix.mapping)),
-                  to_string(objective_.aim), objective_.samples.indices.size(),
-                  objective_.needs_times() ? machine_key(job_.backend()) : "");
+  const std::string key = fmt::format(
+      "{}mix {} for {} by {} batches{}{}", is_plain ? "plain " : "", digest(to_string(mix.mapping)),
+      to_string(objective_.aim), objective_.samples.indices.size(), objective_.max_memory ? " with memory" : "",
+      objective_.needs_times() || objective_.max_memory ? machine_key(job_.backend()) : "");
   if (by_key_.contains(key)) return *by_key_.at(key);
   std::optional<Candidate> candidate;
   Figures figures = checkpoint_.remember(key, [&] {
     if (!is_plain && ++new_trials_ > objective_.most_trials) throw OutOfTime("the limit on trials");
     const double started = deadline_.elapsed();
     const std::vector<StepReport> no_steps;
-    return measure_figures(candidate.emplace(is_plain ? build(mix, &no_steps) : build(mix)), started);
+    return measure_figures(candidate.emplace(is_plain ? build(mix, &no_steps) : build(mix)), key, started);
   });
-  figures.quality = with_names(std::move(figures.quality), job_.original());
+  restore_names(figures.quality, job_.evaluator.tasks());
   const auto lost_rounding = [](const StepReport& step) { return step.step == Step::rounding && !step.kept; };
   // Rounding fails only where larger errors drown it, and then they drown the other steps too.
   if (!figures.steps.empty() && std::ranges::none_of(figures.steps, lost_rounding))
@@ -238,7 +216,7 @@ Candidate Trials::take(const Point& point) {
 
 Costs Trials::costs_of(const Point& point) const {
   return {1 / point.figures.speedup.value_or(1), static_cast<double>(point.figures.bytes) / float_bytes_,
-          point.figures.bit_ops};
+          point.figures.bit_ops, static_cast<double>(point.figures.memory) / float_bytes_};
 }
 
 double Trials::objective_of(const Point& point) const {
@@ -259,7 +237,9 @@ double Trials::excess_of(const Point& point) const {
   const double slowness = objective_.min_speedup.value_or(0) / figures.speedup.value_or(1);
   const double bulk =
       static_cast<double>(figures.bytes) / static_cast<double>(objective_.max_bytes.value_or(figures.bytes));
-  return std::max({slowness, bulk, 1.0}) - 1;
+  const double appetite =
+      static_cast<double>(figures.memory) / static_cast<double>(objective_.max_memory.value_or(UINT64_MAX));
+  return std::max({slowness, bulk, appetite, 1.0}) - 1;
 }
 
 const Point* Trials::best() const {
@@ -270,8 +250,10 @@ const Point* Trials::best() const {
                       !((is_accurate || (objective_.prefers_limits && point.is_close())) && is_within_limits(point)),
                       !is_accurate,
                       is_accurate ? excess_of(point) : -point.slack(),
-                      objective_of(point),
-                      -point.slack()};
+                      !objective_.minimizes_error ? objective_of(point)
+                      : point.scored              ? -point.scored->score
+                                                  : -accuracy_db(point.figures.quality),
+                      objective_.minimizes_error ? objective_of(point) : -point.slack()};
   };
   return points_.empty() ? nullptr : &*std::ranges::min_element(points_, {}, standing);
 }
@@ -281,17 +263,22 @@ std::string Trials::objection_to(const Point& point) const {
   if (!point.is_accurate()) return point.is_close() ? "too close to " + objective_.goal_name : "not accurate enough";
   if (is_too_slow(point)) return "no faster than float";
   if (is_within_limits(point)) return "";
+  if (point.figures.memory > objective_.max_memory.value_or(UINT64_MAX)) return "takes too much memory";
   return point.figures.bytes > objective_.max_bytes.value_or(point.figures.bytes) ? "too large" : "too slow";
 }
 
 Trial Trials::report_of(const Point& point, const Point& chosen) const {
-  constexpr auto beaten = std::to_array({"not the fastest", "not the smallest", "not the fewest bit-ops"});
+  constexpr auto beaten =
+      std::to_array({"not the fastest", "not the smallest", "not the fewest bit-ops", "not the most accurate"});
   const Figures& figures = point.figures;
   const bool are_as_fast =
       objective_.aim == Aim::latency && figures.computes_in_float() && chosen.figures.computes_in_float();
   std::string outcome = objection_to(point);
   if (&point == &chosen) outcome = outcome.empty() ? "chosen" : "chosen, although " + outcome;
-  if (outcome.empty()) outcome = beaten.at(static_cast<std::size_t>(are_as_fast ? Aim::size : objective_.aim));
+  if (outcome.empty())
+    outcome = beaten.at(static_cast<std::size_t>(objective_.minimizes_error ? Aim::error
+                                                 : are_as_fast              ? Aim::size
+                                                                            : objective_.aim));
   return {global_precision(point.mix.mapping),
           outcome,
           figures.quality.sqnr_db,
@@ -313,10 +300,10 @@ std::vector<const Point*> Trials::unbeaten() const {
     if (point.figures.failure.empty()) order.push_back(&point);
   }
   std::ranges::stable_sort(order, {},
-                           [&](const Point* point) { return std::pair{objective_of(*point), -point->score()}; });
+                           [&](const Point* point) { return std::pair{objective_of(*point), -point->merit()}; });
   std::vector<const Point*> found;
   for (const Point* point : order) {
-    if (found.empty() || point->score() > found.back()->score()) found.push_back(point);
+    if (found.empty() || point->merit() > found.back()->merit()) found.push_back(point);
   }
   return found;
 }

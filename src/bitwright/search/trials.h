@@ -24,6 +24,9 @@ struct SearchObjective {
   Aim aim = Aim::latency;
   std::optional<double> min_speedup;
   std::optional<std::uint64_t> max_bytes;
+  std::optional<std::uint64_t> max_memory;
+  /// The most accurate model within the limits wins, and the aim only says which cost they are about.
+  bool minimizes_error = false;
   /// A mix that does not compute in float must be this many times as fast as one that does.
   std::optional<double> least_gain;
   PlanOptions plan_options;
@@ -49,6 +52,8 @@ struct Figures {
   std::optional<double> speedup;
   std::uint64_t bytes = 0;
   double bit_ops = 0;
+  /// It is 0 unless memory is limited.
+  std::uint64_t memory = 0;
   /// It says why the runtime refused it, if it did.
   std::string failure;
   double seconds_to_build = 0;
@@ -74,6 +79,8 @@ struct Point {
   bool is_close() const;
   /// Returns the figure of the first goal, or else the SQNR.
   double score() const;
+  /// Returns that, negated if lower is better.
+  double merit() const;
 };
 
 /// Each entry is the bits of a kernel's weights, and where its ranges come from.
@@ -120,7 +127,7 @@ class Trials {
  private:
   const Point& add(const Mix& mix, bool is_plain, bool scores);
   Candidate build(const Mix& mix, const std::vector<StepReport>* decided);
-  Figures measure_figures(Candidate& candidate, double started);
+  Figures measure_figures(Candidate& candidate, const std::string& key, double started);
   Scored score(Point& point, const std::string& key);
   Trial report_of(const Point& point, const Point& chosen) const;
   /// Returns an empty text if the point meets the goals and the limits.

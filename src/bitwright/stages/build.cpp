@@ -20,7 +20,10 @@ Quality judge_step(const Job& job, const Model& model, Plan plan) {
   const std::size_t most_batches = job.calibration.options().effort == Effort::high ? 64 : 24;
   adapt(model, plan, job.target, job.prepared.rewrites, job.context.runtime);
   const auto executable = job.evaluator.load(job.backend().write(model, plan).model, {.keeps_memory = false});
-  return job.evaluator.score(*executable, job.split.validation.spread(most_batches), "trying a step");
+  // A stream must be run through anyway, so all of its samples are scored.
+  const Samples& samples = job.split.validation;
+  return job.evaluator.score_quickly(
+      *executable, job.evaluator.tasks().states.empty() ? samples.spread(most_batches) : samples, "trying a step");
 }
 
 }  // namespace
@@ -57,7 +60,8 @@ Candidate refine_candidate(const Job& job, const Mapping& mapping, PlanOptions o
                            const std::vector<StepReport>* decided) {
   if ((decided && decided->empty()) || !job.can_refine(mapping)) return plan_candidate(job, mapping, options);
   options.known = &job.prepared.known;
-  RefineJob refining{job.prepared.model, job.target, mapping, options, job.calibration, job.split.fitting, job.context};
+  RefineJob refining{job.prepared.model, job.target,        mapping,     options,
+                     job.calibration,    job.split.fitting, job.context, job.evaluator.tasks()};
   if (job.split.validation.dataset) refining.judge = std::bind_front(judge_step, job);
   refining.decided = decided;
   return adapted(job, refine(refining));

@@ -1,12 +1,13 @@
 /// The stages that make a candidate of a mapping: plan, refine and lower.
 #pragma once
 
-#include "bitwright/measure/evaluator.h"
 #include "bitwright/measure/verdict.h"
 #include "bitwright/quant/prepare.h"
 #include "bitwright/refine/refine.h"
 
 namespace bitwright {
+
+class KeptTimes;
 
 /// Every stage of one job reads this. It holds no state of its own.
 struct Job {
@@ -16,6 +17,8 @@ struct Job {
   Calibration& calibration;
   Evaluator& evaluator;
   const Context& context;
+  /// If it is set, the timings that decide anything come from here.
+  KeptTimes* kept_times = nullptr;
 
   const Model& original() const { return evaluator.original(); }
   const Backend& backend() const { return evaluator.backend(); }
@@ -32,7 +35,7 @@ struct Candidate : Refined {
   RewriteLog log;
   Lowered lowered;
   Verdict verdict;
-  std::shared_ptr<Executable> executable;
+  std::shared_ptr<JudgedModel> executable;
 
   bool is_calibrated() const;
 };

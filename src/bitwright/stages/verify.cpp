@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bitwright/core/error.h"
+#include "bitwright/measure/kept_times.h"
 #include "bitwright/onnx/check.h"
 #include "bitwright/quant/attention.h"
 
@@ -12,27 +13,28 @@ namespace {
 /// A model does no worse on the samples that it was fitted to than on new ones. So if those show much more error than
 /// the few that were held out, the few were lucky.
 void check_for_lucky_samples(const Job& job, Candidate& candidate) {
-  constexpr double sure_error_db = 0.75;
+  constexpr double sure_reach_db = 2;
   constexpr double least_gap_db = 1.5;
   constexpr std::size_t most_batches = 256;
   const Quality few = candidate.verdict.quality.value_or(Quality{});
-  if (job.split.widest.indices.size() == few.batch_count ||
-      std::ranges::none_of(few.outputs, [](const OutputQuality& output) { return output.error_db > sure_error_db; }))
+  const MetricValue* sqnr = few.find("sqnr_db");
+  if (!sqnr || !sqnr->interval || sqnr->value - sqnr->interval->first < sure_reach_db ||
+      job.split.all.indices.size() <= few.batch_count)
     return;
-  Quality all = job.evaluator.score(load_candidate(job, candidate), job.split.widest.spread(most_batches), "verifying");
-  if (!(all.sqnr_db < few.sqnr_db.value_or(0) - least_gap_db)) return;
+  Quality all = job.evaluator.score(load_candidate(job, candidate), job.split.all.spread(most_batches), "verifying");
+  // An interval that reaches down to their figure has said as much already.
+  if (!(all.sqnr_db < std::min(sqnr->value - least_gap_db, sqnr->interval->first))) return;
   candidate.verdict.quality = std::move(all);
   candidate.verdict.held_out = false;
 }
 
 double measured_db(const Job& job, Candidate& candidate) {
-  measure_quality(job, candidate);
-  return candidate.verdict.quality.value_or(Quality{}).sqnr_db.value_or(0);
+  return evaluate_candidate(job, candidate).sqnr_db.value_or(0);
 }
 
 }  // namespace
 
-const Executable& load_candidate(const Job& job, Candidate& candidate) {
+const JudgedModel& load_candidate(const Job& job, Candidate& candidate) {
   if (candidate.executable) return *candidate.executable;
   require_valid(candidate.lowered.model, job.original());
   candidate.executable = job.evaluator.load(candidate.lowered.model, {.as_saved = true});
@@ -42,25 +44,37 @@ const Executable& load_candidate(const Job& job, Candidate& candidate) {
 
 void measure_speed(const Job& job, Candidate& candidate) {
   if (!candidate.verdict.simulated && !candidate.verdict.speed)
-    candidate.verdict.speed = job.evaluator.time(load_candidate(job, candidate), job.split.evaluation);
+    candidate.verdict.speed = job.evaluator.time(load_candidate(job, candidate), job.split.timing);
 }
 
-void measure_quality(const Job& job, Candidate& candidate) {
-  Verdict& verdict = candidate.verdict;
-  if (verdict.held_out) return;
+void measure_memory(const Job& job, Candidate& candidate) {
+  if (!candidate.verdict.simulated && !candidate.verdict.memory)
+    candidate.verdict.memory = job.evaluator.memory(candidate.lowered.model, job.split.timing);
+}
+
+Quality evaluate_candidate(const Job& job, Candidate& candidate) {
+  return job.evaluator.score(load_candidate(job, candidate), job.split.evaluation, "trying a model");
+}
+
+void measure_quality(const Job& job, Candidate& candidate, bool was_chosen) {
+  const Split& split = job.split;
   // A candidate that has seen no sample can be judged on all of them.
-  const bool is_fitted = candidate.is_calibrated() || std::ranges::any_of(candidate.steps, &StepReport::kept);
-  const Samples& samples = is_fitted ? job.split.evaluation : job.split.widest;
-  if (!verdict.quality || verdict.quality->batch_count != samples.indices.size())
-    verdict.quality = job.evaluator.score(load_candidate(job, candidate), samples, "verifying");
-  verdict.held_out = !is_fitted || !job.split.overlaps;
-  check_for_lucky_samples(job, candidate);
+  const bool has_seen = was_chosen || candidate.is_calibrated() || !candidate.steps.empty();
+  const Samples& samples = !has_seen && split.all.dataset ? split.all
+                           : split.test.dataset           ? split.test
+                                                          : split.evaluation;
+  Verdict& verdict = candidate.verdict;
+  verdict.tasks = job.evaluator.tasks();
+  verdict.quality = job.evaluator.score(load_candidate(job, candidate), samples, "verifying");
+  verdict.held_out = !has_seen || (split.test.dataset && !split.overlaps);
 }
 
-void verify_candidate(const Job& job, Candidate& candidate) {
+void verify_candidate(const Job& job, Candidate& candidate, bool was_chosen) {
   if (!job.can_measure()) return;
-  measure_quality(job, candidate);
+  measure_quality(job, candidate, was_chosen);
+  check_for_lucky_samples(job, candidate);
   measure_speed(job, candidate);
+  measure_memory(job, candidate);
 }
 
 void try_fused_attention(const Job& job, Candidate& candidate) {
@@ -77,9 +91,13 @@ void try_fused_attention(const Job& job, Candidate& candidate) {
   try {
     const double fused_db = measured_db(job, fused);
     report.gain_db = fused_db > as_good_as_exact_db ? 0 : fused_db - measured_db(job, candidate);
-    const Speed speed = time_against(load_candidate(job, candidate), load_candidate(job, fused), job.split.evaluation,
-                                     job.context.monitor());
-    report.kept = report.gain_db > -most_loss_db && speed.speedup() >= least_speedup;
+    const double speedup =
+        KeptTimes::recall(job.kept_times, fmt::format("fused attention in {} bytes", candidate.verdict.bytes), [&] {
+          return time_against(load_candidate(job, candidate), load_candidate(job, fused), job.split.timing,
+                              job.context.monitor())
+              .speedup();
+        });
+    report.kept = report.gain_db > -most_loss_db && speedup >= least_speedup;
   } catch (const Refused& refusal) {
     job.context.monitor().note(fmt::format("attention is not fused: {}", refusal.what()));
   }

@@ -5,6 +5,8 @@
 #include "bitwright/backend/onnx_runtime/audit.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/json.h"
+#include "bitwright/runtime/fixed_draws.h"
+#include "bitwright/runtime/memory_probe.h"
 
 namespace bitwright {
 namespace {
@@ -63,9 +65,10 @@ class SessionExecutable : public Executable {
   }
 
   Session open(const Model& model, const LoadOptions& options, const Context& context) const {
-    if (options.from_source && model.source.is_on_disk()) {
+    if (options.from_source && model.source.is_on_disk() && !draws_random_numbers(model)) {
       try {
-        return Session::of_source_file(context.runtime, model, context.stop);
+        return Session::of_file(context.runtime, model.source.files.at(0), transformed(model.outputs(), &Port::name),
+                                context.stop);
       } catch (const Error&) {
         // The runtime refuses some files that we can mend, such as those with repeated node names.
         return context.open(model);
@@ -104,6 +107,9 @@ class OnnxRuntimeBackend : public Backend {
   }
   std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const override {
     return std::make_shared<SessionExecutable>(model, options, context_);
+  }
+  std::optional<std::uint64_t> memory_of(const Model& model, const Feeds& feeds) const override {
+    return resident_bytes(model, feeds, context_);
   }
   std::optional<Audit> audit(const Lowered& lowered) const override { return audit_optimized_graph(lowered, context_); }
 

@@ -1,4 +1,3 @@
-
 // The sections of the page, from the results' JSON.
 
 const section = (id, title, ...children) => element("section", { id }, element("h2", {}, title), ...children);
@@ -7,6 +6,7 @@ const warningsOf = (...results) =>
 const figure = (title, value, remark) =>
   element("div", { class: "card" }, title, element("b", {}, value), element("small", {}, remark));
 const gain = ({ gain_db: db }) => (db >= EXACT_DB ? "exact" : `${db < 0 ? "" : "+"}${db.toFixed(1)} dB`);
+const atSpeed = (share) => (share == null ? "" : ` at ${times(share)} the speed`);
 const bytes = (count) => (count < 1e6 ? `${brief(count / 1e3)} kB` : `${brief(count / 1e6)} MB`);
 const nameColumns = [
   { title: "#", value: (layer) => layer.position, text: String },
@@ -15,23 +15,45 @@ const nameColumns = [
 ];
 const numbered = (layers) => layers.map((layer, index) => ({ ...layer, position: index + 1 }));
 
+const METRICS = {
+  sqnr_db: ["SQNR", decibels], cosine: ["Cosine", (value) => value.toFixed(5)], agreement: ["Agreement", percent],
+  accuracy: ["Accuracy", percent], recall: ["Recall", percent], precision: ["Precision", percent],
+  iou: ["IoU", (value) => value.toFixed(3)], error_rate: ["Error rate", percent], kl: ["KL", brief], perplexity: ["Perplexity", brief],
+};
+const LOWER_IS_BETTER = ["error_rate", "kl", "perplexity"];
+
+// Each metric has one card, for the output that is worst by it.
+function metricCards({ metrics }) {
+  const worst = new Map();
+  for (const own of metrics.filter(({ metric, task }) => metric !== "cosine" || task === "embedding")) {
+    const other = worst.get(own.metric);
+    if (!other || own.value < other.value !== LOWER_IS_BETTER.includes(own.metric)) worst.set(own.metric, own);
+  }
+  return [...worst.values()].map((own) => {
+    const [title, text] = METRICS[own.metric] ?? [own.metric, brief];
+    const remarks = [own.low != null && `${text(own.low)} to ${text(own.high)}`, own.float_value != null && `was ${text(own.float_value)}`, own.output];
+    return figure(title, text(own.value), remarks.filter(Boolean).join(", "));
+  });
+}
+
 function verdictSection(verdict, warnings) {
   const figures = [
-    figure("SQNR", decibels(verdict.sqnr_db) || "not measured", verdict.cosine != null && `cosine ${verdict.cosine.toFixed(5)}, on the worst output`),
-    verdict.agreement != null && figure("Agreement", percent(verdict.agreement), "same top-1"),
-    verdict.accuracy != null && figure("Accuracy", percent(verdict.accuracy), `was ${percent(verdict.float_accuracy)}`),
+    ...(verdict.metrics.length ? metricCards(verdict) : [figure("Accuracy", "not measured")]),
     verdict.speedup == null
       ? figure("Speed", "not measured", verdict.simulated && "the target's hardware is not here")
       : figure("Speed", times(verdict.speedup), `${brief(verdict.ms)} ms against ${brief(verdict.float_ms)}, on one thread`),
     figure("Size", `${times(verdict.size_ratio)} smaller`, `${bytes(verdict.bytes)} against ${bytes(verdict.float_bytes)}`),
+    verdict.memory_mb != null && figure("Memory", bytes(1e6 * verdict.memory_mb), `against ${bytes(1e6 * verdict.float_memory_mb)}`),
   ];
-  const samples = `${verdict.samples} ${verdict.held_out == null ? "" : verdict.held_out ? "held-out " : "calibration "}samples`;
+  const samples = `${verdict.samples} ${verdict.held_out ? "held-out " : ""}samples${verdict.held_out === false ? ", not held out" : ""}`;
+  const tasks = [...new Set(verdict.tasks.map(({ task }) => task))].join(", ");
   const machine = `ONNX Runtime ${verdict.runtime}, provider ${verdict.provider}, ${verdict.cpu}`;
   return section("verdict", verdict.simulated ? "Simulated verdict" : "Verdict",
-    verdict.samples > 0 && note(`On ${samples}: ${machine}`), element("div", { class: "figures" }, figures), warnings);
+    verdict.samples > 0 && note(`Task: ${tasks}. On ${samples}, with 95% intervals: ${machine}`),
+    element("div", { class: "figures" }, figures), warnings);
 }
 
-function frontierSection({ frontier, goals, goal_met: met, minimize }) {
+function frontierSection({ frontier, goals, goal_met: met, frontier_cost: minimize }) {
   const points = numbered(frontier);
   const config = element("pre", {});
   const pick = (point) => {
@@ -63,15 +85,14 @@ function diagnosisSection(diagnosis) {
       element("h3", {}, `${finding.name}: ${finding.cause}`),
       note(`Alone, it leaves the output ${decibels(finding.output_sqnr_db)}: ${finding.evidence}.`),
       finding.remedies.map((remedy) =>
-        element("div", { class: "remedy" }, element("span", {}, gain(remedy)), element("code", {}, remedy.config)))));
-  const gains = [0, ...diagnosis.findings.flatMap((finding) => finding.remedies.map((remedy) => remedy.gain_db ?? Infinity))];
-  const helps = (diagnosis.baseline?.gain_db ?? Infinity) + Math.max(...gains) > 0;
-  return section("diagnosis", "What hurts most", cards, diagnosis.baseline && [
-    note(`On ${diagnosis.remedy_samples} samples, quantizing again with this config changes the SQNR by ${gain(diagnosis.baseline)}; ` +
-      "each line above adds its gain to that." +
-      (helps ? "" : " With so few samples to fit on, none beats the model that you have.")),
-    element("pre", {}, diagnosis.config),
-  ]);
+        element("div", { class: "remedy" }, element("span", {}, gain(remedy), atSpeed(remedy.speed)), element("code", {}, remedy.config)))));
+  const samples = `On ${diagnosis.remedy_samples} samples`;
+  return section("diagnosis", "What hurts most", cards, diagnosis.cure
+    ? [
+      note(`${samples}, this config gives ${gain({ gain_db: diagnosis.cure_gain_db })}${atSpeed(diagnosis.cure_speed)}. Save it, and run the command below.`),
+      element("pre", { id: "cure" }, diagnosis.cure), element("pre", {}, diagnosis.cure_command),
+    ]
+    : diagnosis.baseline && note(`${samples}, no remedy beats the model that you have.`));
 }
 
 function layersSection(result) {
@@ -135,7 +156,7 @@ function timesSection({ times_a: first, times_b: second }) {
     table([{ title: "Operation", value: (row) => row.operation }, ...columns("Original", "a", "total"), ...columns("Quantized", "b", "local")], sorted));
 }
 
-function samplesSection(diagnosis) {
+function samplesSection(diagnosis, figures) {
   if (!diagnosis?.worst_samples.length) return null;
   return section("samples", "Worst samples",
     diagnosis.noisy_batches && element("p", { class: "warning" }, `Most of the noise is in ${diagnosis.noisy_batches} of the batches.`),
@@ -144,7 +165,7 @@ function samplesSection(diagnosis) {
       { title: "Source", value: (sample) => sample.source },
       { title: "SQNR", value: (sample) => sample.sqnr_db, text: decibels },
       { title: "Share of the noise", value: (sample) => sample.share, text: percent, paint: (cell, sample) => bar(cell, sample.share, "local") },
-    ], diagnosis.worst_samples));
+    ], diagnosis.worst_samples), figures);
 }
 
 function unmatchedSection(result) {
@@ -191,6 +212,8 @@ function shadowSections(result) {
 const { quantize, compare, shadow } = JSON.parse(document.getElementById("data").textContent);
 const title = shadow ? "Candidates for each layer" : quantize ? `${compare.a}, quantized for ${quantize.target}` : `${compare.b} against ${compare.a}`;
 document.title = title;
+const figures = document.getElementById("figures");
+document.querySelector("main").replaceChildren();
 fill(document.querySelector("main"), {}, [
   element("h1", {}, title),
   shadow ? shadowSections(shadow) : [
@@ -199,7 +222,7 @@ fill(document.querySelector("main"), {}, [
     diagnosisSection(compare.diagnosis),
     layersSection(compare),
     timesSection(compare),
-    samplesSection(compare.diagnosis),
+    samplesSection(compare.diagnosis, figures),
     unmatchedSection(compare),
     quantize && decisionsSection(quantize),
   ],

@@ -185,12 +185,13 @@ class GroupedSearch {
     std::mutex mutex;
     for (const auto& [precision, wanted] : by_precision) {
       const Candidate& all = uniform(widths_of(precision));
-      Sensitivity sensitivity(all.model, trials_.objective().samples.spread(sensitivity_batches), job_.context);
+      Sensitivity sensitivity(all.model, job_.evaluator.tasks(),
+                              trials_.objective().samples.spread(sensitivity_batches), job_.context);
       const std::size_t batches = sensitivity.prepare(sensitivity_batches);
       for_each_task(wanted.size(), sensitivity.width(), "sensitivity", job_.context.monitor(), [&](std::size_t i) {
         const auto& [group, widths] = wanted[i];
         const Perturbations roundings = all_roundings(all.model, only(groups_[group].extent, all.model, all.plan));
-        const Quality quality = quality_of(sensitivity.run(roundings, 0, batches), all.model.outputs());
+        const Quality quality = quality_of(sensitivity.run(roundings, 0, batches), job_.evaluator.tasks());
         const std::scoped_lock lock(mutex);
         trials_.checkpoint().remember(sensitivity_key(group, widths), [&] {
           return finite_db(quality.sqnr_db.value_or(quality.agreement.value_or(0)));

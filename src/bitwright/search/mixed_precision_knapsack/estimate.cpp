@@ -52,7 +52,11 @@ Estimate::Estimate(const Space& space, const MacCounts& macs, double float_bytes
                              bit_ops_per_moved_bit * macs.elements_of(model[site.node].input(0)) *
                                  widths_of(option.precision()).activation.bits;
       const double rounded = is_narrow(option.precision()) ? 2 : computes_in_integers(option.precision()) ? 1 : 0;
-      entries_.back().push_back({{0, option.bytes / float_bytes, bit_ops / float_bit_ops},
+      // Weights that are only stored smaller are unpacked as the model loads, and the packed ones linger.
+      const PrecisionInfo& running = info(info(option.precision()).runs_as);
+      const double memory = float_bytes_of(model, site.node) * running.weights.bits / 32 +
+                            (running.precision != option.precision() ? option.bytes : 0);
+      entries_.back().push_back({{0, option.bytes / float_bytes, bit_ops / float_bit_ops, memory / float_bytes},
                                  least_noise * (rounded + (most_error > 0 ? option.weight_error / most_error : 0))});
       couplings_.sites.back().push_back({{}, is_narrow(option.precision())});
     }
@@ -156,10 +160,11 @@ bool Estimate::fit_conversions(const Assignment& assignment, double time) {
   return true;
 }
 
-void Estimate::anchor(const Assignment& assignment, std::optional<double> time, double size) {
+void Estimate::anchor(const Assignment& assignment, std::optional<double> time, double size, double memory) {
   const Costs estimated = costs_of(assignment);
   rest_.time += time.value_or(estimated.time) - estimated.time;
   rest_.size += size - estimated.size;
+  rest_.memory += memory - estimated.memory;
 }
 
 void Estimate::forbid(const std::function<bool(std::size_t, const Space::Option&)>& is_forbidden) {
@@ -175,7 +180,7 @@ void Estimate::forbid(const std::function<bool(std::size_t, const Space::Option&
 Costs Estimate::costs_of(const Assignment& assignment) const {
   Costs sum = rest_;
   const auto add = [&](const Costs& more) {
-    sum = {sum.time + more.time, sum.size + more.size, sum.bit_ops + more.bit_ops};
+    sum = {sum.time + more.time, sum.size + more.size, sum.bit_ops + more.bit_ops, sum.memory + more.memory};
   };
   for (std::size_t site = 0; site < entries_.size(); ++site) add(entries_[site][assignment[site]].costs);
   for (const Knapsack::Coupling& coupling : couplings_.couplings) {

@@ -25,7 +25,7 @@ class Estimate {
   /// Makes conversions as dear as a mix's measured time says they are. Returns whether that is much of a change.
   bool fit_conversions(const Assignment& assignment, double time);
   /// Shifts all mixes by the same, so that this one has what was measured.
-  void anchor(const Assignment& assignment, std::optional<double> time, double size);
+  void anchor(const Assignment& assignment, std::optional<double> time, double size, double memory);
   /// Each site keeps one option at least.
   void forbid(const std::function<bool(std::size_t site, const Space::Option&)>& is_forbidden);
 

@@ -139,8 +139,8 @@ class Sources {
 Noises measure_noises(const Space& space, const Assignment& assignment, const Candidate& reference,
                       const NoiseOptions& options, const MacCounts& macs, const Job& job) {
   const Sources sources(space, assignment, reference);
-  return sources.noises(
-      output_noises(reference.model, sources.all(), job.split.evaluation, options, macs, job.context));
+  return sources.noises(output_noises(reference.model, job.evaluator.tasks(), sources.all(), job.split.evaluation,
+                                      options, macs, job.context));
 }
 
 bool has_rival_ranges(const Space& space) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "bitwright/measure/kept_times.h"
 #include "bitwright/onnx/save.h"
 #include "bitwright/search/mixed_precision_knapsack/estimate.h"
 
@@ -90,6 +91,7 @@ class KnapsackSearch {
       estimate_.set_size(
           slot, static_cast<double>(saved_size(job_.backend().write(space_.model(), space_.planned(slot).plan).model)) /
                     float_bytes_);
+    if (objective_.minimizes_error) return spend_limits();
     const Estimate profiled = estimate_;
     search_from(objective_.aim == Aim::latency ? settle_fastest() : solve(any_noise));
     if (objective_.aim == Aim::latency && thoroughness_.tries_fixed_ranges) try_fixed_ranges(profiled);
@@ -105,13 +107,64 @@ class KnapsackSearch {
 
  private:
   /// Giving up cost for accuracy never makes a site narrow, so only those of the cheapest mix need be measured.
-  void search_from(const Assignment& cheapest) {
+  void start_from(const Assignment& cheapest) {
     cheapest_ = cheapest;
     has_probed_ = false;
     estimate_.forbid([&](std::size_t site, const Space::Option& option) {
       return is_narrow(option.precision()) && !is_narrow(space_.option(cheapest, site).precision());
     });
+  }
+
+  void search_from(const Assignment& cheapest) {
+    start_from(cheapest);
     close_in(cheapest);
+  }
+
+  /// Builds the most exact mix that the estimate puts within the limits, and corrects the estimate by each.
+  void spend_limits() {
+    start_from(objective_.aim == Aim::latency ? settle_fastest() : solve(any_noise));
+    attempt(cheapest_);
+    probe();
+    double room = 1;
+    for (std::size_t turn = 0; turn < 2 * thoroughness_.trials; ++turn) {
+      const Assignment next = most_exact_within(room);
+      const bool is_new = !tried_.contains(next);
+      if (trials_.is_within_limits(attempt(next)) && !is_new) return;
+      // The estimate may swing between two mixes that are both just over a limit.
+      if (!is_new) room *= 0.98;
+    }
+  }
+
+  Assignment most_exact_within(double room) const {
+    constexpr int halvings = 16;
+    const auto fits = [&](const Assignment& assignment) {
+      return std::ranges::all_of(limits(), [&](const auto& limit) {
+        return estimate_.costs_of(assignment).*limit.first <= room * limit.second;
+      });
+    };
+    Assignment found = solve(0);
+    if (fits(found)) return found;
+    double low = std::max(estimate_.noise_of(found), 1e-30);
+    found = solve(any_noise);
+    double high = std::max(estimate_.noise_of(found), low);
+    for (int step = 0; step < halvings; ++step) {
+      const double budget = std::sqrt(low * high);
+      Assignment next = solve(budget);
+      (fits(next) ? high : low) = budget;
+      if (fits(next)) found = std::move(next);
+    }
+    return found;
+  }
+
+  using Limits = std::array<std::pair<double Costs::*, double>, 3>;
+
+  Limits limits() const {
+    const auto share_of = [&](std::optional<std::uint64_t> bytes) {
+      return bytes ? static_cast<double>(*bytes) / float_bytes_ : any_noise;
+    };
+    return {{{&Costs::size, share_of(objective_.max_bytes)},
+             {&Costs::memory, share_of(objective_.max_memory)},
+             {&Costs::time, 1 / objective_.min_speedup.value_or(1e-9)}}};
   }
 
   /// They call for other steps than dynamic layers do, and so for a search of their own.
@@ -150,6 +203,12 @@ class KnapsackSearch {
     estimate.forbid([](std::size_t, const Space::Option& option) { return !runs_as_float(option.precision()); });
   }
 
+  template <class Measure>
+  std::invoke_result_t<Measure> remember_time(const std::string& key, const Measure& measure) {
+    return trials_.checkpoint().remember(key + machine_key(job_.backend()),
+                                         [&] { return KeptTimes::recall(job_.kept_times, key, measure); });
+  }
+
   /// Times the float graph, and one model for each way of computing.
   void profile() {
     std::vector<std::size_t> slots;
@@ -159,11 +218,11 @@ class KnapsackSearch {
       if (!positions.emplace(pattern_of(space_.under(slot)), positions.size()).second) continue;
       slots.push_back(slot);
     }
-    const auto times = trials_.checkpoint().remember("kernels of " + space_key() + machine_key(job_.backend()), [&] {
+    const auto times = remember_time("kernels of " + space_key(), [&] {
       std::vector<Model> models{space_.model()};
       for (const std::size_t slot : slots)
         models.push_back(job_.backend().write(space_.model(), space_.planned(slot).plan).model);
-      const Samples& samples = job_.split.evaluation;
+      const Samples& samples = job_.split.timing;
       const Batch batch = samples.dataset->read(samples.indices.at(samples.indices.size() / 2));
       return time_kernels(space_.model(), space_.positions(), models, batch, job_.evaluator, job_.context);
     });
@@ -204,16 +263,15 @@ class KnapsackSearch {
     if (computes_in_float(assignment)) return float_time_;
     if (const auto known = known_times_.find(pattern_of(assignment)); known != known_times_.end()) return known->second;
     const Mix mix = space_.mix_of(assignment, [](std::size_t) { return ""; });
-    return trials_.checkpoint().remember(
-        "time of " + digest(to_string(mix.mapping)) + machine_key(job_.backend()), [&] {
-          Candidate candidate = lower_candidate(job_, plan_candidate(job_, mix.mapping, objective_.plan_options));
-          try {
-            measure_speed(job_, candidate);
-          } catch (const Refused&) {
-            return 2 * float_time_;
-          }
-          return 1 / candidate.verdict.speed.value_or(Speed{1, 1}).speedup();
-        });
+    return remember_time("time of " + digest(to_string(mix.mapping)), [&] {
+      Candidate candidate = lower_candidate(job_, plan_candidate(job_, mix.mapping, objective_.plan_options));
+      try {
+        measure_speed(job_, candidate);
+      } catch (const Refused&) {
+        return 2 * float_time_;
+      }
+      return 1 / candidate.verdict.speed.value_or(Speed{1, 1}).speedup();
+    });
   }
 
   /// The profiles show little of what conversions cost between kernels that differ, so real mixes are timed too.
@@ -249,12 +307,11 @@ class KnapsackSearch {
   Assignment solve(const Estimate& estimate, double budget) const {
     constexpr int halvings = 7;
     Assignment found = estimate.solve(objective_.weights(), budget);
-    const double most_time = std::min(1 / objective_.min_speedup.value_or(1e-9),
-                                      objective_.least_gain && !computes_in_float(found) ? time_to_beat() : any_noise);
-    const double most_size =
-        objective_.max_bytes ? static_cast<double>(*objective_.max_bytes) / float_bytes_ : any_noise;
+    Limits all = limits();
+    if (objective_.least_gain && !computes_in_float(found))
+      all.back().second = std::min(all.back().second, time_to_beat());
     Costs weights = objective_.weights();
-    for (const auto& [measure, most] : {std::pair{&Costs::size, most_size}, std::pair{&Costs::time, most_time}}) {
+    for (const auto& [measure, most] : all) {
       const bool is_aim = objective_.weights().*measure == 1;
       if (is_aim || estimate.costs_of(found).*measure <= most) continue;
       double low = 1e-3;
@@ -292,34 +349,53 @@ class KnapsackSearch {
     const Costs costs = trials_.costs_of(point);
     const bool is_timed = point.figures.speedup && !point.figures.computes_in_float();
     if (is_timed) estimate_.fit_conversions(assignment, costs.time);
-    estimate_.anchor(assignment, point.figures.speedup ? std::optional(costs.time) : std::nullopt, costs.size);
+    estimate_.anchor(assignment, point.figures.speedup ? std::optional(costs.time) : std::nullopt, costs.size,
+                     costs.memory);
     return point;
   }
 
-  /// Each output counts by how little noise its goal allows.
-  std::vector<double> output_weights() const {
-    std::vector<double> weights;
-    const auto has_goal = [&](Goal::Kind kind) { return std::ranges::count(objective_.goals, kind, &Goal::kind) > 0; };
-    const bool by_class = !objective_.metric && (has_goal(Goal::Kind::min_agreement) || has_goal(Goal::Kind::max_drop));
-    for (const Port& port : space_.model().outputs()) {
-      const Goal* sqnr = goal_for(objective_.goals, Goal::Kind::min_sqnr, port.name);
-      const Goal* cosine = goal_for(objective_.goals, Goal::Kind::min_cosine, port.name);
-      weights.push_back(
-          std::max(sqnr ? as_power(finite_db(sqnr->value)) : 0, cosine ? 0.5 / std::max(1 - cosine->value, 1e-30) : 0));
+  /// Each loss counts by how little of it a goal allows. What is counted, such as recall, moves in steps, so the noise
+  /// of its outputs stands for it.
+  NoiseOptions noise_options() const {
+    const Tasks& tasks = job_.evaluator.tasks();
+    const std::vector<Goal> goals =
+        objective_.goals.empty() && !objective_.metric ? floors_of(tasks) : objective_.goals;
+    NoiseOptions options{.budget = thoroughness_.probing};
+    const auto weight_of = [&](const char* metric, const OutputTask& task) {
+      const Goal* goal = task.compares_values ? goal_for(goals, metric, task.output) : nullptr;
+      return goal ? 1 / std::max(metric_named(metric).scale.loss(goal->value), 1e-30) : 0;
+    };
+    double most = 1e-100;
+    for (const OutputTask& task : tasks.outputs) {
+      if (const double weight = weight_of("kl", task); weight > 0)
+        options.losses[{options.weights.size(), "kl"}] = weight;
+      most = std::max(
+          most, options.weights.emplace_back(std::max(weight_of("sqnr_db", task), weight_of("cosine", task) / 2)));
     }
-    const double most = std::max(std::ranges::max(weights), 1e-100);
-    for (std::size_t i = 0; i < weights.size(); ++i) {
-      const bool counts_anyway = objective_.metric || (by_class && i == 0);
-      weights[i] = !is_float(space_.model().outputs()[i].type.elem) ? 0 : counts_anyway ? 1 : weights[i] / most;
+    if (most == 1e-100 && !options.losses.empty()) most = options.losses.begin()->second;
+    for (auto& [key, weight] : options.losses) weight /= most;
+    for (std::size_t i = 0; const OutputTask& task : tasks.outputs) {
+      const bool counts_anyway =
+          objective_.metric || std::ranges::any_of(goals, [&](const Goal& goal) { return counts_on(goal, task); });
+      options.weights[i] = task.compares_values && counts_anyway ? 1 : options.weights[i] / most;
+      ++i;
     }
-    return weights;
+    return options;
+  }
+
+  static bool counts_on(const Goal& goal, const OutputTask& task) {
+    if (goal.task_metric() && goal.task_metric()->kind == TaskMetric::Loss::power) return false;
+    if (task.kind == TaskKind::detections || goal.kind != Goal::Kind::of_metric)
+      return task.is_first || task.kind == TaskKind::detections;
+    return goal.output.empty() || goal.output == task.output || !task.stand_in;
   }
 
   void probe() {
     if (std::exchange(has_probed_, true)) return;
-    const NoiseOptions probing{output_weights(), thoroughness_.probing};
+    const NoiseOptions probing = noise_options();
     const Point& point = *tried_.at(cheapest_);
-    const std::string key = digest(fmt::format("{} {} {} {}", space_key(), cheapest_, probing.weights, probing.budget));
+    const std::string key = digest(fmt::format("{} {} {} {}{}", space_key(), cheapest_, probing.weights, probing.budget,
+                                               fmt::join(probing.losses, "")));
     estimate_.set_noises(trials_.checkpoint().remember("noises of " + key, [&] {
       if (has_rival_ranges(space_))
         return measure_noises(space_, cheapest_, plan_candidate(job_, point.mix.mapping, objective_.plan_options),

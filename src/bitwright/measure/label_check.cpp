@@ -1,0 +1,100 @@
+// Labels that cannot be right would make any model look as good as float, so they are refused.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <set>
+
+#include "bitwright/core/convert.h"
+#include "bitwright/core/error.h"
+#include "bitwright/measure/decisions.h"
+#include "bitwright/measure/interval.h"
+#include "bitwright/measure/task_inference.h"
+
+namespace bitwright {
+namespace {
+
+/// For each label, it has the first batch that has it.
+std::map<std::int64_t, std::size_t> labels_in(Dataset& data) {
+  std::map<std::int64_t, std::size_t> seen;
+  for (std::size_t index = 0; index < data.size(); ++index) {
+    std::optional<Ints> labels = data.known_labels(index);
+    if (!labels) labels = to_vector<std::int64_t>(data.read(index).labels.value_or(Tensor::list(Ints{})));
+    for (const std::int64_t label : *labels) seen.try_emplace(label, index);
+  }
+  seen.erase(ignored_label);
+  return seen;
+}
+
+/// Returns float's accuracy if it is sure to be poor, and no better than chance.
+std::optional<double> accuracy_at_chance(const Tasks& tasks, std::size_t position, double chance, Dataset& data,
+                                         const Executable& reference, Monitor& monitor) {
+  constexpr std::size_t most_batches = 200;
+  constexpr double sure_quantile = 2.6;
+  // Samples are often sorted, so even the first few must come from all over.
+  std::vector<std::size_t> order = Samples::all_of(data).spread(most_batches).indices;
+  std::ranges::sort(order, {},
+                    [](std::size_t index) { return std::fmod(static_cast<double>(index) * std::numbers::phi, 1.0); });
+  Ratio right;
+  for (std::size_t done = 0; const std::size_t index : order) {
+    monitor.progress("checking labels", done++, order.size());
+    const Batch batch = data.read(index);
+    const Ints labels = to_vector<std::int64_t>(batch.labels.value_or(Tensor::list(Ints{})));
+    const Ints classes =
+        decisions(tasks.outputs[position], within(batch.source, [&] { return reference.run(batch.inputs); })[position]);
+    for (std::size_t i = 0; i < labels.size() && labels.size() == classes.size(); ++i) {
+      if (labels[i] != ignored_label) right = {right.top + (labels[i] == classes[i] ? 1 : 0), right.bottom + 1};
+    }
+    if (right.top > 2 && wilson_interval(right.top / right.bottom, right.bottom, sure_quantile).first > chance + 0.02)
+      return std::nullopt;
+  }
+  const double accuracy = right.top / right.bottom;
+  const bool is_poor = wilson_interval(accuracy, right.bottom).second < chance + 0.3 * (1 - chance);
+  return is_poor ? std::optional(accuracy) : std::nullopt;
+}
+
+}  // namespace
+
+bool check_labels(const Tasks& tasks, Dataset& data, const Executable& reference, Monitor& monitor) {
+  const auto task = std::ranges::find_if(tasks.outputs, &OutputTask::has_labels);
+  const Batch first = data.read(0);
+  if (!first.labels) return true;
+  const auto position = static_cast<std::size_t>(task - tasks.outputs.begin());
+  const Tensor output = task == tasks.outputs.end()
+                            ? Tensor()
+                            : within(first.source, [&] { return reference.run(first.inputs); })[position];
+  const std::int64_t rows = task == tasks.outputs.end() ? 0 : std::ssize(decisions(*task, output));
+  if (rows == 0 || rows != first.labels->size()) {
+    if (!first.are_labels_guessed)
+      monitor.warn(fmt::format("'labels' does not hold one class for each row of '{}', so accuracy is not measured",
+                               tasks.outputs[0].output));
+    return false;
+  }
+
+  const std::map<std::int64_t, std::size_t> labels = labels_in(data);
+  if (labels.empty()) return false;
+  // An output that holds its classes already may number them in any way.
+  const std::int64_t classes = task->is_thresholded ? 2 : is_float(output.type()) ? output.size() / rows : 0;
+  std::string fault;
+  if (const auto& [label, index] = labels.begin()->first < 0 ? *labels.begin() : *labels.rbegin();
+      classes > 0 && (label < 0 || label >= classes)) {
+    fault = fmt::format("{} has the label {}, and the classes of '{}' run from 0 to {}", data.read(index).source, label,
+                        task->output, classes - 1);
+  } else {
+    const double chance =
+        1 / static_cast<double>(classes > 0 ? classes : std::max<std::int64_t>(std::ssize(labels), 2));
+    if (const auto accuracy = accuracy_at_chance(tasks, position, chance, data, reference, monitor))
+      fault = fmt::format(
+          "the float model gets {:.0f}% of the labels right, in {} and the rest, which is no better than chance",
+          100 * *accuracy, first.source);
+  }
+  if (fault.empty()) return true;
+  if (!first.are_labels_guessed)
+    fail(
+        "{}; number the labels from 0 as the model does and check how the samples are prepared, or leave the labels "
+        "out",
+        fault);
+  monitor.note(fmt::format("the sub-folders are not taken for labels after all: {}", fault));
+  return false;
+}
+
+}  // namespace bitwright

@@ -1,0 +1,193 @@
+// How the evaluator runs a model over samples: batch by batch, through streams, and in larger batches.
+#include <algorithm>
+#include <ranges>
+
+#include "bitwright/core/error.h"
+#include "bitwright/data/rows.h"
+#include "bitwright/measure/evaluator.h"
+#include "bitwright/measure/streams.h"
+
+namespace bitwright {
+namespace {
+
+std::vector<Tensor> run_naming_source(const Executable& candidate, const Batch& batch, const Feeds& feeds) {
+  try {
+    return candidate.run(feeds);
+  } catch (const Refused& refusal) {
+    throw Refused(fmt::format("{}: {}", batch.source, refusal.what()));
+  }
+}
+
+/// Returns the samples, and those before each in its stream.
+Samples with_past(const Samples& samples, std::size_t warm_up) {
+  Samples all{samples.dataset};
+  for (const std::size_t index : samples.indices) {
+    const std::size_t first = std::max({samples.dataset->stream_start(index), index - std::min(index, warm_up),
+                                        all.indices.empty() ? 0 : all.indices.back() + 1});
+    for (std::size_t earlier = first; earlier <= index; ++earlier) all.indices.push_back(earlier);
+  }
+  return all;
+}
+
+/// Returns as many rows as users batch, and as are sure to fit in memory.
+std::int64_t rows_to_join(const Batch& batch, std::span<const Tensor> outputs) {
+  constexpr double most_rows = 256;
+  constexpr double most_bytes = 64 << 20;
+  auto bytes = static_cast<double>(bytes_in(outputs));
+  // Activations are some times as large as a picture, and far larger than the tokens of a text.
+  for (const auto& [name, input] : batch.inputs)
+    bytes += static_cast<double>(input.bytes().size()) * (is_float(input.type()) ? 16 : 4096);
+  return static_cast<std::int64_t>(std::min(most_rows, most_bytes * static_cast<double>(batch.samples) / bytes));
+}
+
+Quality quality_of_parts(const std::vector<std::vector<BatchScore>>& scores, const Tasks& tasks) {
+  std::vector<BatchScore> all;
+  std::ranges::copy(scores | std::views::join, back_inserter(all));
+  return quality_of(std::move(all), tasks);
+}
+
+}  // namespace
+
+std::optional<std::vector<Tensor>> rows_of(std::span<const Tensor> tensors, std::int64_t samples, std::int64_t begin,
+                                           std::int64_t end) {
+  std::vector<Tensor> rows;
+  bool has_any = false;
+  for (const Tensor& tensor : tensors) {
+    const bool is_there = tensor.type() != ElemType::undefined;
+    if (is_there && (tensor.rank() == 0 || tensor.shape()[0] != samples)) return std::nullopt;
+    rows.push_back(is_there ? tensor.rows(begin, end) : tensor);
+    has_any |= is_there;
+  }
+  return has_any ? std::optional(rows) : std::nullopt;
+}
+
+Batch part_of(Batch batch, std::int64_t begin, std::int64_t end) {
+  for (auto& [name, input] : batch.inputs) {
+    if (input.rank() > 0 && input.shape()[0] == batch.samples) input = input.rows(begin, end);
+  }
+  if (batch.labels) {
+    const std::int64_t per_sample = batch.labels->size() / batch.samples;
+    batch.labels = batch.labels->rows(begin * per_sample, end * per_sample);
+  }
+  batch.samples = end - begin;
+  return batch;
+}
+
+std::vector<BatchScore> Evaluator::score_one(const Samples& samples, std::size_t position, const Batch& batch,
+                                             std::span<const Tensor> actual) {
+  // An interval needs about this many parts to show how they scatter, so a few large batches are cut up.
+  constexpr std::int64_t enough_parts = 32;
+  const std::vector<Tensor> wanted = expected(samples.dataset, samples.indices[position], batch);
+  const std::int64_t count = std::min(batch.samples, enough_parts / std::ssize(samples.indices));
+  const bool can_cut = count > 1 && rows_of(wanted, batch.samples, 0, 1) && rows_of(actual, batch.samples, 0, 1) &&
+                       std::ranges::none_of(tasks_.outputs, &OutputTask::is_time_major);
+  if (!can_cut) return {score_batch(tasks_, wanted, actual, batch)};
+  std::vector<BatchScore> parts;
+  for (std::int64_t part = 0; part < count; ++part) {
+    const std::int64_t begin = part * batch.samples / count;
+    const std::int64_t end = (part + 1) * batch.samples / count;
+    const auto own = [&](std::span<const Tensor> all) {
+      return rows_of(all, batch.samples, begin, end).value_or(wanted);
+    };
+    parts.push_back(score_batch(tasks_, own(wanted), own(actual), part_of(batch, begin, end)));
+    parts.back().continues_batch = part > 0;
+  }
+  return parts;
+}
+
+Evaluator::Scores Evaluator::score_batches(const JudgedModel& candidate, const Samples& samples, std::size_t warm_up,
+                                           std::string_view stage) {
+  // If it cannot be loaded, no batch is to blame.
+  reference();
+  Scores scores(samples.indices.size());
+  const Samples all = with_past(samples, warm_up);
+  const bool has_state =
+      std::ranges::any_of(all.indices, [&](std::size_t index) { return samples.dataset->stream_start(index) < index; });
+  std::vector<Tensor> last;
+  const auto run_one = [&](std::size_t step, const Batch& batch) {
+    const std::size_t index = all.indices[step];
+    Feeds feeds = batch.inputs;
+    if (step > 0 && all.indices[step - 1] + 1 == index && samples.dataset->stream_start(index) < index)
+      feed_back(original_, tasks_.states, last, feeds);
+    const std::vector<Tensor> actual = run_naming_source(candidate, batch, feeds);
+    if (has_state) last = actual;
+    const auto position = std::ranges::lower_bound(samples.indices, index) - samples.indices.begin();
+    if (samples.indices.at(position) == index) scores[position] = score_one(samples, position, batch, actual);
+  };
+  for_each_batch(all.stream(), has_state ? 1 : context_.workers(), stage, context_.monitor(), run_one);
+  return scores;
+}
+
+std::int64_t Evaluator::rescore_joined(Scores& scores, const JudgedModel& candidate, const Samples& samples,
+                                       std::string_view stage) {
+  struct Group {
+    std::vector<std::size_t> positions;
+    std::vector<Batch> batches;
+    std::int64_t rows = 0;
+  };
+  const RowInputs inputs(original_);
+  const auto rescore = [&](const Group& group) {
+    const Batch whole = inputs.joined(group.batches);
+    const std::vector<Tensor> actual = run_naming_source(candidate, whole, whole.inputs);
+    for (std::int64_t i = 0, begin = 0; i < std::ssize(group.batches); ++i) {
+      const std::int64_t end = begin + inputs.rows_in(group.batches[i]);
+      if (const auto own = rows_of(actual, group.rows, std::exchange(begin, end), end))
+        scores[group.positions[i]] = score_one(samples, group.positions[i], group.batches[i], *own);
+    }
+  };
+  const Batch first = samples.dataset->read(samples.indices.at(0));
+  const std::int64_t most_rows = rows_to_join(first, expected(samples.dataset, samples.indices[0], first));
+  std::map<std::uint64_t, Group> waiting;
+  std::size_t position = 0;
+  std::int64_t largest = 0;
+  const auto next = [&]() -> std::optional<Task> {
+    while (position < samples.indices.size() || !waiting.empty()) {
+      auto full = waiting.begin();
+      if (position < samples.indices.size()) {
+        const Batch batch = samples.dataset->read(samples.indices[position]);
+        full = waiting.try_emplace(inputs.likeness_of(batch)).first;
+        full->second.positions.push_back(position++);
+        full->second.batches.push_back(batch);
+        full->second.rows += inputs.rows_in(batch);
+        if (full->second.rows + batch.samples <= most_rows && inputs.rows_in(batch) > 0) continue;
+      }
+      Group group = std::move(waiting.extract(full).mapped());
+      if (group.batches.size() < 2 || inputs.rows_in(group.batches.back()) == 0) continue;
+      largest = std::max(largest, group.rows);
+      return Task{[&rescore, group] { rescore(group); }, group.batches.size()};
+    }
+    return std::nullopt;
+  };
+  run_tasks(next, samples.indices.size(), context_.workers(), stage, context_.monitor());
+  return largest;
+}
+
+Quality Evaluator::score(const JudgedModel& candidate, const Samples& samples, std::string_view stage) {
+  constexpr double clearly_worse_db = 1.5;
+  Scores scores = score_batches(candidate, samples, SIZE_MAX, stage);
+  Quality apart = quality_of_parts(scores, tasks_);
+  if (!candidate.shares_ranges() || samples.indices.size() < 2 || !has_independent_rows(*samples.dataset)) return apart;
+  const std::int64_t rows = rescore_joined(scores, candidate, samples, stage);
+  Quality joined = quality_of_parts(scores, tasks_);
+  if (accuracy_db(joined) > accuracy_db(apart) - clearly_worse_db) return apart;
+  joined.batching = {rows, accuracy_db(apart) - accuracy_db(joined)};
+  return joined;
+}
+
+Quality Evaluator::score_quickly(const JudgedModel& candidate, const Samples& samples, std::string_view stage) {
+  constexpr std::size_t warm_up = 256;
+  return quality_of_parts(score_batches(candidate, samples, warm_up, stage), tasks_);
+}
+
+Quality Evaluator::score_original(const Samples& samples) {
+  reference();
+  Scores scores(samples.indices.size());
+  for_each_batch(samples.stream(), context_.workers(), "running float", context_.monitor(),
+                 [&](std::size_t position, const Batch& batch) {
+                   const std::vector<Tensor> outputs = expected(samples.dataset, samples.indices[position], batch);
+                   scores[position] = {score_batch(tasks_, outputs, outputs, batch)};
+                 });
+  return quality_of_parts(scores, tasks_);
+}
+
+}  // namespace bitwright

@@ -1,0 +1,25 @@
+/// The samples of a model with state, which each model runs in order and on its own state.
+#pragma once
+
+#include "bitwright/backend/backend.h"
+#include "bitwright/data/dataset.h"
+
+namespace bitwright {
+
+/// Returns true if some input could take some output. Most models can be ruled out without running them.
+bool may_have_state(const Model& model);
+
+struct Streams {
+  StateNames states;
+  /// These are the samples with the states that the float model reaches. It is null if no state is fed back.
+  std::shared_ptr<Dataset> recorded;
+};
+
+/// An input is a state if the user says so, if its samples are the outputs of those before them, or if the graph
+/// suggests it and the samples give only zeros.
+Streams record_streams(const Model& model, Dataset& data, const Executable& reference, Monitor& monitor);
+
+/// Puts the outputs that are states into the inputs that take them.
+void feed_back(const Model& model, const StateNames& states, const std::vector<Tensor>& outputs, Feeds& feeds);
+
+}  // namespace bitwright
