@@ -192,10 +192,34 @@ def session_settings(target):
     return {"session.x64quantprecision": "1", "session.disable_quant_qdq": str(int(not target.startswith("ort-cpu")))}
 
 
+def decibels(want, got):
+    return 10 * np.log10(np.sum(np.square(want)) / max(np.sum(np.square(want - got)), 1e-300))
+
+
+def streamed(model, frames, states):
+    """The first output over a stream, in which each input of `states` takes the named output of the frame before."""
+    running, state, results = session(model), {}, []
+    for frame in frames:
+        first, *rest = running.run([running.get_outputs()[0].name, *states.values()], frame | state)
+        state = dict(zip(states, rest, strict=True))
+        results.append(first)
+    return np.array(results, "f8")
+
+
+def metrics_of(report, output=None):
+    """The verdict's values by metric, on that output or else the first that has each."""
+    listed = [each for each in report["verdict"]["metrics"] if output in (None, each["output"])]
+    return {each["metric"]: each["value"] for each in reversed(listed)}
+
+
+def tasks_of(report):
+    return {task["output"]: task["task"] for task in report["verdict"]["tasks"]}
+
+
 def sqnr(samples, model="out.onnx", reference="model.onnx", optimize=True, settings=None):
     """Of the worst output, in dB."""
     pairs = zip(outputs(reference, samples), outputs(model, samples, optimize, settings), strict=True)
-    return min(10 * np.log10(np.sum(want**2) / max(np.sum((want - got) ** 2), 1e-300)) for want, got in pairs)
+    return min(decibels(want, got) for want, got in pairs)
 
 
 def all_nodes(graph):

@@ -68,7 +68,7 @@ def test_messages_go_through_logging_in_pythons_terms(caplog, capfd):
     result = bitwright.quantize(perceptron(), data, precision="w8a8")
     said = {(record.name, record.levelname, record.getMessage()) for record in caplog.records}
     assert ("bitwright", "INFO", "the model has no input for the arrays '100%s'; they are ignored") in said
-    flatters = next(warning for warning in result.warnings if warning.endswith("give `eval_data`"))
+    flatters = next(warning for warning in result.warnings if warning.endswith("give others as `eval_data`"))
     assert ("bitwright", "WARNING", flatters) in said
     assert capfd.readouterr() == ("", "")
 
@@ -101,7 +101,7 @@ def test_progress_is_drawn_only_where_someone_watches(monkeypatch, stream, progr
     monkeypatch.setattr(sys, "stderr", stream())
     bitwright.calibrate(perceptron(), slowly(), progress=progress)
     text = sys.stderr.getvalue()
-    assert (text.startswith("\rcalibrating") and text.endswith(" \r")) if drawn else text == ""
+    assert (text.startswith("\r[") and "calibrating" in text and text.endswith(" \r")) if drawn else text == ""
 
 
 def test_a_function_hears_progress_to_its_end():

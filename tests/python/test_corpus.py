@@ -7,8 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import BITWRIGHT, ROOT, SHARED, report_of, run
+from support import BITWRIGHT, ROOT, SHARED, decibels, report_of, run, streamed
 
 pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="there is no corpus beside the project")
 
@@ -95,6 +96,34 @@ def test_resnet8_suits_each_target():
     assert min(agreements.values()) >= 0.85, agreements
 
 
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [("resnet8", "classes"), ("silero_vad", "binary"), ("ultraface", "detections"), ("superres", "signal")],
+)
+def test_the_task_is_inferred(name, task):
+    workload = prepared(name)
+    job = ["quantize", workload / "model.onnx", "--data", workload / "calib", "--precision", "w8", "--effort", "low"]
+    assert report_of(*job, "-o", "out.onnx")["verdict"]["tasks"][0]["task"] == task
+
+
+@pytest.mark.parametrize("name", ["silero_vad", "gtcrn"])
+def test_a_stream_is_judged_as_a_plain_loop_runs_it(name):
+    workload = prepared(name)
+    job = ["quantize", workload / "model.onnx", "--data", workload / "calib", "--eval-data", workload / "eval"]
+    verdict = report_of(*job, "--precision", "w8a8", "--effort", "low", "-o", "out.onnx")["verdict"]
+    states = {task["feeds"]: task["output"] for task in verdict["tasks"] if task["feeds"]}
+    frames = [dict(np.load(path)) for path in sorted((workload / "eval").iterdir())]
+    want, got = (streamed(str(model), frames, states) for model in (workload / "model.onnx", "out.onnx"))
+    assert states and verdict["outputs"][0]["sqnr_db"] == pytest.approx(decibels(want, got), abs=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fastestdet", "yunet", "ppocr_cls"])
+def test_the_cure_gains_three_decibels(name):
+    before = judged(name, "--precision", "w8a8", "--save-cure", "cure.yaml")
+    assert judged(name, "--config", "cure.yaml")["sqnr_db"] > before["sqnr_db"] + 3
+
+
 def test_stress_suite():
     cases = {line.split(":")[0] for line in script("faults/run.py", "--list")}
     assert script("faults/run.py", "--tool", BITWRIGHT, *cases) == [f"{len(cases)} passed, 0 failed"]
@@ -104,7 +133,7 @@ def test_stress_suite():
 RUN_INSIDE_THEIR_KIT = ["files/link_external_data", "files/two_jobs_external_data"]
 
 
-@pytest.mark.parametrize("group", ["graphs", "files"])
+@pytest.mark.parametrize("group", ["graphs", "files", "verdict"])
 def test_cases(group):
     cases = {f"{group}/{path.stem}" for path in (SHARED / "cases" / group).glob("*.py")} - set(RUN_INSIDE_THEIR_KIT)
     assert script("cases/run.py", *cases) == [f"{len(cases)} passed, 0 failed"]

@@ -10,7 +10,7 @@ import onnx
 import pytest
 from onnxruntime import quantization as peer
 from peers import UNSIGNED, Reader, edit_constant
-from support import BITWRIGHT, build, draw, lay_out, quantize, report_of, sqnr
+from support import BITWRIGHT, build, draw, lay_out, quantize, report_of, run, sqnr
 
 import bitwright
 
@@ -50,7 +50,7 @@ def test_rounding():
 
 def test_outlier_channels_although_the_layers_own_sqnr_is_good():
     lay_out(three_layers([200] + [1] * 31))
-    quantize("--effort", "low", config="names: {last: w8a8}")
+    quantize("--effort", "low", "--no-verify", config="names: {last: w8a8}")
     assert worst() == ("middle", "outlier channels")
     remedies = diagnosis()["findings"][0]["remedies"]
     assert max(remedy["gain_db"] for remedy in remedies if "rescaling" in json.dumps(remedy["config"])) > 10
@@ -151,6 +151,27 @@ def test_a_few_samples_that_hold_most_of_the_noise_are_named():
     )
     assert result.diagnosis.findings[0].cause == "clipping"
     assert "most of the noise is in 1 of the batches" in str(result)
+
+
+def test_the_cure_is_a_config_and_a_command_that_gain_what_they_say():
+    model = lay_out(three_layers(), draw(three_layers(), 40))
+    Path("samples").rename("it's $HOME")
+    rules = "names: {middle: {calibrator: percentile, percentile: 90}}"
+    report = quantize("--save-cure", "mine.yaml", "--target", "ort-cpu-arm", data="it's $HOME", config=rules)
+    found = report["diagnosis"]
+    assert Path("mine.yaml").read_text() == found["cure"] and found["cure_speed"] is None
+    assert all(remedy["gain_db"] > 0.4 for finding in found["findings"] for remedy in finding["remedies"])
+    subprocess.run(f"{BITWRIGHT.parent}/{found['cure_command']}", shell=True, check=True, capture_output=True)
+    unseen = draw(model, 24, seed=5)
+    gain_db = sqnr(unseen, "cured.onnx", optimize=False) - sqnr(unseen, optimize=False)
+    assert 10 < gain_db == pytest.approx(found["cure_gain_db"], abs=2)
+
+
+def test_there_is_no_cure_where_nothing_gains():
+    lay_out(build("(float[1,32] x) => (float[1,32] y) { y = MatMul(x, w) }", w=(32, 32)))
+    assert quantize()["diagnosis"] is None
+    said = run("compare", "model.onnx", "model.onnx", "--data", "samples", "--save-cure", "cure.yaml").stderr
+    assert "no cure was found" in said and not Path("cure.yaml").exists()
 
 
 def test_equal_models_have_nothing_to_explain():

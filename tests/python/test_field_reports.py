@@ -356,7 +356,7 @@ def test_a_slow_stage_shows_the_time_that_is_left():
     ) as job:
         line = next((line for line in job.stderr if "left" in line), "")
         job.terminate()
-    assert re.fullmatch(r"calibrating \d+/\d+, about \d+ s left\n", line)
+    assert re.fullmatch(r"\[#* *\] +\d+% calibrating \d+/\d+, about \d+ s left\n", line)
 
 
 def test_the_verdict_is_of_the_file_that_is_written():

@@ -93,7 +93,7 @@ def test_a_notebook_draws_it_inside_a_frame():
     inline = bitwright.compare(model, bitwright.quantize(model, precision="w8").model, draw(model, 4))._repr_html_()
     # A screenshot does not wait for a frame that has a process of its own.
     one_process = "--disable-features=IsolateSandboxedIframes"
-    chromium(inline, one_process, "--screenshot=shot.png", "--window-size=1100,900", "--virtual-time-budget=2000")
+    chromium(inline, one_process, "--screenshot=shot.png", "--window-size=1100,1400", "--virtual-time-budget=2000")
     pixels = np.asarray(Image.open("shot.png").convert("RGB")).reshape(-1, 3)
     local_dots = (pixels == [0xC8, 0x50, 0x0F]).all(axis=1)
     assert local_dots.sum() > 20

@@ -206,18 +206,20 @@ def test_a_stale_or_damaged_checkpoint_is_refused():
     for damaged, message in [
         (text[:200], "cut short"),
         (text.replace('"bytes":', '"bytes":1'), "damaged"),
-        (text.replace('"version":1', '"version":2'), "upgrade"),
+        (text.replace('"version":2', '"version":3'), "upgrade"),
     ]:
         Path("saved").write_text(damaged)
         refuses(job, message)
     run(*job, "--clean-start")
 
 
-def test_a_stored_checkpoint_of_version_1_resumes():
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_checkpoint_resumes(version):
     stored = ROOT / "tests" / "stored"
     model = matmul_chain([24] * 4)
     Path("model.onnx").write_bytes((stored / "chain.onnx").read_bytes())
     options = {"min_sqnr": 44, "minimize": "size", "candidates": ["w8", "fp16"], "checkpoint": "saved"}
-    Path("saved").write_bytes((stored / "checkpoint-1.json").read_bytes())
+    Path("saved").write_bytes((stored / f"checkpoint-{version}.json").read_bytes())
     result = bitwright.tune("model.onnx", draw(model, 20), **options)
     assert result.resumed == len(json.loads(Path("saved").read_text())["measurements"]) > 2
+    assert result.goal_met and [trial.outcome for trial in result.trials] == ["not accurate enough", "chosen"]

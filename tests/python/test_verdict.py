@@ -28,18 +28,22 @@ def outcomes(report):
 def test_figures_are_those_of_numpy():
     model = lay_out(residual_net())
     rng = np.random.default_rng(5)
-    samples = [sample | {"labels": rng.integers(0, 10, 2)} for sample in draw(model, 60, seed=2)]
+    samples = draw(model, 60, seed=2)
+    for sample, classes in zip(samples, outputs(model, samples)[0].reshape(60, 2, 10).argmax(2), strict=True):
+        sample["labels"] = np.where(rng.random(2) < 0.7, classes, rng.integers(0, 10, 2))
     verdict = quantize("--eval-data", save_samples(samples, "eval"))["verdict"]
     want, got = (outputs(path, samples)[0].reshape(-1, 10) for path in ("model.onnx", "out.onnx"))
     labels = np.concatenate([sample["labels"] for sample in samples])
     assert verdict["sqnr_db"] == pytest.approx(sqnr(samples), abs=1e-3)
     assert verdict["cosine"] == pytest.approx(np.sum(want * got) / np.linalg.norm(want) / np.linalg.norm(got))
-    assert verdict["agreement"] == np.mean(want.argmax(1) == got.argmax(1))
-    assert (verdict["float_accuracy"], verdict["accuracy"]) == tuple(
-        np.mean(y.argmax(1) == labels) for y in (want, got)
-    )
+    assert verdict["agreement"] == pytest.approx(np.mean(want.argmax(1) == got.argmax(1)))
+    accuracies = [np.mean(y.argmax(1) == labels) for y in (want, got)]
+    assert [verdict["float_accuracy"], verdict["accuracy"]] == pytest.approx(accuracies)
     listed = {each["metric"]: each["value"] for each in verdict["metrics"]}
-    assert listed == {name: verdict[name] for name in ("sqnr_db", "cosine", "agreement", "accuracy")}
+    p, q = (np.exp(y) / np.exp(y).sum(1, keepdims=True) for y in (want, got))
+    assert listed.pop("kl") == pytest.approx(np.mean(np.sum(p * np.log(p / q), 1)), rel=0.01)
+    assert listed == pytest.approx({name: verdict[name] for name in ("sqnr_db", "cosine", "agreement", "accuracy")})
+    assert all(each["low"] <= each["value"] <= each["high"] > each["low"] for each in verdict["metrics"])
     assert verdict["size_ratio"] == Path("model.onnx").stat().st_size / Path("out.onnx").stat().st_size
     assert verdict["speedup"] == pytest.approx(verdict["float_ms"] / verdict["ms"])
     assert (verdict["samples"], verdict["held_out"]) == (120, True)
@@ -54,15 +58,17 @@ def test_samples_are_held_out_where_there_are_enough():
         assert any("may flatter" in warning for warning in report["warnings"])
 
 
-def test_lucky_held_out_samples_do_not_give_the_verdict():
+def test_lucky_held_out_samples_widen_the_interval():
     # Whole numbers from 0 to 255 are rounded exactly, so each sample's noise is that of its offset.
     codes = np.linspace(0, 255, 16, dtype="f4")[None]
     offsets = [0.45, *np.random.default_rng(0).permutation(np.geomspace(0.001, 0.03, 23))]
     samples = [{"x": np.clip(codes + offset, 0, 255).astype("f4")} for offset in offsets]
     lay_out(build("(float[n,16] x) => (float[n,16] y) { y = MatMul(x, w) }", w=np.eye(16)), samples)
-    verdict = quantize("--effort", "low")["verdict"]
-    assert (verdict["samples"], verdict["held_out"]) == (24, False)
-    assert verdict["sqnr_db"] == pytest.approx(sqnr(samples), abs=0.1)
+    report = quantize("--effort", "low")
+    figure = report["verdict"]["metrics"][0]
+    assert report["verdict"]["held_out"] and figure["value"] > sqnr(samples) + 10
+    assert figure["low"] == pytest.approx(sqnr(samples), abs=0.1)
+    assert any(f"on all samples its SQNR is {sqnr(samples):.1f} dB" in warning for warning in report["warnings"])
 
 
 def one_loud_feature():

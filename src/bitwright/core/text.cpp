@@ -87,7 +87,8 @@ std::string lower_case(std::string text) {
 
 std::size_t position_of(std::string_view name, std::span<const std::string_view> names, std::string_view kind) {
   const auto plain = [](unsigned char c) { return c == '_' ? '-' : std::tolower(c); };
-  const auto found = std::ranges::find_if(names, [&](std::string_view own) { return std::ranges::equal(own, name, {}, plain, plain); });
+  const auto found = std::ranges::find_if(
+      names, [&](std::string_view own) { return std::ranges::equal(own, name, {}, plain, plain); });
   if (found == names.end()) fail("'{}' is not a {}; use one of {}", name, kind, fmt::join(names, ", "));
   return found - names.begin();
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bitwright/core/error.h"
+#include "bitwright/diagnose/cure.h"
 #include "bitwright/graph/operators.h"
 #include "bitwright/quant/rules.h"
 #include "bitwright/stages/build.h"
@@ -12,10 +13,6 @@ namespace {
 
 constexpr std::size_t most_judged_batches = 32;
 constexpr std::size_t most_calibration_batches = 256;
-/// A smaller gain may be chance.
-constexpr double least_gain_db = 0.4;
-/// A cure keeps this share of the speed, if any remedy that gains does.
-constexpr double least_speed = 0.88;
 
 bool has_one_scale(const View& view, const Unit& unit) {
   const auto isolated = isolated_layer_of(view, unit);
@@ -128,108 +125,6 @@ std::vector<std::string> layers_to_change(const Finding& finding, const Matching
   return names;
 }
 
-struct Attempt {
-  Mapping mapping;
-  std::vector<StepReport> steps;
-  /// One that the runtime refuses has no model.
-  std::shared_ptr<JudgedModel> model;
-  double sqnr_db = -exact_db;
-  double accuracy_db = -exact_db;
-
-  double gain_over(const Attempt& other) const { return sqnr_db == other.sqnr_db ? 0 : sqnr_db - other.sqnr_db; }
-  /// The task must gain, and not only the SQNR.
-  bool beats(const Attempt& other) const {
-    return gain_over(other) > least_gain_db && accuracy_db > other.accuracy_db + least_gain_db;
-  }
-};
-
-/// It builds configs as `quantize` would, and holds them against the model in hand.
-class Clinic {
- public:
-  Clinic(Evaluator& evaluator, const Model& in_hand, Samples judged)
-      : evaluator_(evaluator), judged_(std::move(judged)) {
-    score(in_hand_, evaluator.load(in_hand, {.is_input = true}));
-  }
-
-  const Attempt& in_hand() const { return in_hand_; }
-  std::uint64_t samples() const { return samples_; }
-
-  Attempt attempt(const Job& job, Mapping mapping, const std::vector<StepReport>* decided) {
-    Attempt tried{std::move(mapping)};
-    try {
-      const Candidate candidate = lower_candidate(job, refine_candidate(job, tried.mapping, {}, decided));
-      tried.steps = candidate.steps;
-      score(tried, evaluator_.load(candidate.lowered.model, {}));
-    } catch (const Refused&) {
-      tried.model.reset();
-    }
-    return tried;
-  }
-
-  /// The steps are repeated as they were decided, unless the rules switch one on.
-  Attempt with_rules(const Job& job, const Attempt& base, const Mapping& rules) {
-    const auto has_steps = [](const Config& config) { return config.takes_any_step(Effort::low); };
-    return attempt(job, Mapping(base.mapping).set_all(rules),
-                   std::ranges::any_of(rules.configs(), has_steps) ? nullptr : &base.steps);
-  }
-
-  Remedy report(Mapping rules, const Attempt& tried, const Attempt& before, Monitor& monitor) const {
-    Remedy remedy{std::move(rules), tried.sqnr_db, tried.gain_over(before)};
-    if (tried.model && !evaluator_.backend().machine().simulated)
-      remedy.speed = time_against(*in_hand_.model, *tried.model, judged_, monitor).speedup();
-    return remedy;
-  }
-
- private:
-  void score(Attempt& tried, std::shared_ptr<JudgedModel> model) {
-    const Quality quality = evaluator_.score_quickly(*model, judged_, "trying remedies");
-    tried.model = std::move(model);
-    tried.sqnr_db = quality.sqnr_db.value_or(0);
-    tried.accuracy_db = accuracy_db(quality);
-    samples_ = quality.samples;
-  }
-
-  Evaluator& evaluator_;
-  Samples judged_;
-  Attempt in_hand_;
-  std::uint64_t samples_ = 0;
-};
-
-/// Adds float fallback and then each finding's remedy, as long as each gains on top of the others and costs little.
-std::optional<Remedy> find_cure(Clinic& clinic, const Job& job, const Attempt& start,
-                                const std::vector<Finding>& findings) {
-  Monitor& monitor = job.context.monitor();
-  Attempt cure = start;
-  std::optional<std::pair<double, Mapping>> least_slow;
-  const auto adopts = [&](Attempt tried) {
-    if (!tried.beats(cure)) return false;
-    const double speed = clinic.report({}, tried, cure, monitor).speed.value_or(1);
-    if (speed >= least_speed)
-      cure = std::move(tried);
-    else if (!least_slow || speed > least_slow->first)
-      least_slow = {speed, tried.mapping};
-    return speed >= least_speed;
-  };
-  const Config global = start.mapping.global_config();
-  if (!global.step(Step::sparing) && !global.takes(Step::sparing, job.calibration.options().effort) &&
-      job.split.validation.dataset) {
-    std::vector<StepReport> steps = start.steps;
-    steps.push_back({Step::sparing, true});
-    adopts(clinic.attempt(job, Mapping(start.mapping).set_global(global.with(Step::sparing)), &steps));
-  }
-  for (const Finding& finding : findings) {
-    for (const Remedy& remedy : finding.remedies) {
-      if (adopts(clinic.with_rules(job, cure, remedy.rules))) break;
-    }
-  }
-  const bool is_slow = !cure.beats(clinic.in_hand()) && least_slow;
-  // The user's own run judges each step again, so the figures must be of such a run.
-  if (is_slow || cure.mapping != start.mapping)
-    cure = clinic.attempt(job, is_slow ? least_slow->second : cure.mapping, nullptr);
-  return cure.beats(clinic.in_hand()) ? std::optional(clinic.report(cure.mapping, cure, clinic.in_hand(), monitor))
-                                      : std::nullopt;
-}
-
 }  // namespace
 
 void try_remedies(Diagnosis& diagnosis, const Model& model, const Model& other, const Tasks& tasks,
@@ -241,7 +136,9 @@ void try_remedies(Diagnosis& diagnosis, const Model& model, const Model& other, 
   const Prepared prepared = prepare_model(model, target, provenance.rewrites,
                                           {context.runtime, 1, silent(), context.stop}, provenance.given.statistics);
   Evaluator evaluator(model, target, context, {.repeats = true});
-  const SplitOptions wanted{.refines = true, .most_batches = provenance.mapping ? SIZE_MAX : most_calibration_batches};
+  const SplitOptions wanted{.refines = true,
+                            .keeps_batches = averages_batches({&*base, 1}),
+                            .most_batches = provenance.mapping ? SIZE_MAX : most_calibration_batches};
   const Split split = split_samples(provenance.given, wanted, evaluator, silent());
   evaluator.set_tasks(tasks);
   Calibration calibration(prepared.model, target, split, provenance.refining, context, true);
@@ -253,27 +150,27 @@ void try_remedies(Diagnosis& diagnosis, const Model& model, const Model& other, 
       layers, [](const LayerComparison& layer) { return is_static(layer.precision.value_or(Precision::float32)); });
   calibration.collect_for(std::span(all_ranges).first(needs_histograms ? 2 : 1));
 
-  Clinic clinic(evaluator, other, samples.spread(most_judged_batches));
-  const Attempt refined = clinic.attempt(job, *base, provenance.mapping ? &provenance.steps : nullptr);
+  Attempts attempts(evaluator, other, samples.spread(most_judged_batches));
+  const Attempt refined = attempts.attempt(job, *base, provenance.mapping ? &provenance.steps : nullptr);
   // A model from elsewhere may not have been refined, and its remedies must then start from one that is not either.
-  const bool is_unrefined = !provenance.mapping && refined.beats(clinic.in_hand());
+  const bool is_unrefined = !provenance.mapping && refined.beats(attempts.in_hand());
   if (is_unrefined) unrefined.collect_for(std::span(all_ranges).first(needs_histograms ? 2 : 1));
   const Job& like_b = is_unrefined ? plain_job : job;
-  const Attempt baseline = is_unrefined ? clinic.attempt(plain_job, *base, nullptr) : refined;
-  if (!baseline.model) return;
+  const Attempt baseline = is_unrefined ? attempts.attempt(plain_job, *base, nullptr) : refined;
+  if (!baseline.model || !refined.model) return;
   for (Finding& finding : diagnosis.findings) {
     for (Mapping& rules :
          rules_for(finding.cause, layers_to_change(finding, models.matching(), layers), like_b, *base)) {
-      const Attempt tried = clinic.with_rules(like_b, baseline, rules);
-      if (tried.beats(baseline) && tried.beats(clinic.in_hand()))
-        finding.remedies.push_back(clinic.report(std::move(rules), tried, baseline, context.monitor()));
+      const Attempt tried = attempts.with_rules(like_b, baseline, rules);
+      if (tried.beats(baseline) && tried.beats(attempts.in_hand()))
+        finding.remedies.push_back(attempts.report(std::move(rules), tried, baseline, context.monitor()));
     }
     std::ranges::stable_sort(finding.remedies, std::greater(), &Remedy::sqnr_db);
   }
   diagnosis.config = base;
-  diagnosis.baseline = {{}, baseline.sqnr_db, baseline.gain_over(clinic.in_hand())};
-  diagnosis.remedy_samples = clinic.samples();
-  diagnosis.cure = find_cure(clinic, job, refined, diagnosis.findings);
+  diagnosis.baseline = {{}, baseline.sqnr_db, baseline.gain_over(attempts.in_hand())};
+  diagnosis.remedy_samples = attempts.samples();
+  diagnosis.cure = find_cure(attempts, job, refined, diagnosis.findings);
 }
 
 }  // namespace bitwright

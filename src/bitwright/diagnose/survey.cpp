@@ -112,9 +112,9 @@ void find_worst_samples(Diagnosis& diagnosis, const Quality& quality, const Samp
 
   // What a user would see comes before mere noise.
   const MetricValue* agreement = quality.find("agreement");
-  const char* seen = quality.find("error_rate")                         ? "error_rate"
-                     : agreement && agreement->task != TaskKind::signal ? "agreement"
-                                                                        : "";
+  const bool decides = agreement && agreement->task != TaskKind::signal &&
+                       (agreement->task == TaskKind::detections || quality.outputs.size() <= 1);
+  const char* seen = quality.find("error_rate") ? "error_rate" : decides ? "agreement" : "";
   std::ranges::stable_sort(order, std::greater(), [&](std::size_t position) { return sums_of(seen, position)[0]; });
   for (const std::size_t position : order | std::views::take(most_listed)) {
     if (!(noise_of(position) > 0) && sums_of(seen, position)[0] == 0) break;

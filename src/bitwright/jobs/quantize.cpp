@@ -15,7 +15,8 @@ SplitOptions split_options(const QuantizeOptions& options, const Request& reques
   const bool keeps_weights = !prepared.imported.kernels.empty() || options.encodings;
   return {.verifies = options.verify || !request.names_a_precision,
           .searches = !request.names_a_precision,
-          .refines = !keeps_weights && asks_for_steps({&request.mapping, 1}, options.refining.effort)};
+          .refines = !keeps_weights && asks_for_steps({&request.mapping, 1}, options.refining.effort),
+          .keeps_batches = averages_batches({&request.mapping, 1})};
 }
 
 /// Returns all that decides how long the job's models take, but their rules.

@@ -5,6 +5,7 @@
 #include "bitwright/core/error.h"
 #include "bitwright/jobs/summarize.h"
 #include "bitwright/jobs/tune_request.h"
+#include "bitwright/search/default_choice.h"
 
 namespace bitwright {
 namespace {
@@ -15,6 +16,7 @@ Split split_within_time(Evaluator& evaluator, const CalibrationData& data, const
                         const Context& context) {
   SplitOptions wanted{.searches = true,
                       .refines = asks_for_steps(request.objective.candidates, options.recipe.refining.effort),
+                      .keeps_batches = averages_batches(request.objective.candidates),
                       .validation_share = 0.3};
   if (!options.time_limit) return split_samples(data, wanted, evaluator, context.monitor());
   const auto [opening, run] = checkpoint.remember("seconds to open and to run" + machine_key(evaluator.backend()), [&] {
@@ -71,6 +73,8 @@ TuneResult tune(const Model& model, Dataset& data, Dataset* eval_data, const Tun
     infer_tasks(evaluator, options.recipe.tasks, split);
     check_goals(options.goals, static_cast<bool>(options.metric), evaluator, request.objective.samples);
   });
+  if (options.search == Search::quick && options.candidates.empty() && options.mapping.slots().size() == 1)
+    distrust_ranges_of_empty_samples(job, request.objective.candidates);
   checkpoint.enter(checkpoint_scope(job, options));
 
   try {

@@ -144,7 +144,7 @@ class LayoutFinder {
     Columns& scores = layout.scores = *bounded;
     if (add_up_to_one(scores)) {
       layout.background = background_of(scores);
-    } else if (scores.output == layout.boxes.output && scores.count > 1 &&
+    } else if (scores.output == layout.boxes.output && scores.count > 1 && !scores.is_transposed &&
                share_of(scores, [](const Row& row) { return std::ranges::max(row) > row[0] + 0.05F; }) > 0.5) {
       // Class scores that are high on the background hold only if there is an object.
       layout.objectness = {scores.output, scores.width, scores.is_transposed, scores.first++};

@@ -174,7 +174,9 @@ std::optional<Memory> Evaluator::memory(const Model& result, const Samples& samp
   // Two large models at once might not fit.
   constexpr std::uint64_t most_bytes_at_once = 128 << 20;
   const Feeds feeds = samples.dataset->read(samples.indices.at(0)).inputs;
-  const Model model = with_float_ports(result, original_);
+  Model model = with_float_ports(result, original_);
+  // It still names the file of the model that it was made from.
+  model.source.bytes = 0;
   std::optional<std::uint64_t> own;
   for_each_task(float_memory_ ? 1 : 2, original_.source.bytes < most_bytes_at_once ? context_.workers() : 1,
                 "measuring memory", context_.monitor(), [&](std::size_t side) {

@@ -96,6 +96,10 @@ OutputOrigin origin_of(const Model& model, ValueId output) {
   if (origin.selector == NodeId::none) origin.selector = nearest_node(model, output, false, selects);
   origin.earlier_selector =
       origin.selector != NodeId::none ? origin.selector : nearest_node(model, output, true, selects);
+  const NodeId range =
+      nearest_node(model, output, true, [&](NodeId id) { return model[id].is("Range") && follows_layer(model, id); });
+  const auto rounds = [&](NodeId id) { return model[id].is("Ceil") || model[id].is("Round") || model[id].is("Floor"); };
+  if (range != NodeId::none) origin.length_rounder = nearest_node(model, model[range].output(), false, rounds);
   origin.is_joined = origin.is("Concat") || origin.is("ScatterND") || origin.selector != NodeId::none;
   return origin;
 }

@@ -15,6 +15,8 @@ struct OutputOrigin {
   NodeId selector = NodeId::none;
   /// This is the nearest such node, layers or not.
   NodeId earlier_selector = NodeId::none;
+  /// This node rounds computed values to the output's length.
+  NodeId length_rounder = NodeId::none;
 
   bool is(std::string_view op) const { return maker && maker->op == op; }
 };

@@ -21,7 +21,8 @@ enum class Part : std::uint8_t { fitting, validation, test };
 /// It cuts one dataset into the three parts.
 class Splitter {
  public:
-  Splitter(Dataset& data, Evaluator& evaluator, Monitor& monitor) : data_(&data), inputs_(evaluator.original()) {
+  Splitter(Dataset& data, const SplitOptions& options, Evaluator& evaluator, Monitor& monitor)
+      : data_(&data), inputs_(evaluator.original()), keeps_batches_(options.keeps_batches) {
     for (std::size_t index = 0; index < data.size(); ++index) {
       monitor.progress("splitting samples", index, data.size());
       add_rows(index, evaluator);
@@ -97,7 +98,7 @@ class Splitter {
     const Batch batch = data_->read(index);
     const Ints labels = to_vector<std::int64_t>(batch.labels.value_or(Tensor::list(Ints{})));
     const std::int64_t count = inputs_.rows_in(batch);
-    if (count == 0 || (count > 1 && !evaluator.has_independent_rows(*data_))) {
+    if (count == 0 || keeps_batches_ || (count > 1 && !evaluator.has_independent_rows(*data_))) {
       rows_.push_back({{index, {}, labels.size() <= most_known_labels ? labels : extremes_of(labels)}});
       samples_ += batch.samples;
       return;
@@ -142,6 +143,7 @@ class Splitter {
 
   Dataset* data_;
   RowInputs inputs_;
+  bool keeps_batches_;
   std::vector<Row> rows_;
   std::uint64_t samples_ = 0;
   std::size_t most_joined_ = 1;
@@ -170,7 +172,7 @@ bool share_samples(Dataset& data, Dataset& eval_data, const StateNames& states, 
 void split_data(Split& split, Dataset& data, bool takes_test, const SplitOptions& options, Evaluator& evaluator,
                 Monitor& monitor) {
   using enum Part;
-  Splitter splitter(data, evaluator, monitor);
+  Splitter splitter(data, options, evaluator, monitor);
   const bool chooses = options.refines || options.searches;
   const bool can_split = splitter.units() >= least_batches_to_split;
   if (takes_test && can_split && (!chooses || splitter.units() >= least_batches_to_test))
@@ -196,7 +198,7 @@ void take_eval_data(Split& split, Dataset& eval_data, const SplitOptions& option
   const bool has_others = split.widest.dataset != &eval_data && split.widest.indices.size() >= least_batches_to_split;
   if (!options.searches || has_others) return;
   // There are no other samples to choose on, so half of these must serve.
-  Splitter splitter(eval_data, evaluator, monitor);
+  Splitter splitter(eval_data, options, evaluator, monitor);
   if (splitter.units() >= least_batches_to_split) splitter.take(Part::test, 0.5);
   splitter.regroup(split.owned);
   split.evaluation = split.widest = splitter.samples_of({Part::fitting});

@@ -25,6 +25,8 @@ struct SplitOptions {
   bool searches = false;
   /// Steps will be fitted and judged.
   bool refines = false;
+  /// A moving average is of the user's own batches, so they are not cut into rows.
+  bool keeps_batches = false;
   double validation_share = 0.2;
   /// These limit the batches of the search, and of the verdict.
   std::size_t most_batches = std::numeric_limits<std::size_t>::max();

@@ -90,6 +90,11 @@ class TaskInference {
       stand_in_for(position, model_[port.value].producer, std::nullopt);
       return;
     }
+    if (origin.length_rounder != NodeId::none && origin.selector == NodeId::none) {
+      const std::size_t first = tasks_.outputs.size();
+      stand_in_for(position, origin.length_rounder, TaskKind::signal);
+      for (OutputTask& task : std::span(tasks_.outputs).subspan(first)) task.decides_length = true;
+    }
     // TopK's own values are sorted alike in both models, and its own indices are classes.
     if (origin.selector == NodeId::none || (origin.is("TopK") && !picks_rows()) ||
         given_for(position) == TaskKind::state)
@@ -165,6 +170,7 @@ class TaskInference {
 
   void adopt(const DetectionLayout& layout) {
     tasks_.outputs[layout.boxes.output].detections = layout;
+    tasks_.finds_nothing = layout.threshold < 0.1F;
     for (const auto& columns : {std::optional(layout.boxes), std::optional(layout.scores), layout.classes}) {
       if (!columns || settled_.contains(columns->output) || std::ranges::count(selected_, columns->output) > 0)
         continue;
@@ -190,11 +196,11 @@ class TaskInference {
       tensors.push_back(task.stand_in->tensor);
     }
     const bool is_empty = std::ranges::all_of(probes_.runs, [&](const auto& run) { return run[position].size() == 0; });
+    tasks_.finds_nothing |= is_empty;
     if (is_empty && !tensors.empty())
-      monitor_.note(
-          fmt::format("'{}' is empty on the samples that were tried, which proves nothing; {}, which it is made from, "
-                      "is judged too",
-                      name, quoted_list(tensors)));
+      monitor_.note(fmt::format(
+          "'{}' is empty on the samples that were tried, which proves nothing, so what it is made from is judged: {}",
+          name, quoted_list(tensors)));
   }
 
   /// Returns the root of the mean square.
@@ -238,8 +244,7 @@ class TaskInference {
       if (tensors.empty()) continue;
       settle(i, TaskKind::ignore, false);
       monitor_.note(fmt::format(
-          "'{}' is {} on the samples that were tried, which proves nothing; {}, which it is made from, is judged "
-          "instead",
+          "'{}' is {} on the samples that were tried, which proves nothing, so what it is made from is judged: {}",
           tasks_.outputs[i].output, level_of(i) == 0 ? "empty or zero" : "only rounding noise", quoted_list(tensors)));
     }
   }

@@ -70,6 +70,8 @@ struct OutputTask {
   /// Only the output that holds the boxes has this.
   std::optional<DetectionLayout> detections;
   std::optional<StandIn> stand_in;
+  /// It is rounded to the length of its output, as a synthesizer's durations are. Any error may shift all of that.
+  bool decides_length = false;
   /// Accuracy is measured against the samples' labels.
   bool has_labels = false;
   /// The verdict's `agreement` is of this one, whatever its kind.
@@ -80,6 +82,8 @@ struct Tasks {
   /// The model's own outputs come first, in order. Each stand-in follows, under the name of its output.
   std::vector<OutputTask> outputs;
   StateNames states;
+  /// The samples show none of what the model is there to find.
+  bool finds_nothing = false;
 
   /// Takes each output for a signal.
   static Tasks plain(const Model& model);

@@ -58,6 +58,15 @@ void warn_of_quality(std::vector<std::string>& found, const Verdict& verdict, co
   }
   if (auto warning = chooser == Chooser::goals ? std::nullopt : floor_warning(quality, chooser))
     found.push_back(*std::move(warning));
+  if (verdict.tasks.finds_nothing)
+    found.emplace_back(
+        "the float model finds nothing in these samples, so the verdict says little of what it should find; give "
+        "samples that show some");
+  if (verdict.sqnr_db_on_all) {
+    found.push_back(fmt::format(
+        "the held-out samples flatter the result: on all samples its SQNR is {:.1f} dB{}; give more as --eval-data",
+        *verdict.sqnr_db_on_all, *verdict.sqnr_db_on_all < least_sqnr_db ? ", so it is inaccurate" : ""));
+  }
   if (quality.samples < least_samples_to_tell) {
     found.push_back(fmt::format(
         "{} too few, so the verdict cannot tell how accurate the result is; give more, or {} as --eval-data",

@@ -21,6 +21,8 @@ struct Verdict : Machine {
   std::optional<Speed> speed;
   /// It is true if the samples behind `quality` neither fitted nor chose anything, and empty if that is not known.
   std::optional<bool> held_out;
+  /// If the samples that calibrated show clearly more error than those held out, this is the SQNR on both together.
+  std::optional<double> sqnr_db_on_all;
   /// The checker passed the model, and the runtime loaded it.
   bool loaded = false;
   std::uint64_t float_bytes = 0;

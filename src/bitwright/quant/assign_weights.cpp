@@ -63,8 +63,11 @@ Quantizer choose_quantizer(Draft& draft, NodeId id, const Weight& weight, const 
   const Tensor& tensor = *draft.model.constant(value);
   const std::string& op = draft.model[id].op;
   bool per_channel = draft.rules.at(id).config.per_channel.value_or(draft.target.per_channel_for(op));
-  if (const auto* settled = draft.options.weights; settled && settled->contains({id, weight.slot}))
+  if (const auto* settled = draft.options.weights; settled && settled->contains({id, weight.slot})) {
+    // The rule was applied when the quantizer was first chosen.
+    if (const TensorRule* rule = draft.tensor_rule(value)) draft.applied.insert(rule);
     return settled->at({id, weight.slot});
+  }
   const PrecisionInfo& precision = info(draft.kernels.at(id).precision);
   if (precision.has_blocks)
     return block_quantizer(tensor, weight.channel_axis,

@@ -62,6 +62,8 @@ Model with_float_ports(Model model, const Model& original) {
     const ElemType type = type_to_restore(table, port, original.inputs());
     if (type == ElemType::undefined) continue;
     const Encoding encoding = published_encoding(table, port);
+    // Its file no longer stands for it.
+    model.source.bytes = 0;
     const std::vector<Use> readers = model[port.value].uses;
     model.retype_input(i, {type, port.type.dims});
     Cursor cursor = Cursor::after_definition(model, port.value);
@@ -73,6 +75,7 @@ Model with_float_ports(Model model, const Model& original) {
     const ElemType type = type_to_restore(table, port, original.outputs());
     if (type == ElemType::undefined) continue;
     const Encoding encoding = published_encoding(table, port);
+    model.source.bytes = 0;
     Cursor cursor = Cursor::after_definition(model, port.value);
     model.set_graph_output(GraphId::main, i,
                            cursor.cast(cursor.dequantize(port.value, encoding, port.name, constants), type));

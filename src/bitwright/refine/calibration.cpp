@@ -8,6 +8,12 @@
 
 namespace bitwright {
 
+bool averages_batches(std::span<const Mapping> mappings) {
+  return std::ranges::any_of(mappings, [](const Mapping& mapping) {
+    return std::ranges::count(mapping.configs(), Calibrator::moving_average, &Config::calibrator) > 0;
+  });
+}
+
 Calibration::Calibration(const Model& model, const Target& target, const Split& split, const RefineOptions& options,
                          const Context& context, bool repeat)
     : model_(model),

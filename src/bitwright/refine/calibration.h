@@ -13,6 +13,9 @@
 
 namespace bitwright {
 
+/// Returns true if some rule of the mappings takes a moving average.
+bool averages_batches(std::span<const Mapping> mappings);
+
 struct RangeStatistics {
   Statistics whole;
   /// These are of the two halves of the samples that steps are fitted on. Activation equalization needs them.

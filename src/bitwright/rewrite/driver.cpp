@@ -5,6 +5,7 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
+#include "bitwright/onnx/infer_node.h"
 
 namespace bitwright {
 namespace {
@@ -56,6 +57,21 @@ void settle_graph(Rewriter& rewriter, std::span<const Pass> passes) {
   }
 }
 
+/// An exporter may declare a wrong rank, which the checker notices only once a rewrite has made a shape constant.
+void correct_output_ranks(Model& model) {
+  for (std::size_t i = 0; i < model.outputs().size(); ++i) {
+    const Port port = model.outputs()[i];
+    const NodeId producer = model[port.value].producer;
+    if (producer == NodeId::none || !port.type.dims || model[producer].output() != port.value) continue;
+    const auto inferred = infer_outputs(model, model[producer], [](ValueId) { return PartialContents{}; });
+    const auto dims = inferred ? inferred->at(0).dims : std::nullopt;
+    if (!dims || dims->size() == port.type.dims->size()) continue;
+    model.retype_output(i, {port.type.elem, dims});
+    model.set_type(port.value, {port.type.elem, dims});
+    model.set_declaration(port.value, {});
+  }
+}
+
 }  // namespace
 
 RewriteLog rewrite(Model& model, Plan& plan, std::span<const Pass> passes, const Target& target, const Runtime& runtime,
@@ -71,6 +87,7 @@ RewriteLog rewrite(Model& model, Plan& plan, std::span<const Pass> passes, const
   run_stage(rewriter, passes, true);
   RewriteLog log = std::move(rewriter).finish();
   plan = std::move(records).close(model);
+  if (!log.changes.empty()) correct_output_ranks(model);
   return log;
 }
 

@@ -69,6 +69,16 @@ std::vector<Precision> usual_candidates(const Target& target, Aim aim, bool need
   return all;
 }
 
+void distrust_ranges_of_empty_samples(const Job& job, std::vector<Mapping>& candidates) {
+  const auto has_ranges = [](const Mapping& slot) { return is_static(global_precision(slot)); };
+  if (!job.evaluator.tasks().finds_nothing || needs_integers(job.target) || std::ranges::all_of(candidates, has_ranges))
+    return;
+  if (std::erase_if(candidates, has_ranges) > 0)
+    job.context.monitor().note(
+        "ranges from samples without objects would clip real ones, so no static precision is tried; give samples that "
+        "show some");
+}
+
 std::optional<Precision> implied_precision(const Job& job, const std::optional<Encodings>& encodings) {
   const Target& target = job.target;
   std::map<Precision, int> counts;
@@ -125,6 +135,7 @@ Choice choose_mix(const Job& job, const Mapping& mapping) {
   }
   SearchObjective objective;
   objective.candidates = candidate_mappings({mapping}, precisions);
+  distrust_ranges_of_empty_samples(job, objective.candidates);
   objective.goals = floors_of(job.evaluator.tasks());
   objective.goal_name = "the floor";
   objective.margin = default_margin;

@@ -8,6 +8,10 @@ namespace bitwright {
 /// Lists the precisions that a search tries for a target's layers.
 std::vector<Precision> usual_candidates(const Target& target, Aim aim, bool needs_size, bool can_calibrate);
 
+/// Drops the candidates with calibrated ranges if the samples show none of what the model looks for, since those
+/// ranges would clip it. An accelerator has no choice.
+void distrust_ranges_of_empty_samples(const Job& job, std::vector<Mapping>& candidates);
+
 /// Returns the precision of most layers of a model that came quantized, or the one that suits the `encodings`.
 std::optional<Precision> implied_precision(const Job& job, const std::optional<Encodings>& encodings);
 

@@ -16,16 +16,23 @@ void check_for_lucky_samples(const Job& job, Candidate& candidate) {
   constexpr double sure_reach_db = 2;
   constexpr double least_gap_db = 1.5;
   constexpr std::size_t most_batches = 256;
-  const Quality few = candidate.verdict.quality.value_or(Quality{});
+  Quality few = candidate.verdict.quality.value_or(Quality{});
   const MetricValue* sqnr = few.find("sqnr_db");
   if (!sqnr || !sqnr->interval || sqnr->value - sqnr->interval->first < sure_reach_db ||
       job.split.all.indices.size() <= few.batch_count)
     return;
-  Quality all = job.evaluator.score(load_candidate(job, candidate), job.split.all.spread(most_batches), "verifying");
+  const Quality all =
+      job.evaluator.score(load_candidate(job, candidate), job.split.all.spread(most_batches), "verifying");
   // An interval that reaches down to their figure has said as much already.
   if (!(all.sqnr_db < std::min(sqnr->value - least_gap_db, sqnr->interval->first))) return;
-  candidate.verdict.quality = std::move(all);
-  candidate.verdict.held_out = false;
+  for (MetricValue& own : few.metrics) {
+    const auto other = std::ranges::find_if(
+        all.metrics, [&](const MetricValue& each) { return each.output == own.output && each.metric == own.metric; });
+    if (own.interval && other != all.metrics.end())
+      own.interval = std::minmax({own.interval->first, own.interval->second, other->value});
+  }
+  candidate.verdict.quality = std::move(few);
+  candidate.verdict.sqnr_db_on_all = all.sqnr_db;
 }
 
 double measured_db(const Job& job, Candidate& candidate) {

@@ -360,6 +360,8 @@ class KnapsackSearch {
     const Tasks& tasks = job_.evaluator.tasks();
     const std::vector<Goal> goals =
         objective_.goals.empty() && !objective_.metric ? floors_of(tasks) : objective_.goals;
+    // A length seldom changes within the few samples of a probe, but when it does the whole output is lost.
+    constexpr double length_weight = 1e7;
     NoiseOptions options{.budget = thoroughness_.probing};
     const auto weight_of = [&](const char* metric, const OutputTask& task) {
       const Goal* goal = task.compares_values ? goal_for(goals, metric, task.output) : nullptr;
@@ -378,6 +380,7 @@ class KnapsackSearch {
       const bool counts_anyway =
           objective_.metric || std::ranges::any_of(goals, [&](const Goal& goal) { return counts_on(goal, task); });
       options.weights[i] = task.compares_values && counts_anyway ? 1 : options.weights[i] / most;
+      if (task.decides_length) options.weights[i] = length_weight;
       ++i;
     }
     return options;
