@@ -7,6 +7,7 @@
 #include "bitwright/compare.h"
 #include "bitwright/core/build_info.h"
 #include "bitwright/core/exceptions.h"
+#include "bitwright/core/progress.h"
 #include "bitwright/data/memory.h"
 #include "bitwright/demo.h"
 #include "bitwright/graph/operators.h"

@@ -32,6 +32,16 @@ LAYOUTS = {
         "float[1,k,6] y",
         f"{SUPPRESSED}  j = Concat<axis=2>(l, p, b)  y = Gather<axis=1>(j, i)",
     ),
+    "rows above a threshold": (
+        "float[1,k,6] y",
+        f"""{CORNERS}  {BEST}  j = Concat<axis=2>(b, p, l)  g = Greater(p, least)  v = Flatten<axis=0>(g)  u = Squeeze(v)
+        y = Compress<axis=1>(j, u)""",
+    ),
+    "the best rows": (
+        "float[1,60,1] scores, float[1,k,4] boxes, int64[1,k,1] labels",
+        f"""{CORNERS}  {BEST}  scores, i = TopK<axis=1>(p, sixty)  u = Squeeze(i)
+        boxes = Gather<axis=1>(b, u)  labels = Gather<axis=1>(a, u)""",
+    ),
     "rows apart": (
         "int64[1,k,1] labels, float[1,k,4] boxes, float[1,k,1] scores",
         f"{SUPPRESSED}  labels = Gather<axis=1>(a, i)  boxes = Gather<axis=1>(b, i)  scores = Gather<axis=1>(p, i)",
@@ -48,7 +58,7 @@ def detector(ports, tail, least=0.3):
         w1=(32, 3, 8, 8), w2=weights - weights.mean(1, keepdims=True), b2=np.array([0.0] * 4 + [-2] * 3),
         rows=np.array([1, 7, 64]), parts=np.array([4, 3]), corners=np.hstack([CELLS + 1, CELLS + 7]),
         centres=np.hstack([CELLS + 4, np.full((64, 2), 6)]), most=np.array([64]), half=np.float32([0.5]),
-        least=np.float32([least]), two=np.array(2),
+        least=np.float32([least]), two=np.array(2), sixty=np.array([60]),
     )  # fmt: skip
 
 

@@ -46,6 +46,15 @@ def test_neither_the_split_nor_the_scales_depend_on_the_batches():
     assert len(results) == 1
 
 
+def test_a_few_sorted_batches_of_a_fixed_size_all_count():
+    graph = "(float[64,32] x) => (float[64,16] y) { z = MatMul(x, w)  y = LayerNormalization<epsilon=1e-12>(z, gain) }"
+    samples = [{"x": level * RNG.normal(size=(64, 32)).astype("f4")} for level in (1, 1, 1, 0.01)]
+    lay_out(build(graph, w=(32, 16), gain=np.ones(16)), samples)
+    assert any("inaccurate" in warning for warning in quantize()["warnings"]) and sqnr(samples) < 20
+    quantize("--target", "ort-cpu-arm", precision=None)
+    assert sqnr(samples, optimize=False) > 20
+
+
 def test_rows_that_depend_on_each_other_stay_in_their_batch():
     graph = "(float[t,32] x) => (float[t,16] y) { s = CumSum(x, first)  y = MatMul(s, w) }"
     samples = [{"x": RNG.normal(size=(50, 32)).astype("f4")} for _ in range(10)]

@@ -58,7 +58,8 @@ def picture_head(tail, channels, result=None):
         (head("y = Tanh(z)"), "signal"),
         (head("y = Identity(z)", "float[n,32] y", 32), "signal"),
         (head("y = LpNormalization(z)", "float[n,48] y", 48), "embedding"),
-        (head("y = Identity(z)", "float[n,256] y", 256), "embedding"),
+        (head("y = Identity(z)", "float[n,256] y", 256), "classes"),
+        (head("y = Mul(z, small)", "float[n,256] y", 256, small=0.05), "embedding"),
         (head("y = ArgMax<axis=1>(z)", "int64[n,1] y"), "classes"),
         (head("y = Greater(z, zero)", "bool[n,10] y", zero=0.0), "binary"),
         (picture_head("y = Sigmoid(z)", 1), "mask"),
@@ -112,7 +113,7 @@ def test_a_mask_is_judged_by_the_overlap_of_its_foreground():
 
 
 def test_embeddings_are_judged_row_by_row_and_by_their_neighbours():
-    model = head("y = Identity(z)", "float[n,256] y", 256)
+    model = head("y = Mul(z, small)", "float[n,256] y", 256, small=0.05)
     report, samples = judged(model, draw(model, 50), precision="w4")
     want, got = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in map(np.concatenate, both(samples)))
     nearest = [(rows @ rows.T - 2 * np.eye(100)).argmax(1) for rows in (want, got)]

@@ -87,7 +87,9 @@ StateNames likely_states(const Model& model, const StateNames& given) {
   };
   pair_up([&](const Port& input, const Port& output) {
     const std::string stem = state_stem(input.name);
-    return !is_main(input, output) && !stem.empty() && stem == state_stem(output.name);
+    // A denoiser's "audio_in" and "audio_out" are no state.
+    const bool may_be_state = !is_main(input, output) || RE2::PartialMatch(stem, "^[hc]$|state|hidden|cache|mem");
+    return may_be_state && !stem.empty() && stem == state_stem(output.name);
   });
   pair_up([&](const Port& input, const Port& output) {
     return &input != model.inputs().data() && &output != model.outputs().data() && has_shape_of(input, output);

@@ -109,23 +109,37 @@ class Comparison {
   }
 
  private:
-  /// The verdict is of both models as they are, since taps may change what the runtime fuses.
+  /// Taps seldom change a bit of the outputs, and only then must the models run again for the verdict.
+  bool taps_matter(const SideBySide& models, const JudgedModel& second, const Samples& samples) const {
+    // A Clip cuts a rescaled channel off sooner.
+    const bool has_clips = rescaled_ && std::ranges::any_of(a_.nodes(), [&](NodeId id) { return a_[id].is("Clip"); });
+    // Taps change what the runtime fuses, and a quantizer turns a change in the last bit into a whole step.
+    return has_clips || first_.is_quantized() || b_.graphs().size() > 1 ||
+           std::ranges::any_of(samples.spread(2).indices, [&](std::size_t index) {
+             const Batch batch = samples.dataset->read(index);
+             return within(batch.source, [&] {
+               return models.run(batch.inputs, [](std::size_t, const PairRun&) {}).b != second.run(batch.inputs);
+             });
+           });
+  }
+
   Quality measure(const SideBySide& models, const JudgedModel& second, const Samples& samples, bool measures_memory) {
-    const Tasks signals = Tasks::plain(a_);
-    std::vector<BatchScore> tapped(samples.indices.size());
-    compare_activations(result_.layers, models, samples, options_.logging, context_,
-                        [&](std::size_t position, const Batch& batch, const Outputs& outputs) {
-                          tapped[position] = score_batch(signals, outputs.a, outputs.b, batch);
-                        });
+    // The evaluator scores fewer batches than this in parts, for the sake of the intervals.
+    constexpr std::size_t least_whole_batches = 17;
     Verdict& verdict = result_.verdict;
     verdict.loaded = true;
-    verdict.tasks = evaluator_.tasks();
-    const Quality& quality = verdict.quality.emplace(evaluator_.score(second, samples, "verifying"));
-    const auto is_plain = [](const OutputTask& task) {
-      return !task.stand_in && !task.has_masks && task.kind != TaskKind::ignore;
-    };
-    if (verdict.tasks.states.empty() && !quality.batching && std::ranges::all_of(verdict.tasks.outputs, is_plain))
-      warn_if_taps_mislead(quality.sqnr_db.value_or(0), quality_of(std::move(tapped), signals).sqnr_db.value_or(0));
+    const Tasks& tasks = verdict.tasks = evaluator_.tasks();
+    const bool is_plain = tasks.states.empty() && tasks.outputs.size() == a_.outputs().size();
+    std::vector<BatchScore> scores(samples.indices.size());
+    compare_activations(result_.layers, models, samples, options_.logging, context_,
+                        [&](std::size_t position, const Batch& batch, const Outputs& outputs) {
+                          if (is_plain) scores[position] = score_batch(tasks, outputs.a, outputs.b, batch);
+                        });
+    const Quality tapped = quality_of(std::move(scores), tasks);
+    const bool reruns = !is_plain || second.shares_ranges() || samples.indices.size() < least_whole_batches ||
+                        taps_matter(models, second, samples);
+    const Quality& quality = verdict.quality.emplace(reruns ? evaluator_.score(second, samples, "verifying") : tapped);
+    if (is_plain && !quality.batching) warn_if_taps_mislead(quality.sqnr_db.value_or(0), tapped.sqnr_db.value_or(0));
     if (!verdict.simulated) verdict.speed = evaluator_.time(second, samples);
     if (!verdict.simulated && measures_memory) verdict.memory = evaluator_.memory(b_, samples);
     return quality;

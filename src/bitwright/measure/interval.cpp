@@ -50,8 +50,11 @@ Interval loss_interval(std::span<const Ratio> batches, const Scatter& scatter) {
   // A loss often sits in a few samples, and a small set tends to miss those. So the worst counts twice on that side.
   double worst = 0;
   for (const Ratio& own : batches) worst = std::max(worst, own.top - loss * own.bottom);
-  const double reach = std::exp(scatter.quantile * scatter.standard_error / loss);
-  return {loss / reach, loss * reach * (1 + worst / total.top)};
+  const double reach = scatter.quantile * scatter.standard_error / loss;
+  // Even if one part of eight or more holds all of the loss, that part turns up no more than this much too seldom.
+  const double most_factor = scatter.parts >= 8 ? 12 : INFINITY;
+  return {loss / std::exp(better_side * reach),
+          loss * std::min(std::exp(worse_side * reach) * (1 + worst / total.top), most_factor)};
 }
 
 Interval share_interval(std::span<const Ratio> batches, const Scatter& scatter, std::uint64_t samples) {

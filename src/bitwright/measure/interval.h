@@ -9,6 +9,9 @@
 namespace bitwright {
 
 constexpr double normal_quantile = 1.96;
+/// A loss that is larger than it seems does the harm, so its interval leaves out 1% on that side and 4% on the other.
+constexpr double worse_side = 1.2;
+constexpr double better_side = 0.9;
 
 struct Ratio {
   double top = 0;

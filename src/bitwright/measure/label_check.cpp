@@ -63,7 +63,7 @@ bool check_labels(const Tasks& tasks, Dataset& data, const Executable& reference
                             ? Tensor()
                             : within(first.source, [&] { return reference.run(first.inputs); })[position];
   const std::int64_t rows = task == tasks.outputs.end() ? 0 : std::ssize(decisions(*task, output));
-  if (rows == 0 || rows != first.labels->size()) {
+  if (rows == 0 || output.type() == ElemType::string || rows != first.labels->size()) {
     if (!first.are_labels_guessed)
       monitor.warn(fmt::format("'labels' does not hold one class for each row of '{}', so accuracy is not measured",
                                tasks.outputs[0].output));

@@ -183,6 +183,13 @@ class OutputReader {
     return holds_logits() ? kind_of_scores() : signal;
   }
 
+  double sure_share() const {
+    return share_of_rows(task_.axis, [](std::span<const float> row) { return std::ranges::max(softmax(row)) > 0.4; });
+  }
+
+  /// An embedding may have one large entry too, but it is always the same one.
+  bool has_sure_classes() const { return sure_share() > 0.3 && most_common(all_decisions()).second < 0.6; }
+
   bool is_embedding() const {
     const std::int64_t width = extent(task_.axis);
     if (width < 16 || width > 8192 || wide_axes_.size() > 2 || is_picture() || is_named("logit|prob|class|score"))
@@ -190,7 +197,7 @@ class OutputReader {
     const bool is_normalized = origin_.maker && (origin_.maker->op.ends_with("Normalization") || origin_.is("Div")) &&
                                !origin_.is("InstanceNormalization") && !has_shape_of_input();
     const bool has_usual_width = wide_axes_.size() == 1 && width % 64 == 0 && !has_shape_of_input() &&
-                                 (origin_.is_averaged || (width >= 128 && layer_axis()));
+                                 (origin_.is_averaged || (width >= 128 && layer_axis() && !has_sure_classes()));
     return is_normalized || has_usual_width || is_named("embed|hidden|feature|pool");
   }
 
@@ -202,8 +209,7 @@ class OutputReader {
     const Ints classes = all_decisions();
     double repeats = 0;
     for (std::size_t i = 1; i < classes.size(); ++i) repeats += classes[i] == classes[i - 1] ? 1 : 0;
-    const double sure =
-        share_of_rows(task_.axis, [](std::span<const float> row) { return std::ranges::max(softmax(row)) > 0.6; });
+    const double sure = sure_share();
     if (!is_picture()) return sure > 0.7 && has_blank();
     return sure > 0.6 && repeats > 0.8 * static_cast<double>(classes.size()) &&
            (extent(task_.axis) != 3 || is_named("mask|seg"));

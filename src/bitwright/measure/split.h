@@ -49,7 +49,7 @@ struct Split {
   Samples evaluation;
   /// These are `evaluation` and all others that may choose.
   Samples widest;
-  /// These neither fit nor choose anything. Without them, the verdict is on `evaluation`.
+  /// These neither fit nor choose anything. Without them, the verdict is on `widest`.
   Samples test;
   /// These are `test` and the rest of the dataset that it was taken from.
   Samples all;

@@ -33,6 +33,9 @@ class TaskInference {
   }
 
   Tasks run() && {
+    for (std::size_t i = 0;
+         i + 1 < own_count() && (given_for(i) == TaskKind::state || given_for(i) == TaskKind::ignore); ++i)
+      std::swap(tasks_.outputs[i].is_first, tasks_.outputs[i + 1].is_first);
     for (std::size_t i = 0; i < own_count(); ++i) add_stand_ins_of_graph(i);
     probe(few_probes);
     find_detections();

@@ -74,7 +74,7 @@ struct OutputTask {
   bool decides_length = false;
   /// Accuracy is measured against the samples' labels.
   bool has_labels = false;
-  /// The verdict's `agreement` is of this one, whatever its kind.
+  /// It is the first that is no state. The verdict's `agreement` is of this one, whatever its kind.
   bool is_first = false;
 };
 

@@ -35,10 +35,9 @@ GoalResult judge_metric(Goal goal, const MetricValue& own, const SafetyMargin& m
     const Interval interval = own.interval.value_or(Interval{own.value, own.value});
     const double reach_db =
         loss > 0 ? as_db(metric.scale.loss(metric.is_higher_better() ? interval.first : interval.second) / loss) : 0;
-    safe =
-        loss *
-        std::pow(10,
-                 std::clamp(margin.standard_errors * reach_db / normal_quantile, margin.least_db, margin.most_db) / 10);
+    safe = loss * std::pow(10, std::clamp(margin.standard_errors * reach_db / worse_side / normal_quantile,
+                                          margin.least_db, margin.most_db) /
+                                   10);
   }
   if (goal.kind != min_agreement) goal.output = own.output;
   const bool is_exact = own.metric == "sqnr_db" && own.value >= exact_db;

@@ -38,8 +38,10 @@ Samples samples_for(const std::vector<Goal>& goals, const Split& split, std::siz
   const bool counts = std::ranges::any_of(goals, [](const Goal& goal) {
     return goal.task_metric() ? goal.task_metric()->kind == TaskMetric::Loss::share : goal.kind == Goal::Kind::max_drop;
   });
-  return counts && split.evaluation.indices.size() < most_batches ? split.widest.spread(most_batches)
-                                                                  : split.evaluation;
+  constexpr std::size_t least_batches = 3;
+  return (counts || split.evaluation.indices.size() < least_batches) && split.evaluation.indices.size() < most_batches
+             ? split.widest.spread(most_batches)
+             : split.evaluation;
 }
 
 Mapping for_searching(Mapping mapping, Effort effort) {

@@ -34,7 +34,8 @@ SearchResult search(const Job& job, const SearchObjective& objective, const Stra
                     Deadline& deadline);
 
 /// Returns the samples on which a search judges these goals. Things that are counted need all that there are, up to
-/// `most_batches`, as what was fitted on them flatters them far less than chance moves them.
+/// `most_batches`, as what was fitted on them flatters them far less than chance moves them. So do a few batches,
+/// which cannot stand for the others.
 Samples samples_for(const std::vector<Goal>& goals, const Split& split, std::size_t most_batches = SIZE_MAX);
 
 /// Returns the mapping without the steps whose work a search does itself.

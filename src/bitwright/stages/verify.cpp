@@ -14,13 +14,16 @@ namespace {
 /// the few that were held out, the few were lucky.
 void check_for_lucky_samples(const Job& job, Candidate& candidate) {
   constexpr double sure_reach_db = 2;
+  constexpr double quick_seconds = 0.002;
   constexpr double least_gap_db = 1.5;
   constexpr std::size_t most_batches = 256;
   Quality few = candidate.verdict.quality.value_or(Quality{});
   const MetricValue* sqnr = few.find("sqnr_db");
-  if (!sqnr || !sqnr->interval || sqnr->value - sqnr->interval->first < sure_reach_db ||
-      job.split.all.indices.size() <= few.batch_count)
-    return;
+  if (!sqnr || !sqnr->interval || job.split.all.indices.size() <= few.batch_count) return;
+  const bool is_doubtful =
+      sqnr->value - sqnr->interval->first > sure_reach_db || few.batch_count < least_batches_to_test;
+  const bool is_quick = candidate.verdict.speed && candidate.verdict.speed->float_seconds < quick_seconds;
+  if (!is_doubtful && !is_quick) return;
   const Quality all =
       job.evaluator.score(load_candidate(job, candidate), job.split.all.spread(most_batches), "verifying");
   // An interval that reaches down to their figure has said as much already.
@@ -67,9 +70,7 @@ void measure_quality(const Job& job, Candidate& candidate, bool was_chosen) {
   const Split& split = job.split;
   // A candidate that has seen no sample can be judged on all of them.
   const bool has_seen = was_chosen || candidate.is_calibrated() || !candidate.steps.empty();
-  const Samples& samples = !has_seen && split.all.dataset ? split.all
-                           : split.test.dataset           ? split.test
-                                                          : split.evaluation;
+  const Samples& samples = !has_seen && split.all.dataset ? split.all : split.test.dataset ? split.test : split.widest;
   Verdict& verdict = candidate.verdict;
   verdict.tasks = job.evaluator.tasks();
   verdict.quality = job.evaluator.score(load_candidate(job, candidate), samples, "verifying");
@@ -79,8 +80,8 @@ void measure_quality(const Job& job, Candidate& candidate, bool was_chosen) {
 void verify_candidate(const Job& job, Candidate& candidate, bool was_chosen) {
   if (!job.can_measure()) return;
   measure_quality(job, candidate, was_chosen);
-  check_for_lucky_samples(job, candidate);
   measure_speed(job, candidate);
+  check_for_lucky_samples(job, candidate);
   measure_memory(job, candidate);
 }
 
