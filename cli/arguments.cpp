@@ -50,6 +50,10 @@ std::string for_shell(const std::string& word) {
   return "'" + quoted + "'";
 }
 
+std::string as_typed(const Option& row, const std::string& word) {
+  return row.kind == Option::Kind::flag ? row.name : row.name + (word.starts_with('-') ? "=" : " ") + for_shell(word);
+}
+
 /// A cure has the precisions, the calibrators and the steps in it already, and the results go elsewhere.
 bool carries_over_to_cure(const Option& row, const std::vector<Option>& table) {
   const std::set<std::string> in_config{"--config", "--precision", "--calibrator", "--with", "--without"};
@@ -90,9 +94,7 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
     if (row->kind == Option::Kind::flag && !option->as<bool>()) continue;
     for (const std::string& word : option->results()) {
       row->apply(word, row->name);
-      if (!carries_over_to_cure(*row, table)) continue;
-      carried += " " + row->name +
-                 (row->kind == Option::Kind::flag ? "" : (word.starts_with('-') ? "=" : " ") + for_shell(word));
+      if (carries_over_to_cure(*row, table)) carried += " " + as_typed(*row, word);
     }
   }
   const FileNames& files = arguments.files;

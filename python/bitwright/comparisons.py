@@ -68,7 +68,7 @@ class ComparedLayer:
 
 @dataclass(frozen=True)
 class Remedy:
-    """A line for a config file, the SQNR at the output with it, how far that is above the baseline, and its speed over B's."""
+    """A line for a config file, with the SQNR that it gives, its gain over the baseline and its speed over B's."""
 
     config: str | None
     sqnr_db: float

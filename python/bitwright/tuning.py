@@ -67,7 +67,8 @@ def tune(
     engine, address: as for `calibrate`. Ray also runs the sensitivity trials; speed is measured here only.
 
     A dict for `min_sqnr` or `min_cosine` goes by output, and "" stands for the others. `goal` is a dict such as
-    {"kl": 0.01, "boxes:recall": 0.98}. A time limit waits for a metric that is running. The other parameters are those of `quantize`.
+    {"kl": 0.01, "boxes:recall": 0.98}. A time limit waits for a metric that is running. The other parameters are
+    those of `quantize`.
     """
     job = Job(options, config, target, of=tune)
     set_recipe(job, target, rewrites, steps)

@@ -12,8 +12,8 @@ from searching import tune
 from support import build, draw, lay_out, metrics_of, outputs, quantize, report_of, tasks_of
 
 CELLS = np.stack(np.divmod(np.arange(64), 8), 1) * 8.0
-HEAD = """f = Conv<strides=[8,8]>(x, w1)  r = Relu(f)  c = Conv(r, w2, b2)  m = Reshape(c, rows)  t = Transpose<perm=[0,2,1]>(m)
-    offsets, logits = Split<axis=2>(t, parts)  s = Sigmoid(logits)"""
+HEAD = """f = Conv<strides=[8,8]>(x, w1)  r = Relu(f)  c = Conv(r, w2, b2)  m = Reshape(c, rows)
+    t = Transpose<perm=[0,2,1]>(m)  offsets, logits = Split<axis=2>(t, parts)  s = Sigmoid(logits)"""
 CORNERS = "b = Add(offsets, corners)"
 CENTRES = "b = Add(offsets, centres)"
 BEST = "p = ReduceMax<axes=[2]>(s)  a = ArgMax<axis=2>(s)  l = Cast<to=1>(a)"
@@ -34,7 +34,7 @@ LAYOUTS = {
     ),
     "rows above a threshold": (
         "float[1,k,6] y",
-        f"""{CORNERS}  {BEST}  j = Concat<axis=2>(b, p, l)  g = Greater(p, least)  v = Flatten<axis=0>(g)  u = Squeeze(v)
+        f"""{CORNERS}  {BEST}  j = Concat<axis=2>(b, p, l)  g = Greater(p, least)  u = Squeeze(g)
         y = Compress<axis=1>(j, u)""",
     ),
     "the best rows": (

@@ -107,6 +107,14 @@ std::string classes_text(const OutputTask& task, const Tensor& output) {
   return fmt::format("class {}, at {:.0f}%", classes[0], 100 * ScoreRows(task, output).probabilities(0).at(classes[0]));
 }
 
+std::string text_of(const Model& model, const OutputTask& task, const Tensor& output, const Batch& batch) {
+  using enum TaskKind;
+  if (output.type() == ElemType::undefined || output.size() == 0) return "";
+  if (task.kind == ctc || task.kind == tokens)
+    return sequence_text(model, task, decoded_sequences(task, output, batch).at(0));
+  return task.kind == classes || (task.kind == binary && output.size() == 1) ? classes_text(task, output) : "";
+}
+
 /// Returns the stretch of both signals around their largest difference.
 void add_signals(Views& views, const std::array<std::vector<float>, 2>& signals, std::optional<std::size_t> centre) {
   std::size_t worst = 0;
@@ -135,9 +143,7 @@ Views views_of(const Model& model, const OutputTask& task, std::size_t position,
     if (picture) picture = thumbnail_of(*picture);
     if (picture && task.kind == mask && output.rank() > 2) paint_mask(*picture, task, output);
     if (picture) view.picture = png_of(*picture);
-    if ((task.kind == ctc || task.kind == tokens) && output.size() > 0)
-      view.text = sequence_text(model, task, decoded_sequences(task, output, batch).at(0));
-    if (task.kind == classes || (task.kind == binary && output.size() == 1)) view.text = classes_text(task, output);
+    view.text = text_of(model, task, output, batch);
   }
   const auto values = [&](std::size_t side) { return to_vector<float>(single_precision(outputs.at(side)[position])); };
   const bool is_shown =

@@ -43,6 +43,22 @@ void check_settings(const TuneOptions& options) {
   }
 }
 
+/// To minimize the error is to spend what a limit allows, so the search then goes by that cost.
+Aim cost_to_search_by(const TuneOptions& options, bool is_timed) {
+  const bool is_by_group = options.search != Search::quick;
+  const Aim limited = options.max_bytes || options.max_memory ? Aim::size : Aim::latency;
+  const Aim aim = options.minimize == Aim::error
+                      ? limited
+                      : options.minimize.value_or(is_timed && !is_by_group ? Aim::latency : Aim::bit_ops);
+  if (is_by_group && aim != Aim::bit_ops) fail("a search by group minimizes bitops; leave out --minimize, or --search");
+  if (!is_timed && (aim == Aim::latency || options.min_speedup))
+    fail("{} is not this machine, so its models cannot be timed; minimize bitops or size, without --min-speedup",
+         options.recipe.target.name);
+  if (!is_timed && options.max_memory)
+    fail("{} is not this machine, so memory cannot be measured; use --max-size", options.recipe.target.name);
+  return aim;
+}
+
 Precision candidate_precision(const std::string& name) {
   if (!name.starts_with('A') && !name.starts_with('a')) return parse_precision(name);
   const Widths widths = parse_widths(name);
@@ -98,16 +114,7 @@ TuneRequest::TuneRequest(const Model& model, const TuneOptions& options, const C
   is_timed |= !context.runtime.on_cpu();
   const bool is_by_group = options.search != Search::quick;
   objective.minimizes_error = options.minimize == Aim::error;
-  const Aim limited = options.max_bytes || options.max_memory ? Aim::size : Aim::latency;
-  const Aim aim = objective.minimizes_error
-                      ? limited
-                      : options.minimize.value_or(is_timed && !is_by_group ? Aim::latency : Aim::bit_ops);
-  if (is_by_group && aim != Aim::bit_ops) fail("a search by group minimizes bitops; leave out --minimize, or --search");
-  if (!is_timed && (aim == Aim::latency || options.min_speedup))
-    fail("{} is not this machine, so its models cannot be timed; minimize bitops or size, without --min-speedup",
-         target.name);
-  if (!is_timed && options.max_memory)
-    fail("{} is not this machine, so memory cannot be measured; use --max-size", target.name);
+  const Aim aim = cost_to_search_by(options, is_timed);
 
   std::vector<Precision> precisions;
   GroupSettings by_group{

@@ -41,10 +41,10 @@ std::pair<std::int64_t, float> best_class(const DetectionLayout& layout, std::ve
   return {best - scores.begin(), layout.activation == sigmoid ? 1 / (1 + std::exp(-*best)) : *best};
 }
 
-/// Returns how many of `wanted` count, how many of those `others` lacks, and the sum of the IoU of the rest.
-std::array<double, 3> look_up(const std::vector<Detection>& wanted, std::vector<Detection> others, float threshold) {
+/// Returns how many of `sorted` count, how many of those `others` lacks, and the sum of the IoU of the rest.
+std::array<double, 3> look_up(const std::vector<Detection>& sorted, std::vector<Detection> others, float threshold) {
   std::array<double, 3> sums{};
-  for (const Detection& own : wanted) {
+  for (const Detection& own : sorted) {
     if (own.score < threshold) break;
     const auto best = std::ranges::max_element(others, {}, [&](const Detection& other) { return iou_of(own, other); });
     const double iou = best == others.end() ? 0 : iou_of(own, *best);

@@ -187,7 +187,8 @@ Sums non_overlap_sums(const OutputPair& pair) {
   }
   if (pair.task.kind != TaskKind::mask) return {};
   const Ints expected = decisions(pair.task, pair.expected);
-  if (!have_one_shape(pair)) return Sums(2, static_cast<double>(expected.size()));
+  const auto pixels = static_cast<double>(expected.size());
+  if (!have_one_shape(pair)) return {pixels, pixels};
   const Ints actual = decisions(pair.task, pair.actual);
   const auto counts = [&](std::int64_t label) { return label == pair.task.background ? 0.0 : 1.0; };
   Sums sums(2);

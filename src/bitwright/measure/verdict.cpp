@@ -12,28 +12,33 @@ namespace bitwright {
 
 namespace {
 
-/// Names the first figure that is under its floor.
+/// Returns the metric's figure that is furthest beyond its floor, if any is.
+const MetricValue* worst_beyond_floor(const Quality& quality, const TaskMetric& metric) {
+  const MetricValue* worst = nullptr;
+  for (const MetricValue& own : quality.metrics) {
+    if (own.metric == metric.name && own.floor &&
+        metric.scale.loss(own.value) > metric.scale.loss(worst ? worst->value : *own.floor))
+      worst = &own;
+  }
+  return worst;
+}
+
 std::optional<std::string> floor_warning(const Quality& quality, Chooser chooser) {
   const char* remedy = chooser == Chooser::user
                            ? "leave out --precision to have one chosen, or keep some layers in float with --config"
                            : "give more samples, or see with --report which layers to keep in float";
   std::optional<std::string> doubt;
   for (const TaskMetric& metric : task_metrics()) {
-    const double sign = metric.is_higher_better() ? 1 : -1;
-    const MetricValue* worst = nullptr;
-    for (const MetricValue& own : quality.metrics) {
-      if (own.metric == metric.name && own.floor && sign * own.value < sign * (worst ? worst->value : *own.floor))
-        worst = &own;
-    }
+    const MetricValue* worst = worst_beyond_floor(quality, metric);
     if (!worst) continue;
     const double floor = worst->floor.value_or(0);
+    const auto [low, high] = worst->interval.value_or(Interval{worst->value, worst->value});
     // One miss among a few things that are counted may be chance.
-    const bool is_sure = metric.kind != TaskMetric::Loss::share || !worst->interval ||
-                         sign * (sign > 0 ? worst->interval->second : worst->interval->first) < sign * floor;
+    const bool is_sure = metric.kind != TaskMetric::Loss::share || floor < low || floor > high;
     std::string text =
         fmt::format("the result {} inaccurate: the {} of '{}' is {}, {} {}; {}", is_sure ? "is" : "may be",
-                    metric.title, worst->output, figure_text(worst->metric, worst->value), sign > 0 ? "under" : "over",
-                    figure_text(worst->metric, floor), remedy);
+                    metric.title, worst->output, figure_text(worst->metric, worst->value),
+                    metric.is_higher_better() ? "under" : "over", figure_text(worst->metric, floor), remedy);
     if (is_sure) return text;
     if (!doubt) doubt = text;
   }

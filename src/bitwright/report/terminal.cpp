@@ -27,9 +27,8 @@ void add_tasks(std::vector<Row>& rows, const Tasks& tasks) {
 std::string remark_on(const MetricValue& own, const Verdict& verdict, const Quality& quality) {
   const OutputTask& task = verdict.tasks.outputs.at(own.position);
   if (own.float_value) return "float " + figure_text(own.metric, *own.float_value);
-  const std::string output = task.stand_in
-                                 ? fmt::format("'{}', from which '{}' is made", task.stand_in->tensor, own.output)
-                                 : fmt::format("output '{}'", own.output);
+  std::string output = task.stand_in ? fmt::format("'{}', from which '{}' is made", task.stand_in->tensor, own.output)
+                                     : fmt::format("output '{}'", own.output);
   if (own.metric == "sqnr_db")
     return fmt::format("cosine {:.5f}, {}",
                        std::ranges::find(quality.outputs, own.output, &OutputQuality::name)->cosine, output);

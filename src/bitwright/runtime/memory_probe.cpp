@@ -96,7 +96,7 @@ void run_memory_probe(const Path& folder) {
   const Session session = Session::of_file(runtime, request["model"].get<std::string>(), request["outputs"], {});
   // The second run lays its activations out anew, by what the first has shown.
   for (int run = 0; run < 2; ++run) session.time(feeds);
-  std::ofstream(folder / "answer") << std::max<std::int64_t>(resident_now() - before, 0) << std::endl;
+  std::ofstream(folder / "answer") << std::max<std::int64_t>(resident_now() - before, 0) << '\n' << std::flush;
   // Taking the session apart would only keep the caller waiting.
   _exit(0);
 }

@@ -90,10 +90,10 @@ Loadable Loadable::of(Model model, const Runtime& runtime, const SessionOptions&
   return of(model, options.as_saved);
 }
 
-Loadable Loadable::of(const Model& given, bool as_saved) {
-  const auto fixed = draws_random_numbers(given) ? std::optional(with_fixed_draws(given)) : std::nullopt;
-  const Model& model = fixed ? *fixed : given;
-  SplitModel split = as_saved && fits_one_file(model) ? SplitModel{serialize(model)} : serialize_without_weights(model);
+Loadable Loadable::of(const Model& model, bool as_saved) {
+  const auto fixed = draws_random_numbers(model) ? std::optional(with_fixed_draws(model)) : std::nullopt;
+  const Model& own = fixed ? *fixed : model;
+  SplitModel split = as_saved && fits_one_file(own) ? SplitModel{serialize(own)} : serialize_without_weights(own);
   return {Bytes::adopt(std::move(split.proto)), std::move(split.weights), transformed(model.outputs(), &Port::name),
           model.source.name};
 }

@@ -11,13 +11,25 @@ struct nlohmann::adl_serializer<std::optional<T>> {
   }
 };
 
+/// These two are stored by name.
+template <>
+struct nlohmann::adl_serializer<bitwright::Precision> {
+  static void to_json(json& stored, bitwright::Precision precision) { stored = bitwright::to_string(precision); }
+  static void from_json(const json& stored, bitwright::Precision& to) {
+    to = bitwright::parse_precision(stored.get<std::string>());
+  }
+};
+
+template <>
+struct nlohmann::adl_serializer<bitwright::Step> {
+  static void to_json(json& stored, bitwright::Step step) { stored = bitwright::to_string(step); }
+  static void from_json(const json& stored, bitwright::Step& step) {
+    step = bitwright::parse_step(stored.get<std::string>());
+  }
+};
+
 namespace bitwright {
 
-/// The first two are stored by name.
-static void to_json(nlohmann::json& stored, Precision precision) { stored = to_string(precision); }
-static void from_json(const nlohmann::json& stored, Precision& to) { to = parse_precision(stored.get<std::string>()); }
-static void to_json(nlohmann::json& stored, Step step) { stored = to_string(step); }
-static void from_json(const nlohmann::json& stored, Step& step) { step = parse_step(stored.get<std::string>()); }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Scatter, standard_error, quantile, parts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MetricValue, position, metric, value, interval, standard_error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Quality, metrics, sqnr_db, agreement, accuracy, float_accuracy, drop, samples)

@@ -166,11 +166,15 @@ Scored Trials::score(Point& point, const std::string& key) {
   return scored;
 }
 
+std::string Trials::key_of(const Mix& mix, bool is_plain) const {
+  return fmt::format("{}mix {} for {} by {} batches{}{}", is_plain ? "plain " : "", digest(to_string(mix.mapping)),
+                     to_string(objective_.aim), objective_.samples.indices.size(),
+                     objective_.max_memory ? " with memory" : "",
+                     objective_.needs_times() || objective_.max_memory ? machine_key(job_.backend()) : "");
+}
+
 const Point& Trials::add(const Mix& mix, bool is_plain, bool scores) {
-  const std::string key = fmt::format(
-      "{}mix {} for {} by {} batches{}{}", is_plain ? "plain " : "", digest(to_string(mix.mapping)),
-      to_string(objective_.aim), objective_.samples.indices.size(), objective_.max_memory ? " with memory" : "",
-      objective_.needs_times() || objective_.max_memory ? machine_key(job_.backend()) : "");
+  const std::string key = key_of(mix, is_plain);
   if (by_key_.contains(key)) return *by_key_.at(key);
   std::optional<Candidate> candidate;
   Figures figures = checkpoint_.remember(key, [&] {

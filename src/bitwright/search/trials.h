@@ -125,6 +125,7 @@ class Trials {
   std::vector<FrontierPoint> frontier(const Point& chosen);
 
  private:
+  std::string key_of(const Mix& mix, bool is_plain) const;
   const Point& add(const Mix& mix, bool is_plain, bool scores);
   Candidate build(const Mix& mix, const std::vector<StepReport>* decided);
   Figures measure_figures(Candidate& candidate, const std::string& key, double started);
