@@ -43,8 +43,9 @@ LAYOUTS = {
         boxes = Gather<axis=1>(b, u)  labels = Gather<axis=1>(a, u)""",
     ),
     "rows apart": (
-        "int64[1,k,1] labels, float[1,k,4] boxes, float[1,k,1] scores",
-        f"{SUPPRESSED}  labels = Gather<axis=1>(a, i)  boxes = Gather<axis=1>(b, i)  scores = Gather<axis=1>(p, i)",
+        "int64[1] count, int64[1,k,1] labels, float[1,k,4] boxes, float[1,k,1] scores",
+        f"""{SUPPRESSED}  count = Shape(i)
+        labels = Gather<axis=1>(a, i)  boxes = Gather<axis=1>(b, i)  scores = Gather<axis=1>(p, i)""",
     ),
 }
 

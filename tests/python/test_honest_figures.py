@@ -30,7 +30,12 @@ from support import (
 
 import bitwright
 
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 def test_neither_the_split_nor_the_scales_depend_on_the_batches():
@@ -70,6 +75,19 @@ def test_the_samples_of_the_verdict_change_nothing_about_the_model():
         assert quantize("--eval-data", others, "--target", "qnn", precision=None)["verdict"]["held_out"]
         files.add(Path("out.onnx").read_bytes())
     assert len(files) == 1
+
+
+def test_copies_of_a_sample_stay_on_one_side_of_the_split():
+    onnx.save(perceptron(), "model.onnx")
+    np.savez("d.npz", x=np.tile(RNG.normal(size=(20, 32)).astype("f4"), (10, 1)))
+    assert quantize(data="d.npz")["verdict"]["samples"] == 4
+
+
+def test_shuffled_labels_are_refused_where_the_classes_are_uneven():
+    onnx.save(build("(float[n,2] x) => (float[n,2] y) { z = MatMul(x, w)  y = Softmax(z) }", w=np.eye(2)), "model.onnx")
+    labels = (RNG.random(400) < 0.25).astype(int)
+    np.savez("d.npz", x=np.eye(2, dtype="f4")[labels] + RNG.random((400, 2), "f4") / 9, labels=RNG.permutation(labels))
+    refuses("quantize model.onnx --data d.npz -o out.onnx", "no better than chance")
 
 
 def test_a_split_takes_from_every_class():
@@ -150,7 +168,8 @@ def test_dynamic_ranges_are_judged_in_batches_too():
     assert any("batches of 200 lose" in warning for warning in report["warnings"])
 
 
-def test_rescaling_loses_nothing_on_new_sources():
+@pytest.mark.parametrize("sources", [5, 6, 8, 10])
+def test_rescaling_loses_nothing_on_new_sources(sources):
     graph = """(float[n,24,6,6] x) => (float[n,24,6,6] y) {
         a = Conv(x, w1)  b = Relu(a)  c = Conv(b, w2)  d = Relu(c)  y = Conv(d, w3) }"""
     model = build(graph, **dict.fromkeys(["w1", "w2", "w3"], (24, 24, 1, 1)))
@@ -160,7 +179,7 @@ def test_rescaling_loses_nothing_on_new_sources():
         return (levels + RNG.normal(size=(sources * each, 24, 6, 6)) / 20).astype("f4")
 
     onnx.save(model, "model.onnx")
-    np.savez("few.npz", x=RNG.permutation(windows(6, 20)))
+    np.savez("few.npz", x=RNG.permutation(windows(sources, 20)))
     unseen, figures = [{"x": windows(200, 1)}], []
     for steps in ("--without", "--with"):
         quantize(steps, "rescaling", data="few.npz")

@@ -25,6 +25,11 @@ import bitwright
 RNG = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def judged(model, samples=None, *options, precision="w8"):
     """With no steps, stored weights see no sample, so the verdict is on all of them."""
     samples = samples or draw(model, 12)
@@ -61,6 +66,7 @@ def picture_head(tail, channels, result=None):
         (head("y = Identity(z)", "float[n,256] y", 256), "classes"),
         (head("y = Mul(z, small)", "float[n,256] y", 256, small=0.05), "embedding"),
         (head("y = ArgMax<axis=1>(z)", "int64[n,1] y"), "classes"),
+        (head("a = ArgMax<axis=1>(z)  y = Cast<to=1>(a)", "float[n,1] y"), "classes"),
         (head("y = Greater(z, zero)", "bool[n,10] y", zero=0.0), "binary"),
         (picture_head("y = Sigmoid(z)", 1), "mask"),
         (picture_head("y = Softmax<axis=1>(z)", 5), "mask"),
@@ -96,11 +102,12 @@ def test_a_score_is_judged_by_its_decision():
     assert verdict["agreement"] < verdict["float_accuracy"] == 1
 
 
-@pytest.mark.parametrize("low", [-1e4, -1e9, -np.inf])
+@pytest.mark.parametrize("low", [-1e4, -1e9, -np.inf, -100.0])
 @pytest.mark.parametrize("masking", ["y = Where(mask, low, z)", "y = Add(z, bias)"])
 def test_masked_logits_do_not_count(low, masking):
     mask = np.arange(10) < 3
-    report, samples = judged(head(masking, mask=mask, low=low, bias=np.where(mask, low, 0)))
+    model = head(masking, mask=mask, low=low, bias=np.where(mask, low, 0))
+    report, samples = judged(model, [{"x": sample["x"] / 3} for sample in draw(model, 12)])
     want, got = (np.concatenate(each)[:, 3:] for each in both(samples))
     assert tasks_of(report) == {"y": "classes"} and metrics_of(report)["kl"] < 0.01
     assert report["verdict"]["sqnr_db"] == pytest.approx(decibels(want, got), abs=0.01)
@@ -167,12 +174,41 @@ def test_tokens_have_a_perplexity_in_which_padding_does_not_count():
     )
 
 
-def test_the_order_of_top_classes_does_not_count():
-    model = head("v, y = TopK(z, k)", "int64[n,5] y", k=np.array([5]))
-    report, samples = judged(model, draw(model, 40), precision="w4")
-    want, got = map(np.concatenate, both(samples))
-    shared = np.mean([np.isin(a, b) for a, b in zip(want, got, strict=True)])
-    assert np.mean(want == got) < report["verdict"]["agreement"] == pytest.approx(shared)
+@pytest.mark.parametrize("ending", ["y = Identity(i)", "y = Gather(ids, i)"])
+def test_top_classes_are_judged_by_the_first(ending):
+    model = head(
+        f"v, i = TopK(z, k)  {ending}", "float[n,10] v, int64[n,10] y", k=np.array([10]), ids=np.arange(10) + 50
+    )
+    samples = draw(model, 60)
+    for sample, classes in zip(samples, outputs(model, samples)[1].reshape(60, 2, 10), strict=True):
+        sample["labels"] = classes[:, 0].astype(int)
+    report, _ = judged(model, samples, precision="w4")
+    want, got = (outputs(path, samples)[1].reshape(-1, 10)[:, 0] for path in ("model.onnx", "out.onnx"))
+    assert tasks_of(report) == {"v": "signal", "y": "classes"}
+    assert 1 > report["verdict"]["agreement"] == report["verdict"]["accuracy"] == pytest.approx(np.mean(want == got))
+
+
+def test_many_hot_labels_make_logits_binary():
+    model = head("y = Identity(z)")
+    samples = draw(model, 12)
+    for sample, logits in zip(samples, outputs(model, samples)[0].reshape(12, 2, 10), strict=True):
+        sample["labels"] = (logits > 0).astype(int)
+    report, _ = judged(model, samples)
+    assert tasks_of(report) == {"y": "binary"} and report["verdict"]["float_accuracy"] == 1
+
+
+@pytest.mark.parametrize(("ending", "result"), [("y = Sigmoid(b)", "float"), ("y = Greater(b, zero)", "bool")])
+def test_an_alarm_that_never_fires_proves_nothing(ending, result):
+    lay_out(head(f"b = Sub(z, far)  {ending}", f"{result}[n,1] y", 1, far=40.0, zero=0.0))
+    report = quantize("--target", "ort-cpu-arm", precision=None)
+    assert any("finds nothing" in warning for warning in report["warnings"])
+    assert report["precision"] != "w8a8" and report["verdict"]["sqnr_db"] > 20
+
+
+def test_rounding_noise_is_judged_by_what_it_is_made_from():
+    tail = "y = Softmax(z)  s = ReduceSum(y, last)  drift = Sub(s, one)"
+    report, _ = judged(head(tail, "float[n,10] y, float[n,1] drift", last=np.array([1]), one=1.0))
+    assert report["verdict"]["tasks"][1]["stand_ins"] == ["s"] and report["verdict"]["sqnr_db"] > 20
 
 
 def test_the_tensors_of_a_sequence_are_judged():

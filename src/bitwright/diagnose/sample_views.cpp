@@ -50,7 +50,7 @@ Picture thumbnail_of(const Picture& picture) {
 
 void paint_mask(Picture& picture, const OutputTask& task, const Tensor& output) {
   Shape shape(output.shape().begin() + 1, output.shape().end());
-  if (is_float(output.type()) && shape.size() > 2) shape.erase(shape.end() + task.axis);
+  if (!task.holds_classes && shape.size() > 2) shape.erase(shape.end() + task.axis);
   std::erase(shape, 1);
   if (shape.size() != 2) return;
   const Ints classes = decisions(task, output);
@@ -102,7 +102,7 @@ std::string classes_text(const OutputTask& task, const Tensor& output) {
   const Ints classes = decisions(task, output);
   if (output.type() == ElemType::string)
     return fmt::to_string(fmt::join(output.strings() | std::views::take(most_rows), " "));
-  if (classes.size() != 1 || !is_float(output.type()))
+  if (classes.size() != 1 || task.holds_classes)
     return fmt::to_string(fmt::join(classes | std::views::take(most_rows), " "));
   return fmt::format("class {}, at {:.0f}%", classes[0], 100 * ScoreRows(task, output).probabilities(0).at(classes[0]));
 }

@@ -41,8 +41,10 @@ Split split_within_time(Evaluator& evaluator, const CalibrationData& data, const
 
 /// Measurements that were stored without tasks, or without the other metrics, hold only where those change nothing.
 std::string checkpoint_scope(const Job& job, const TuneOptions& options) {
-  const bool needs_all_metrics =
-      options.minimize == Aim::error || std::ranges::count(options.goals, Goal::Kind::of_metric, &Goal::kind) > 0;
+  const bool needs_all_metrics = options.minimize == Aim::error ||
+                                 (job.evaluator.tasks().outputs[0].axis != -1 &&
+                                  std::ranges::count(options.goals, Goal::Kind::min_agreement, &Goal::kind) > 0) ||
+                                 std::ranges::count(options.goals, Goal::Kind::of_metric, &Goal::kind) > 0;
   return fmt::format("{} batches for {}: {}{}", job.split.widest.indices.size(), target_key(job.target, job.original()),
                      job.evaluator.tasks().key(), needs_all_metrics ? "all metrics, " : "");
 }

@@ -9,6 +9,17 @@
 #include "bitwright/graph/fingerprint.h"
 
 namespace bitwright {
+namespace {
+
+Ints as_classes(const Tensor& output) {
+  if (output.type() == ElemType::string)
+    return transformed(output.strings(),
+                       [](const std::string& text) { return static_cast<std::int64_t>(hash_of(text)); });
+  const auto whole = is_numeric(output.type()) ? try_convert(output, ElemType::int64) : std::nullopt;
+  return whole ? to_vector<std::int64_t>(*whole) : Ints{};
+}
+
+}  // namespace
 
 ScoreRows::ScoreRows(const OutputTask& task, const Tensor& output) : task_(task), values_(single_precision(output)) {
   const int rank = output.rank();
@@ -42,12 +53,12 @@ std::vector<double> softmax(std::span<const float> logits) {
 }
 
 Ints decisions(const OutputTask& task, const Tensor& output) {
-  if (output.type() == ElemType::string)
-    return transformed(output.strings(),
-                       [](const std::string& text) { return static_cast<std::int64_t>(hash_of(text)); });
-  if (!is_float(output.type())) {
-    const auto whole = is_numeric(output.type()) ? try_convert(output, ElemType::int64) : std::nullopt;
-    return whole ? to_vector<std::int64_t>(*whole) : Ints{};
+  if (!is_float(output.type()) || task.holds_classes) {
+    const Ints all = as_classes(output);
+    const std::size_t step = task.is_ranked && output.rank() > 0 ? output.shape().back() : 1;
+    Ints firsts;
+    for (std::size_t i = 0; i < all.size(); i += step) firsts.push_back(all[i]);
+    return firsts;
   }
   const ScoreRows rows(task, output);
   const float threshold = task.holds_probabilities ? 0.5F : 0;
@@ -67,7 +78,7 @@ std::vector<bool> live_rows(const OutputTask& task, const Batch& batch, std::siz
 
 std::vector<Ints> decoded_sequences(const OutputTask& task, const Tensor& output, const Batch& batch) {
   const Ints classes = decisions(task, output);
-  const bool has_batch = output.rank() > (is_float(output.type()) ? 2 : 1);
+  const bool has_batch = output.rank() > (task.holds_classes ? 1 : 2);
   std::vector<Ints> sequences(has_batch ? output.shape()[task.is_time_major ? 1 : 0] : 1);
   const std::vector<bool> live = live_rows(task, batch, classes.size());
   for (std::size_t i = 0; i < classes.size(); ++i) {

@@ -90,6 +90,8 @@ class LayoutFinder {
     if (are_whole(boxes) != are_whole({last.output, last.width, last.is_transposed, last.first}) ||
         add_up_to_one(boxes))
       return false;
+    // The best four scores would pass for a centre and a size.
+    if (share_of(boxes, [](const Row& row) { return std::ranges::is_sorted(row, std::greater()); }) == 1) return false;
     return share_of(boxes, [&](const Row& box) {
              return is_centred ? std::ranges::min(box) >= 0 : box[2] >= box[0] && box[3] >= box[1];
            }) > 0.97;

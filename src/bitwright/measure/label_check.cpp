@@ -25,16 +25,40 @@ std::map<std::int64_t, std::size_t> labels_in(Dataset& data) {
   return seen;
 }
 
+struct Guesses {
+  /// For each class, this counts its labels and the model's decisions for it.
+  std::map<std::int64_t, std::pair<double, double>> counts;
+  double right = 0;
+  double total = 0;
+
+  void add(std::int64_t label, std::int64_t decision) {
+    ++counts[label].first;
+    ++counts[decision].second;
+    right += label == decision ? 1 : 0;
+    ++total;
+  }
+
+  /// Shuffled labels are often right where the classes are uneven. Where one class has nearly all, so are true ones.
+  double chance(double among_even) const {
+    double shuffled = 0;
+    for (const auto& [label, count] : counts) {
+      if (count.first > 0.9 * total) return among_even;
+      shuffled += count.first * count.second / (total * total);
+    }
+    return std::max(shuffled, among_even);
+  }
+};
+
 /// Returns float's accuracy if it is sure to be poor, and no better than chance.
-std::optional<double> accuracy_at_chance(const Tasks& tasks, std::size_t position, double chance, Dataset& data,
+std::optional<double> accuracy_at_chance(const Tasks& tasks, std::size_t position, double among_even, Dataset& data,
                                          const Executable& reference, Monitor& monitor) {
-  constexpr std::size_t most_batches = 200;
+  constexpr std::size_t most_batches = 600;
   constexpr double sure_quantile = 2.6;
   // Samples are often sorted, so even the first few must come from all over.
   std::vector<std::size_t> order = Samples::all_of(data).spread(most_batches).indices;
   std::ranges::sort(order, {},
                     [](std::size_t index) { return std::fmod(static_cast<double>(index) * std::numbers::phi, 1.0); });
-  Ratio right;
+  Guesses guesses;
   for (std::size_t done = 0; const std::size_t index : order) {
     monitor.progress("checking labels", done++, order.size());
     const Batch batch = data.read(index);
@@ -42,13 +66,17 @@ std::optional<double> accuracy_at_chance(const Tasks& tasks, std::size_t positio
     const Ints classes =
         decisions(tasks.outputs[position], within(batch.source, [&] { return reference.run(batch.inputs); })[position]);
     for (std::size_t i = 0; i < labels.size() && labels.size() == classes.size(); ++i) {
-      if (labels[i] != ignored_label) right = {right.top + (labels[i] == classes[i] ? 1 : 0), right.bottom + 1};
+      if (labels[i] != ignored_label) guesses.add(labels[i], classes[i]);
     }
-    if (right.top > 2 && wilson_interval(right.top / right.bottom, right.bottom, sure_quantile).first > chance + 0.02)
+    // Among few classes, it takes a while to see how even they are.
+    if (guesses.right > 2 && guesses.total > 48 * among_even &&
+        wilson_interval(guesses.right / guesses.total, guesses.total, sure_quantile).first >
+            guesses.chance(among_even) + 0.02)
       return std::nullopt;
   }
-  const double accuracy = right.top / right.bottom;
-  const bool is_poor = wilson_interval(accuracy, right.bottom).second < chance + 0.3 * (1 - chance);
+  const double accuracy = guesses.right / guesses.total;
+  const double chance = guesses.chance(among_even);
+  const bool is_poor = wilson_interval(accuracy, guesses.total).second < chance + 0.3 * (1 - chance);
   return is_poor ? std::optional(accuracy) : std::nullopt;
 }
 
@@ -73,7 +101,7 @@ bool check_labels(const Tasks& tasks, Dataset& data, const Executable& reference
   const std::map<std::int64_t, std::size_t> labels = labels_in(data);
   if (labels.empty()) return false;
   // An output that holds its classes already may number them in any way.
-  const std::int64_t classes = task->is_thresholded ? 2 : is_float(output.type()) ? output.size() / rows : 0;
+  const std::int64_t classes = task->is_thresholded ? 2 : task->holds_classes ? 0 : output.size() / rows;
   std::string fault;
   if (const auto& [label, index] = labels.begin()->first < 0 ? *labels.begin() : *labels.rbegin();
       classes > 0 && (label < 0 || label >= classes)) {

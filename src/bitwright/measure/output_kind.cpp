@@ -28,13 +28,23 @@ class OutputReader {
     for (int axis = -1; axis >= (rank() > 1 ? 1 - rank() : -rank()); --axis) {
       if (extent(axis) > 1) wide_axes_.push_back(axis);
     }
+    has_many_hot_labels_ =
+        labels_fit(1) && !wide_axes_.empty() && std::ranges::any_of(probes.batches, [&](const Batch& batch) {
+          const Ints labels = to_vector<std::int64_t>(batch.labels.value_or(Tensor::list(Ints{})));
+          const auto ones = std::ranges::count(labels, 1);
+          return ones + std::ranges::count(labels, 0) == std::ssize(labels) &&
+                 ones * extent(wide_axes_[0]) != std::ssize(labels);
+        });
     // A vector with one entry for each sample has no classes.
     if (rank() == 1 && extent(-1) == batch_.samples) wide_axes_.clear();
   }
 
   void read(std::optional<TaskKind> given) {
     using enum TaskKind;
-    const bool holds_floats = is_float(tensors_[0].type());
+    const auto is_whole = [](const Tensor& tensor) { return try_convert(tensor, ElemType::int64).has_value(); };
+    const bool holds_floats =
+        is_float(tensors_[0].type()) && !(origin_.is("ArgMax") && std::ranges::all_of(tensors_, is_whole));
+    task_.holds_classes = !holds_floats;
     task_.compares_values = holds_floats;
     find_text_inputs();
     if (holds_floats) study_values();
@@ -44,7 +54,7 @@ class OutputReader {
     if (!holds_floats) task_.is_ranked = origin_.is("TopK");
     if (holds_floats && task_.kind != signal && task_.kind != state) settle_scores();
     if (holds_floats && task_.kind == signal) {
-      task_.axis = -1;
+      task_.axis = wide_axes_.empty() ? -1 : layer_axis().value_or(-1);
       task_.is_thresholded = wide_axes_.empty() && least_ < 0 && most_ > 0;
     }
     if (task_.kind == mask || task_.kind == ctc) {
@@ -108,17 +118,21 @@ class OutputReader {
   }
 
   void study_values() {
-    bool has_masks = false;
+    // Masks lie far below all other logits, with nothing in between. Each entry bounds such a gap.
+    std::vector<std::pair<float, float>> gaps{{-900, -300}, {-65, -35}};
     for (const Tensor& tensor : tensors_) {
       const Tensor values = single_precision(tensor);
       for (const float value : values.values<float>()) {
-        has_masks |= value < -900;
-        if (value >= -900) least_ = std::min(least_, value);
+        least_ = std::min(least_, value);
         most_ = std::max(most_, value);
+        if (value < -35)
+          std::erase_if(gaps, [&](const auto& gap) { return value >= gap.first && value <= gap.second; });
       }
     }
-    task_.has_masks = has_masks && least_ > -300 && most_ < 300 && least_ <= most_;
-    is_bounded_ = !has_masks && least_ >= 0 && most_ <= 1.001F;
+    for (const auto& [below, above] : gaps) {
+      if (least_ < below && std::abs(most_) < -above) task_.masked_below = below;
+    }
+    is_bounded_ = least_ >= 0 && most_ <= 1.001F;
     for (const int axis : wide_axes_) {
       const bool is_softmax = is_bounded_
                                   ? sums_to_one(axis, [](float p) { return p; })
@@ -159,7 +173,10 @@ class OutputReader {
   }
 
   TaskKind kind_of_decisions() const {
-    if (is_picture() && !origin_.is("TopK")) return TaskKind::mask;
+    const bool sees_pictures =
+        std::ranges::any_of(batch_.inputs, [](const auto& input) { return input.second.rank() == 4; });
+    if (is_picture() ? !origin_.is("TopK") : sees_pictures && wide_axes_.size() == 2 && origin_.is("ArgMax"))
+      return TaskKind::mask;
     if (tensors_[0].type() == ElemType::boolean) return TaskKind::binary;
     const bool is_generated = origin_.maker && (origin_.is("Loop") || origin_.maker->op.ends_with("Search"));
     return is_generated && rank() > 1 ? TaskKind::tokens : TaskKind::classes;
@@ -167,7 +184,10 @@ class OutputReader {
 
   TaskKind kind_of_floats() const {
     using enum TaskKind;
+    // Sorted scores no longer say which class they are of.
+    if (origin_.is("TopK")) return signal;
     if (softmax_axis_) return kind_of_scores();
+    if (!is_picture() && has_many_hot_labels_) return binary;
     const bool is_sigmoid = is_bounded_ && (origin_.is("Sigmoid") || origin_.is("HardSigmoid"));
     const bool has_binary_labels = labels_fit(1) && !has_shape_of_input();
     if (is_picture() && (is_sigmoid || (extent(task_.axis) == 1 && is_named("mask|seg|logit")))) {
@@ -202,7 +222,7 @@ class OutputReader {
   }
 
   bool holds_logits() const {
-    if (task_.has_masks || is_named("logit")) return true;
+    if (task_.masked_below < 0 || is_named("logit")) return true;
     if (has_shape_of_input() || !(layer_axis() || (origin_.is_averaged && wide_axes_.size() == 1))) return false;
     if (wide_axes_.size() == 1 || !task_.token_input.empty()) return true;
     // The classes of a trained model are sure, and the same for most neighbours. Three channels are likelier colours.
@@ -274,6 +294,7 @@ class OutputReader {
   float least_ = INFINITY;
   float most_ = -INFINITY;
   bool is_bounded_ = false;
+  bool has_many_hot_labels_ = false;
   std::optional<int> softmax_axis_;
 };
 

@@ -31,6 +31,10 @@ ValueId passed_on(const Model& model, const Node& node, ValueId output) {
     const auto slot = std::ranges::find(node.outputs, output) - node.outputs.begin();
     return model[node.subgraphs().at(0)].outputs.at(slot).value;
   }
+  // A table only gives the classes other names.
+  if ((node.is("Gather") || node.op == "ArrayFeatureExtractor") && model.constant(node.input(0)) &&
+      !is_float(model.constant(node.input(0))->type()))
+    return node.input(1);
   if (has(node, Trait::type_agnostic) || passing.contains(node.op)) return node.input(0);
   const std::vector<ValueId> inputs = computed_inputs(model, node);
   return (has(node, Trait::arithmetic) || node.is("Where") || node.is("Concat")) && inputs.size() == 1 ? inputs[0]

@@ -5,8 +5,8 @@
 namespace bitwright {
 
 /// Ranking needs only this much of a task, here or on a worker.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputTask, kind, axis, holds_probabilities, is_thresholded, has_masks, is_ranked,
-                                   compares_values, is_first)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputTask, kind, axis, holds_probabilities, is_thresholded, masked_below,
+                                   holds_classes, is_ranked, compares_values, is_first)
 
 namespace {
 

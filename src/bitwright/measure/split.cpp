@@ -16,7 +16,7 @@ namespace {
 /// With fewer, calibration needs them all.
 constexpr std::size_t least_batches_to_split = 4;
 
-enum class Part : std::uint8_t { fitting, validation, test };
+enum class Part : std::uint8_t { fitting, validation, test, unused };
 
 /// It cuts one dataset into the three parts.
 class Splitter {
@@ -50,7 +50,8 @@ class Splitter {
       if (rows_[units_[unit][0]].part == Part::fitting) left.indices.push_back(unit);
     }
     for (const std::size_t unit : left.split(share).second.indices) {
-      for (const std::size_t row : units_[unit]) rows_[row].part = part;
+      // A copy of a held-out sample must not calibrate, and would tell nothing new.
+      for (const std::size_t row : units_[unit]) rows_[row].part = rows_[row].is_copy ? Part::unused : part;
     }
   }
 
@@ -86,6 +87,8 @@ class Splitter {
     RegroupedRows::Row place;
     std::uint64_t likeness = 0;
     std::size_t bytes = 1;
+    std::optional<std::uint64_t> hash;
+    bool is_copy = false;
     Part part = Part::fitting;
   };
 
@@ -97,9 +100,11 @@ class Splitter {
     }
     const Batch batch = data_->read(index);
     const Ints labels = to_vector<std::int64_t>(batch.labels.value_or(Tensor::list(Ints{})));
+    const std::vector<std::uint64_t> hashes = sample_hashes(batch, {});
     const std::int64_t count = inputs_.rows_in(batch);
     if (count == 0 || keeps_batches_ || (count > 1 && !evaluator.has_independent_rows(*data_))) {
       rows_.push_back({{index, {}, labels.size() <= most_known_labels ? labels : extremes_of(labels)}});
+      rows_.back().hash = std::reduce(hashes.begin(), hashes.end());
       samples_ += batch.samples;
       return;
     }
@@ -112,6 +117,7 @@ class Splitter {
       const Ints own(labels.begin() + row * per_row, labels.begin() + (row + 1) * per_row);
       rows_.push_back(
           {{index, row, own.size() <= most_known_labels ? own : extremes_of(own)}, likeness, bytes / count + 1});
+      if (std::ssize(hashes) == count) rows_.back().hash = hashes[row];
     }
     samples_ += count;
   }
@@ -123,17 +129,26 @@ class Splitter {
     return labels.empty() ? labels : Ints{std::ranges::min(labels), std::ranges::max(labels)};
   }
 
-  /// A unit stays together. It is a whole stream if there are many, a stretch of one if there are few, or else a row.
+  /// A unit stays together. It is a whole stream if there are many, a stretch of one if there are few, or else a row
+  /// with its copies.
   void find_units() {
     constexpr std::size_t enough_streams = 10;
     constexpr std::size_t stretches = 20;
     const auto starts_stream = [&](const Row& row) { return data_->stream_start(row.place.batch) == row.place.batch; };
     const auto streams = static_cast<std::size_t>(std::ranges::count_if(rows_, starts_stream));
     const std::size_t longest = streams >= enough_streams ? rows_.size() : rows_.size() / stretches;
+    std::map<std::uint64_t, std::size_t> unit_by_hash;
     for (std::size_t row = 0; row < rows_.size(); ++row) {
+      const std::optional<std::uint64_t> hash = streams == rows_.size() ? rows_[row].hash : std::nullopt;
+      if (hash && !unit_by_hash.try_emplace(*hash, units_.size()).second) {
+        rows_[row].is_copy = true;
+        units_[unit_by_hash.at(*hash)].push_back(row);
+        continue;
+      }
       if (starts_stream(rows_[row]) || units_.back().size() >= longest) units_.emplace_back();
       units_.back().push_back(row);
     }
+    if (streams == rows_.size()) samples_ = samples_ * units_.size() / rows_.size();
     // A split takes evenly from all over this order, and so from each class and from each file within it.
     std::ranges::stable_sort(units_, {}, [&](const std::vector<std::size_t>& unit) {
       const Ints& labels = rows_[unit[0]].place.labels;

@@ -8,6 +8,7 @@
 #include "bitwright/core/metrics.h"
 #include "bitwright/core/text.h"
 #include "bitwright/graph/operators.h"
+#include "bitwright/measure/decisions.h"
 #include "bitwright/measure/detections.h"
 #include "bitwright/measure/output_kind.h"
 
@@ -33,9 +34,10 @@ class TaskInference {
   }
 
   Tasks run() && {
-    for (std::size_t i = 0;
-         i + 1 < own_count() && (given_for(i) == TaskKind::state || given_for(i) == TaskKind::ignore); ++i)
-      std::swap(tasks_.outputs[i].is_first, tasks_.outputs[i + 1].is_first);
+    for (std::size_t i = 0; i < own_count() && decides_nothing(i); ++i) {
+      tasks_.outputs[i].is_first = false;
+      if (i + 1 < own_count()) tasks_.outputs[i + 1].is_first = true;
+    }
     for (std::size_t i = 0; i < own_count(); ++i) add_stand_ins_of_graph(i);
     probe(few_probes);
     find_detections();
@@ -48,6 +50,7 @@ class TaskInference {
       }
       read_output(tasks_.outputs[i], i, model_, origins_[i], probes_, given_for(i));
     }
+    notice_silent_decisions();
     return std::move(tasks_);
   }
 
@@ -59,6 +62,45 @@ class TaskInference {
     if (choices_.contains(name)) return choices_.at(name);
     if (std::ranges::count(tasks_.states, name, &StateNames::value_type::second) > 0) return TaskKind::state;
     return choices_.contains("") ? std::optional(choices_.at("")) : std::nullopt;
+  }
+
+  bool decides_nothing(std::size_t position) const {
+    return given_for(position) == TaskKind::state || given_for(position) == TaskKind::ignore ||
+           (origins_[position].is("TopK") && is_float(model_.outputs()[position].type.elem));
+  }
+
+  /// What is rare needs far more samples than the probes to show, but the first that shows it ends the search.
+  bool ever_shows(const std::function<bool(const std::vector<Tensor>&)>& test) const {
+    constexpr std::size_t most_batches = 256;
+    if (std::ranges::any_of(probes_.runs, test)) return true;
+    const Samples some = samples_.spread(most_batches);
+    for (std::size_t done = 0; const std::size_t index : some.indices) {
+      monitor_.progress("inferring the task", done++, some.indices.size());
+      const Batch batch = some.dataset->read(index);
+      if (test(within(batch.source, [&] { return reference_->run(batch.inputs); }))) return true;
+    }
+    return false;
+  }
+
+  /// Two models agree on a mask or an alarm that never fires, whatever they would do with a real one.
+  void notice_silent_decisions() {
+    std::vector<std::size_t> deciding;
+    for (std::size_t i = 0; i < own_count(); ++i) {
+      if (tasks_.outputs[i].kind == TaskKind::binary || tasks_.outputs[i].kind == TaskKind::mask) deciding.push_back(i);
+    }
+    const auto fires = [&](const std::vector<Tensor>& run) {
+      return std::ranges::any_of(deciding, [&](std::size_t i) {
+        const Ints classes = decisions(tasks_.outputs[i], run[i]);
+        return std::ranges::count(classes, tasks_.outputs[i].background.value_or(0)) < std::ssize(classes);
+      });
+    };
+    if (deciding.empty()) return;
+    probe(few_probes);
+    if (ever_shows(fires)) return;
+    tasks_.finds_nothing = true;
+    for (const std::size_t i : deciding) {
+      if (tasks_.outputs[i].holds_classes) stand_in_for(i, last_change_of(model_.outputs()[i].value), TaskKind::signal);
+    }
   }
 
   void settle(std::size_t position, TaskKind kind, bool compares_values) {
@@ -162,6 +204,9 @@ class TaskInference {
     if (layout) adopt(*layout);
     for (const std::size_t position : selected_) settle_selected(position, layout.has_value());
     for (std::size_t i = 0; i < own_count(); ++i) {
+      // The number of detections changes with any box that comes or goes, which recall has counted already.
+      if ((layout || is_selected) && !settled_.contains(i) && may_detect(i) && is_count(i))
+        settle(i, TaskKind::detections, false);
       if (given_for(i) != TaskKind::detections || settled_.contains(i)) continue;
       if (!layout)
         fail(
@@ -169,6 +214,16 @@ class TaskInference {
             tasks_.outputs[i].output);
       settle(i, TaskKind::detections, is_float(probes_.runs[0][i].type()));
     }
+  }
+
+  bool is_count(std::size_t position) const {
+    for (std::size_t i = 0; i < probes_.runs.size(); ++i) {
+      const Tensor& output = probes_.runs[i][position];
+      if (!is_numeric(output.type()) || output.size() > probes_.batches[i].samples ||
+          !try_convert(output, ElemType::int64))
+        return false;
+    }
+    return !origins_[position].is("ArgMax");
   }
 
   void adopt(const DetectionLayout& layout) {
@@ -198,7 +253,8 @@ class TaskInference {
       task.kind = tasks_.outputs[position].kind;
       tensors.push_back(task.stand_in->tensor);
     }
-    const bool is_empty = std::ranges::all_of(probes_.runs, [&](const auto& run) { return run[position].size() == 0; });
+    const bool is_empty = tasks_.finds_nothing ? probes_.runs[0][position].size() == 0
+                                               : !ever_shows([&](const auto& run) { return run[position].size() > 0; });
     tasks_.finds_nothing |= is_empty;
     if (is_empty && !tensors.empty())
       monitor_.note(fmt::format(
@@ -219,28 +275,32 @@ class TaskInference {
 
   /// Rounding noise changes wholly when the last bits of the inputs do, and a faint signal does not.
   bool is_rounding_noise(std::size_t position) const {
-    Feeds feeds = probes_.batches[0].inputs;
-    bool has_floats = false;
-    for (auto& [name, input] : feeds) {
-      if (input.type() != ElemType::float32) continue;
-      input = {input.shape(), transformed(input.values<float>(), [](float value) { return value * (1 + 0x1p-20F); })};
-      has_floats = true;
+    ErrorSums change;
+    for (std::size_t i = 0; i < std::min(probes_.runs.size(), few_probes); ++i) {
+      Feeds feeds = probes_.batches[i].inputs;
+      for (auto& [name, input] : feeds) {
+        if (input.type() == ElemType::float32)
+          input = {input.shape(),
+                   transformed(input.values<float>(), [](float value) { return value * (1 + 0x1p-16F); })};
+      }
+      if (feeds == probes_.batches[i].inputs) return level_of(position) < 1e-6;
+      const Tensor& before = probes_.runs[i][position];
+      const Tensor after = reference_->run(feeds)[position];
+      if (before.shape() == after.shape()) change.merge(error_between(before, after).value_or(ErrorSums{}));
     }
-    if (!has_floats) return level_of(position) < 1e-6;
-    const Tensor& before = probes_.runs[0][position];
-    const Tensor after = reference_->run(feeds)[position];
-    return before.shape() == after.shape() && error_between(before, after).value_or(ErrorSums{}).sqnr_db() < 20;
+    return change.sqnr_db() < 20;
   }
 
   void replace_silent_outputs() {
     std::vector<std::size_t> silent;
     for (std::size_t i = 0; i < own_count(); ++i) {
-      if (settled_.contains(i) || !is_float(probes_.runs[0][i].type()) || level_of(i) > 1e-3 ||
+      if (settled_.contains(i) || !is_float(probes_.runs[0][i].type()) || level_of(i) > 1e-2 ||
           given_for(i) == TaskKind::state)
         continue;
       if (level_of(i) == 0) probe(many_probes);
       if (level_of(i) == 0 || is_rounding_noise(i)) silent.push_back(i);
     }
+    tasks_.finds_nothing |= silent.size() == own_count();
     for (const std::size_t i : silent) {
       const std::vector<std::string> tensors =
           stand_in_for(i, last_change_of(model_.outputs()[i].value), TaskKind::signal);

@@ -29,7 +29,8 @@ Sums noise_sums(const OutputPair& pair) {
   // A masked entry would pass for a strong signal that comes through intact.
   const bool holds_logits = pair.task.kind == TaskKind::classes;
   const auto is_masked = [&](std::size_t i) {
-    return x[i] < -50 && ((pair.task.has_masks && x[i] < -900) || (x[i] == y[i] && (holds_logits || x[i] <= -1000)));
+    return x[i] < -50 && ((pair.task.masked_below < 0 && x[i] < pair.task.masked_below) ||
+                          (x[i] == y[i] && (holds_logits || x[i] <= -1000)));
   };
   ErrorSums sums;
   for (std::size_t first = 0, last = 0; first < x.size(); first = ++last) {
@@ -59,17 +60,16 @@ Sums disagreement_sums(const OutputPair& pair) {
   const OutputTask& task = pair.task;
   if (const auto& boxes = pair.detections) return {boxes->missed + boxes->extra, boxes->expected + boxes->extra};
   const bool decides = is_one_of(task, {classes, binary, mask, tokens, ctc}) || (task.is_first && task.kind == signal);
-  if (!decides || (is_float(pair.expected.type()) && !task.compares_values)) return {};
+  const bool holds_scores = is_float(pair.expected.type()) && !task.holds_classes;
+  if (!decides || (holds_scores && !task.compares_values)) return {};
   const Ints expected = decisions(task, pair.expected);
   // The arg-max of a single number is no decision.
-  if (is_float(pair.expected.type()) && !task.is_thresholded && std::ssize(expected) == pair.expected.size()) return {};
+  if (holds_scores && !task.is_thresholded && std::ssize(expected) == pair.expected.size()) return {};
   const Ints actual = have_one_shape(pair) ? decisions(task, pair.actual) : Ints{};
-  const std::size_t choices = task.is_ranked && pair.expected.rank() > 0 ? pair.expected.shape().back() : 1;
   const std::vector<bool> live = live_rows(task, pair.batch, expected.size());
   Sums sums(2);
   for (std::size_t i = 0; i < expected.size(); ++i) {
-    const bool agrees =
-        !actual.empty() && std::ranges::count(std::span(actual).subspan(i - i % choices, choices), expected[i]) > 0;
+    const bool agrees = actual.size() == expected.size() && actual[i] == expected[i];
     sums[0] += live[i] && !agrees ? 1 : 0;
     sums[1] += live[i] ? 1 : 0;
   }

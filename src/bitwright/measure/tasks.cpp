@@ -21,8 +21,10 @@ ValueId value_for(const Model& model, const StandIn& stand_in) {
 Tasks Tasks::plain(const Model& model) {
   Tasks tasks;
   for (const Port& port : model.outputs()) {
-    tasks.outputs.push_back(
-        {.output = port.name, .compares_values = is_float(port.type.elem), .is_first = tasks.outputs.empty()});
+    tasks.outputs.push_back({.output = port.name,
+                             .holds_classes = !is_float(port.type.elem),
+                             .compares_values = is_float(port.type.elem),
+                             .is_first = tasks.outputs.empty()});
   }
   return tasks;
 }
@@ -32,8 +34,8 @@ bool Tasks::compares_values() const { return std::ranges::any_of(outputs, &Outpu
 std::string Tasks::key() const {
   std::string text;
   for (std::size_t position = 0; const OutputTask& task : outputs) {
-    const bool is_plain = (task.kind == TaskKind::signal || task.kind == TaskKind::classes) && task.axis == -1 &&
-                          !task.is_thresholded && !task.has_masks && !task.is_ranked && !task.stand_in;
+    const bool is_plain = (task.kind == TaskKind::signal || (task.kind == TaskKind::classes && task.axis == -1)) &&
+                          !task.is_thresholded && task.masked_below == 0 && !task.is_ranked && !task.stand_in;
     if (!is_plain) text += fmt::format("{} is {}, ", position, to_string(task.kind));
     ++position;
   }

@@ -55,9 +55,11 @@ struct OutputTask {
   bool holds_probabilities = false;
   /// Each score is a decision of its own.
   bool is_thresholded = false;
-  /// Some logits are masked by a large negative number.
-  bool has_masks = false;
-  /// It holds the indices that TopK picked, whose order matters little.
+  /// If this is not 0, the logits below it are masked.
+  float masked_below = 0;
+  /// It holds classes and not their scores, whatever its type.
+  bool holds_classes = false;
+  /// It holds the classes that TopK picked, of which the first is the decision.
   bool is_ranked = false;
   bool is_time_major = false;
   /// Its values can be compared with float's one by one.

@@ -29,6 +29,14 @@ struct Frame {
     const Range own = (*halves.at(half))[channel].range.value_or(Range{});
     return std::max({own.max > 0 ? own.max / range.max : 0, own.min < 0 ? own.min / range.min : 0});
   }
+
+  /// Returns the root of the mean square, over the channels.
+  double difference_of_halves() const {
+    double squares = 0;
+    for (std::size_t channel = 0; channel < group_ids.size(); ++channel)
+      squares += std::pow(need(0, channel) - need(1, channel), 2);
+    return std::sqrt(squares / static_cast<double>(group_ids.size()));
+  }
 };
 
 /// A channel that takes `need` of the range shrinks to margin · need^power.
@@ -232,10 +240,13 @@ class Rescaler {
             std::tie(best, lowest) = std::pair(Headroom{margin, power}, cost);
         }
       }
+      // A channel may be quiet in a few sources by chance. How the others differ shows how loud the next may make it.
+      const double reserve = sources_ > 0 ? 2.5 * frame.difference_of_halves() : 0;
       for (std::size_t i = 0; i < frame.group_ids.size(); ++i) {
         const std::int32_t group = frame.group_ids[i];
+        const double need = std::max(frame.need(0, i), frame.need(1, i));
         demands[group] =
-            std::max(demands[group], best.shrink(std::max(frame.need(0, i), frame.need(1, i)), least[group]));
+            std::max(demands[group], best.shrink(need, std::max(least[group], reserve > 0 ? need + reserve : 0)));
       }
     }
     for (std::int32_t group = 1; group < std::ssize(shrinks_); ++group)

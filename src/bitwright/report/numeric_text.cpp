@@ -83,7 +83,8 @@ std::string cure_text(const Diagnosis& diagnosis) {
 std::string worst_samples_text(const Diagnosis& diagnosis) {
   std::vector<Row> rows;
   for (const WorstSample& sample : diagnosis.worst_samples | std::views::take(3))
-    rows.push_back({decibels(sample.sqnr_db), percent(sample.share) + " of the noise", sample.source});
+    rows.push_back({decibels(sample.sqnr_db), percent(sample.share) + " of the noise",
+                    fmt::format("batch {}", sample.index), sample.source});
   return table(diagnosis.noisy_batches
                    ? fmt::format("Worst samples: most of the noise is in {} of the batches", *diagnosis.noisy_batches)
                    : "Worst samples",
