@@ -8,6 +8,7 @@
 namespace bitwright {
 
 void OverallProgress::phase(double share, double loops) {
+  if (begin_ == 0) start_ = std::chrono::steady_clock::now();
   share_ = begin_ = end_;
   end_ = begin_ + share * (1 - reserved_ - begin_);
   if (share == 1) reserved_ = 0;
@@ -31,10 +32,12 @@ void OverallProgress::progress(std::string_view stage, std::size_t done, std::si
 std::string OverallProgress::line() const {
   constexpr std::size_t width = 24;
   const double spent = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  const bool knows_pace = spent >= 1 && share_ >= 0.05;
-  return fmt::format("[{:{}}] {:2.0f}% {} {}{}{}", std::string(static_cast<std::size_t>(width * share_), '#'), width,
-                     std::floor(100 * share_), stage_, done_, total_ > 0 ? fmt::format("/{}", total_) : "",
-                     knows_pace ? fmt::format(", about {:.0f} s left", std::ceil(spent * (1 - share_) / share_)) : "");
+  const bool knows_pace = begin_ > 0 && spent >= 1 && share_ > reading_share;
+  return fmt::format(
+      "[{:{}}] {:2.0f}% {} {}{}{}", std::string(static_cast<std::size_t>(width * share_), '#'), width,
+      std::floor(100 * share_), stage_, done_, total_ > 0 ? fmt::format("/{}", total_) : "",
+      knows_pace ? fmt::format(", about {:.0f} s left", std::ceil(spent * (1 - share_) / (share_ - reading_share)))
+                 : "");
 }
 
 }  // namespace bitwright

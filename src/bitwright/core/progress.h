@@ -20,11 +20,14 @@ class OverallProgress : public Monitor {
   std::string line() const;
 
  private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  /// Reading the inputs says nothing of the job's pace, which is taken from the end of that phase on.
+  static constexpr double reading_share = 0.03;
+
+  std::chrono::steady_clock::time_point start_;
   double reserved_ = 0;
   /// The present phase takes the job from the first share to the second. The first phase reads the inputs.
   double begin_ = 0;
-  double end_ = 0.03;
+  double end_ = reading_share;
   double loops_ = 2;
   double ended_loops_ = 0;
   double share_ = 0;
