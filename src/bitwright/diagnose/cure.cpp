@@ -48,6 +48,10 @@ class CureSearch {
     if (cure_.gain_over(start_) > enough_db || job_.backend().machine().simulated || !job_.split.validation.dataset ||
         runs_as_float(precision))
       return;
+    // Where integers are far faster than float, no layer that matters can leave them within the limit.
+    constexpr double most_speedup = 1.8;
+    const double speedup = job_.evaluator.time(*start_.model, job_.split.timing).speedup();
+    if (speedup > most_speedup) return;
     SearchObjective objective;
     for (const Precision each : usual_candidates(job_.target, Aim::latency, false, false)) {
       if (is_storage_only(each)) objective.candidates.push_back(with_precision(start_.mapping, each));
@@ -56,7 +60,7 @@ class CureSearch {
     for (Mapping& slot : objective.candidates) slot = for_searching(slot, job_.calibration.options().effort);
     objective.minimizes_error = true;
     objective.samples = job_.split.validation;
-    objective.min_speedup = (1 + least_speed) / 2 * job_.evaluator.time(*start_.model, job_.split.timing).speedup();
+    objective.min_speedup = (1 + least_speed) / 2 * speedup;
     objective.max_bytes = static_cast<std::uint64_t>(cure_.bytes);
     Checkpoint memory;
     Deadline unlimited(job_.context.monitor());
@@ -103,7 +107,7 @@ bool Attempt::beats(const Attempt& other) const {
 
 Attempts::Attempts(Evaluator& evaluator, const Model& in_hand, Samples judged)
     : evaluator_(evaluator), judged_(std::move(judged)) {
-  score(in_hand_, evaluator.load(in_hand, {.is_input = true}));
+  score(in_hand_, evaluator.load(in_hand, {.is_input = true, .keeps_memory = false}));
 }
 
 Attempt Attempts::attempt(const Job& job, Mapping mapping, const std::vector<StepReport>* decided) {
@@ -118,7 +122,7 @@ Attempt Attempts::attempt(const Job& job, Mapping mapping, const std::vector<Ste
       if (kernel.is_layer && is_storage_only(kernel.precision))
         tried.stored.set_name(candidate.model.label(kernel.node), Config{kernel.precision});
     }
-    score(tried, evaluator_.load(candidate.lowered.model, {}));
+    score(tried, evaluator_.load(candidate.lowered.model, {.keeps_memory = false}));
   } catch (const Refused&) {
     tried.model.reset();
   }

@@ -12,7 +12,7 @@ namespace bitwright {
 namespace {
 
 constexpr std::size_t most_judged_batches = 32;
-constexpr std::size_t most_calibration_batches = 256;
+constexpr std::size_t most_calibration_batches = 128;
 
 bool has_one_scale(const View& view, const Unit& unit) {
   const auto isolated = isolated_layer_of(view, unit);

@@ -40,7 +40,10 @@ Scatter scatter_of(std::span<const Ratio> batches) {
   const Scatter single = scatter_of_runs(batches, batches.size());
   if (batches.size() < 2 * runs) return single;
   const Scatter by_run = scatter_of_runs(batches, runs);
-  return by_run.standard_error > chance_ratio * single.standard_error ? by_run : single;
+  if (!(by_run.standard_error > chance_ratio * single.standard_error)) return single;
+  // If the scatter still grows with the length of the runs, even those are alike, as in samples sorted by their kind.
+  const Scatter by_long_run = scatter_of_runs(batches, runs / 2);
+  return by_long_run.standard_error > 1.2 * by_run.standard_error ? by_long_run : by_run;
 }
 
 Interval loss_interval(std::span<const Ratio> batches, const Scatter& scatter) {
@@ -52,7 +55,7 @@ Interval loss_interval(std::span<const Ratio> batches, const Scatter& scatter) {
   for (const Ratio& own : batches) worst = std::max(worst, own.top - loss * own.bottom);
   const double reach = scatter.quantile * scatter.standard_error / loss;
   // Even if one part of eight or more holds all of the loss, that part turns up no more than this much too seldom.
-  const double most_factor = scatter.parts >= 8 ? 12 : INFINITY;
+  const double most_factor = batches.size() >= 8 ? 12 : INFINITY;
   return {loss / std::exp(better_side * reach),
           loss * std::min(std::exp(worse_side * reach) * (1 + worst / total.top), most_factor)};
 }
