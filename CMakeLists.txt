@@ -16,6 +16,7 @@ option(BITWRIGHT_PYTHON "Build the Python package's native module" OFF)
 set(BITWRIGHT_RUNTIME_FOLDER "" CACHE PATH "Where to look for ONNX Runtime's library when the user names none")
 if(NOT BITWRIGHT_RUNTIME_FOLDER AND NOT SKBUILD)
   file(GLOB BITWRIGHT_RUNTIME_FOLDER "${PROJECT_SOURCE_DIR}/.toolchain/venv/lib/python*/site-packages/onnxruntime/capi")
+  file(GLOB BITWRIGHT_INTERPRETER "${PROJECT_SOURCE_DIR}/.toolchain/venv/bin/python")
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
@@ -71,9 +72,9 @@ set(STANDARD_HEADERS <algorithm> <filesystem> <functional> <map> <memory> <mutex
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(bitwright SHARED ${library_sources})
 join_folders(bitwright ${library_sources})
-# Highway includes the first again for each instruction set, and the second's headers define common words as macros.
-set_source_files_properties(src/bitwright/core/kernels.cpp src/bitwright/data/picture_file.cpp
-                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Highway includes the first two again for each instruction set, and the third's headers define common words as macros.
+set_source_files_properties(src/bitwright/core/kernels.cpp src/bitwright/core/block_search.cpp
+                            src/bitwright/data/picture_file.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Only our own symbols are exported, so that no other copy of a library that we use can be confused with ours.
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: *9bitwright*; local: *; };")
 target_link_options(bitwright PRIVATE "LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map")
@@ -81,6 +82,7 @@ target_compile_options(bitwright PRIVATE -fno-semantic-interposition)
 add_library(bitwright::bitwright ALIAS bitwright)
 embed_folder(bitwright builtin_target_files "${PROJECT_SOURCE_DIR}/targets")
 embed_folder(bitwright demo_files "${PROJECT_SOURCE_DIR}/examples/demo")
+embed_folder(bitwright script_files "${PROJECT_SOURCE_DIR}/src/bitwright/data/scripts")
 embed_folder(bitwright page_files "${PROJECT_SOURCE_DIR}/src/bitwright/report/page")
 target_compile_features(bitwright PUBLIC cxx_std_20)
 target_include_directories(bitwright PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>" "$<INSTALL_INTERFACE:include>")
@@ -96,7 +98,8 @@ target_link_libraries(bitwright PRIVATE gcc)
 set_source_files_properties(
   src/bitwright/core/build_info.cpp
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS
-             "BITWRIGHT_VERSION=\"${PROJECT_VERSION}\";BITWRIGHT_RUNTIME_FOLDER=\"${BITWRIGHT_RUNTIME_FOLDER}\"")
+             "BITWRIGHT_VERSION=\"${PROJECT_VERSION}\";BITWRIGHT_RUNTIME_FOLDER=\"${BITWRIGHT_RUNTIME_FOLDER}\";BITWRIGHT_INTERPRETER=\"${BITWRIGHT_INTERPRETER}\""
+)
 
 # The command line and the Python module share the table of options.
 file(GLOB option_sources CONFIGURE_DEPENDS options/*.cpp)

@@ -23,7 +23,15 @@ Path checkpoint_of(const Arguments& arguments) {
   if (!arguments.tuning.checkpoint.empty()) return arguments.tuning.checkpoint;
   std::error_code ignored;
   const std::string& output = arguments.files.output;
-  return std::filesystem::is_other(output, ignored) ? Path() : Path(output + ".checkpoint");
+  return std::filesystem::is_other(output, ignored)
+             ? Path()
+             : Path(output.substr(0, output.find_last_not_of('/') + 1) + ".checkpoint");
+}
+
+bool writes_folder(const Arguments& arguments) {
+  std::error_code ignored;
+  return (arguments.command == "quantize" || arguments.command == "tune") &&
+         std::filesystem::is_directory(arguments.files.model, ignored);
 }
 
 /// Throws `Error` for an output that is named for another format.
@@ -32,17 +40,19 @@ std::vector<Path> outputs_of(const Arguments& arguments) {
   const FileNames& files = arguments.files;
   const bool writes_statistics = arguments.command == "calibrate" || arguments.command == "merge";
   std::vector<Path> outputs;
-  for (const auto& [file, format] : {std::pair{files.output, writes_statistics ? json : onnx},
-                                     {files.save_plan, json},
-                                     {files.save_encodings, json},
-                                     {files.report, html},
-                                     {files.save_config, yaml},
-                                     {files.save_cure, yaml},
-                                     {files.save_tensors, npz},
-                                     {files.json == "-" ? "" : files.json, json}}) {
+  for (const auto& [file, format] :
+       {std::pair{writes_folder(arguments) ? "" : files.output, writes_statistics ? json : onnx},
+        {files.save_plan, json},
+        {files.save_encodings, json},
+        {files.report, html},
+        {files.save_config, yaml},
+        {files.save_cure, yaml},
+        {files.save_tensors, npz},
+        {files.json == "-" ? "" : files.json, json}}) {
     if (!file.empty()) require_name_for(format, outputs.emplace_back(file));
   }
-  if (arguments.external_data && !files.output.empty())
+  if (writes_folder(arguments)) check_output_folder(files.output, files.model);
+  if (arguments.external_data && !files.output.empty() && !writes_folder(arguments))
     outputs.emplace_back(destination(files.output).string() + ".data");
   if (arguments.command == "tune" && !checkpoint_of(arguments).empty()) outputs.push_back(checkpoint_of(arguments));
   return outputs;
@@ -69,6 +79,8 @@ class Command {
     QuantizeOptions options = arguments_.quantizing;
     if (!files_.config.empty()) options.mapping = load_mapping(files_.config);
     const Model source = model();
+    if (is_language_job(folder_, text_path()))
+      return finish_language(bitwright::quantize(folder_, text_data(), options, context()));
     if (!files_.config.empty()) check_config(source, {options.mapping}, options.target);
     const auto data = samples(files_.data, source);
     const auto eval_data = samples(files_.eval_data, source);
@@ -84,11 +96,16 @@ class Command {
     const Path folder = files_.save_frontier;
     TuneOptions options = arguments_.for_tune(!folder.empty() || !files_.report.empty());
     if (!files_.config.empty()) options.mapping = load_multi_mapping(files_.config);
-    options.checkpoint = checkpoint_of(arguments_);
     options.keep_plans = !folder.empty();
     if (std::error_code ignored; !folder.empty() && !std::filesystem::is_directory(folder, ignored))
       check_outputs({folder.has_filename() ? folder : folder.parent_path()});
     const Model source = model();
+    if (is_language_job(folder_, text_path())) {
+      const TuneResult result = bitwright::tune(folder_, text_data(), options, context());
+      met_goal_ = result.goal_met;
+      return finish_language(result);
+    }
+    options.checkpoint = checkpoint_of(arguments_);
     check_config(source, options.mapping.slots(), options.recipe.target);
     const auto data = samples(files_.data, source);
     const auto eval_data = samples(files_.eval_data, source);
@@ -108,9 +125,12 @@ class Command {
   void compare() {
     const CompareOptions options = arguments_.for_compare();
     const Model first = model();
-    const Model second = load_model(files_.other, monitor_);
-    protect(second.source.files);
-    CompareResult result = bitwright::compare(first, second, samples(files_.data, first).get(), options, context());
+    const ModelFolder second = load_folder(files_.other, monitor_);
+    protect(second.sources());
+    CompareResult result =
+        is_language_job(folder_, text_path())
+            ? bitwright::compare(folder_, second, text_data(), options, context())
+            : bitwright::compare(first, second.main(), samples(files_.data, first).get(), options, context());
     offer_cure(result.diagnosis);
     finish_numeric(result);
   }
@@ -173,9 +193,34 @@ class Command {
   Context context() const { return {Runtime(arguments_.runtime), arguments_.threads, monitor_}; }
 
   Model model() {
-    Model loaded = load_model(files_.model, monitor_);
-    protect(loaded.source.files);
-    return within("--fix-shape", [&] { return fix_shapes(std::move(loaded), arguments_.shapes); });
+    folder_ = load_folder(files_.model, monitor_);
+    protect(folder_.sources());
+    return within("--fix-shape", [&] { return fix_shapes(folder_.main(), arguments_.shapes); });
+  }
+
+  Path text_path() const { return files_.data.empty() ? files_.eval_data : files_.data; }
+
+  /// A language model has no one plan, and is judged on the lengths that it generates with.
+  TextData text_data() {
+    for (const auto& [option, file] : {std::pair{"--stats", files_.stats},
+                                       {"--save-plan", files_.save_plan},
+                                       {"--save-cure", files_.save_cure},
+                                       {"--save-frontier", files_.save_frontier},
+                                       {"--save-tensors", files_.save_tensors},
+                                       {"--fix-shape", arguments_.shapes.empty() ? "" : "given"}}) {
+      if (!file.empty())
+        fail("{} does not serve a language model that generates; leave it out, or give one file and .npz samples",
+             option);
+    }
+    const TextData data{files_.data, files_.eval_data, arguments_.reading};
+    protect(data.files());
+    return data;
+  }
+
+  void finish_language(const auto& result) {
+    if (!files_.save_config.empty()) stage_config(result.config);
+    if (!files_.report.empty()) staged_.add(files_.report, {to_html(result, explain(folder_, result, context()))});
+    finish(result);
   }
 
   /// The job would check this too, but later, and without the name of the file.
@@ -224,6 +269,7 @@ class Command {
 
   void finish_quantized(auto& result, const Model& source, const CalibrationData& given,
                         const QuantizeOptions& options) {
+    result.folder = folder_.with_main(result.model);
     if (!files_.save_config.empty()) stage_config(result.config);
     if (!diagnoses()) return finish(result);
     CompareResult explanation = explain(source, result, given, options, context());
@@ -242,7 +288,11 @@ class Command {
   template <class Result>
   void stage_products(const Result& result) {
     if constexpr (std::is_same_v<Result, Statistics>) staged_.add(files_.output, {serialize(result)});
-    if constexpr (requires { result.model; }) {
+    if constexpr (requires { result.folder; }) {
+      if (!files_.output.empty())
+        stage_folder(staged_, result.folder.value_or(ModelFolder{{}, true, {{{}, result.model}}}), files_.output,
+                     arguments_.external_data);
+    } else if constexpr (requires { result.model; }) {
       if (!files_.output.empty()) stage_model(staged_, result.model, files_.output, {arguments_.external_data});
     }
     if constexpr (requires { result.plan; }) {
@@ -270,6 +320,7 @@ class Command {
   const FileNames& files_ = arguments_.files;
   Monitor& monitor_;
   std::vector<Path> outputs_;
+  ModelFolder folder_;
   StagedFiles staged_;
   std::string printed_;
   bool met_goal_ = true;

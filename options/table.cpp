@@ -68,8 +68,8 @@ class OptionTable {
 void add_inputs(OptionTable& table, Settings& settings) {
   FileNames& files = settings.files;
   table.section("POSITIONALS", "quantize optimize calibrate inspect lower");
-  table.path("MODEL", "", files.model, "The ONNX model").required();
-  table.path("MODEL", "", files.model, "The float model").required().only("tune shadow");
+  table.path("MODEL", "", files.model, "The ONNX model, or its folder").required();
+  table.path("MODEL", "", files.model, "The float model, or its folder").required().only("tune shadow");
   table.path("MODEL", "", files.model, "The quantized model").required().only("check import");
   table.path("A", "", files.model, "The reference, usually the float model").required().only("compare");
   table.path("B", "", files.other, "Another form of it, from any tool").required().only("compare");
@@ -82,7 +82,8 @@ void add_inputs(OptionTable& table, Settings& settings) {
     return table.path(name, placeholder, field, std::move(help)).python_parameter();
   };
   const char* samples =
-      "Samples: a folder of .npz files, images or recordings; one stacked .npz or .npy; or test_data_set_N folders";
+      "Samples: a folder of .npz files, images or recordings; one stacked .npz or .npy; test_data_set_N folders; or "
+      "text, as .txt or .jsonl";
   file("--data", "DATA", files.data, samples);
   file("--data", "DATA", files.data, samples).required().only("tune calibrate");
   file("--data", "DATA", files.data, "Samples; without them, only weights are compared").only("compare");
@@ -122,8 +123,8 @@ void add_outputs(OptionTable& table, Settings& settings) {
   const auto output = [&](const char* help) -> Option& {
     return table.path("-o,--output", "FILE", files.output, help);
   };
-  output("The quantized model").required().only("quantize lower");
-  output("The best model").required().only("tune");
+  output("The quantized model, which is a folder if MODEL is").required().only("quantize lower");
+  output("The best model, which is a folder if MODEL is").required().only("tune");
   output("The rewritten model").required().only("optimize");
   output("The statistics").required().only("calibrate merge");
   output("The float model").only("import");
@@ -176,6 +177,8 @@ void add_quantizing(OptionTable& table, QuantizeOptions& options) {
   table.word("--format", "F", options.format, parse_format,
              "qdq; qoperator, for QLinearConv and its like; or fake-quant");
   table.flag("--integer-io", options.integer_io, "Take and return codes, whose parameters go into the metadata");
+  table.flag("--int8-cache", options.int8_cache, "Keep a language model's key-value cache in 8 bits")
+      .only("quantize tune");
   table.flag("--no-verify", options.verify, "Do not check, run or time the result")
       .python_keyword("verify")
       .only("quantize");
@@ -344,6 +347,7 @@ void add_reading(OptionTable& table, DataOptions& options) {
   table.word("--layout", "LAYOUT", images.layout, parse_image_layout,
              "nchw or nhwc, where the input's shape does not show it");
   table.path("--labels", "FILE", images.labels, "A CSV file of file names and classes (default: a folder per class)");
+  table.path("--tokenizer", "FILE", options.tokenizer, "For text (default: the tokenizer.json beside the model)");
   table.integer("--sample-rate", "HZ", options.sample_rate, "The rate at which the model takes sound");
 }
 

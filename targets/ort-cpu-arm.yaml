@@ -2,7 +2,7 @@ version: 1
 name: ort-cpu-arm
 description: ONNX Runtime's CPU provider on a 64-bit Arm
 hardware: arm64
-precisions: [w8a8, w8a16, w4a8, w8-dynamic, w8, w4, fp16, float]
+precisions: [w8a8, w8a16, w4a8, w8-dynamic, w8, w8-blocks, w4, w2, fp16, float]
 
 # Signed activations fuse here, and suit the dot-product instructions.
 activations: {type: int8, symmetric: false}

@@ -2,7 +2,7 @@ version: 1
 name: ort-cpu-vnni
 description: ONNX Runtime's CPU provider on an x86 with VNNI
 hardware: x86-vnni
-precisions: [w8a8, w8a16, w4a8, w8-dynamic, w8, w4, fp16, float]
+precisions: [w8a8, w8a16, w4a8, w8-dynamic, w8, w8-blocks, w4, w2, fp16, float]
 
 # Signed activations with several readers stay in float on x86.
 activations: {type: uint8, symmetric: false}

@@ -7,6 +7,7 @@ run where they were made, with their context variables and thread-local state.
 import importlib.util
 import logging
 import queue
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -42,7 +43,10 @@ class Job:
         if of:
             check_keywords(of, self._options)
         self.settings, files = native_settings(self._options)
+        self.settings.set_python(Path(sys.executable or ""))
         self.inputs: list[Path] = []
+        # Each model that was given by its path has its files here, by the name of its parameter.
+        self.folders: dict[str, _core.Folder] = {}
         self.reads(*inputs, *files)
         self.monitor = _core.Monitor()
         # Callbacks that native code only borrows.

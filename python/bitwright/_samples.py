@@ -1,8 +1,11 @@
 """The forms that `data` may take."""
 
 import itertools
+import json
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from . import _arguments, _core
@@ -25,6 +28,11 @@ def _read_all(reader: Reader) -> Iterator[Any]:
         yield item
 
 
+def _is_text(item: object) -> bool:
+    is_pair = isinstance(item, list | tuple) and len(item) == 2 and all(isinstance(each, str) for each in item)
+    return is_pair or isinstance(item, str)
+
+
 class SampleSource:
     """Made on the caller's thread, where a DataLoader can safely fork; opened on the job's."""
 
@@ -33,6 +41,11 @@ class SampleSource:
         self._stacked = isinstance(data, Mapping) or hasattr(data, "__dlpack__")
         if _arguments.is_path(data):
             self._data: Any = _arguments.path(name, data)
+        elif isinstance(data, list | tuple) and data and all(map(_is_text, data)):
+            # The file lasts as long as this object.
+            self._folder = tempfile.TemporaryDirectory()
+            self._data = Path(self._folder.name, f"{name}.jsonl")
+            self._data.write_text("".join(json.dumps(text) + "\n" for text in data))
         elif self._stacked or isinstance(data, list | tuple):
             self._data = data
         elif hasattr(data, "get_next") and not isinstance(data, type):
@@ -41,6 +54,10 @@ class SampleSource:
             _arguments.refuse_type(name, data, f"what calling it returns: {_FORMS}" if callable(data) else _FORMS)
         else:
             self._data = iter(data)
+
+    @property
+    def path(self) -> Path | None:
+        return self._data if isinstance(self._data, Path) else None
 
     def open(self, model: _core.Model, job: Job) -> _core.Samples:
         fitting = (model, job.settings, job.monitor)

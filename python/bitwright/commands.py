@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from . import _arguments, _core
 from ._arguments import PathLike
 from ._job import Job
+from ._language import completed, in_its_folder, text_for
 from ._options import takes_options_of
 from ._recipe import set_recipe
 from ._samples import Data, SampleSource
-from .comparisons import CompareResult
 from .errors import InputError
 from .exchange import Encodings
 from .mapping import MappingLike, TargetLike, native_mapping, native_target
 from .model import ModelLike, Shapes, native_model, with_shapes
-from .page import Report
 from .results import CheckResult, Inspection, OptimizeResult, QuantizeResult, RewriteInfo, rewrite_infos
 from .rewriting import Rewrites
 from .statistics import Statistics, StatisticsLike, native_statistics
@@ -46,8 +44,9 @@ def quantize(
 ) -> QuantizeResult:
     """Quantizes a model, and proves the result on the runtime. Nothing is written until you call `.save(path)`.
 
-    model: a path, bytes, an `onnx.ModelProto` or a `Model`.
-    data: a path; an iterable of dicts, tuples or arrays; arrays stacked along axis 0; or a `CalibrationDataReader`.
+    model: the path of a file or a folder, bytes, an `onnx.ModelProto` or a `Model`.
+    data: a path; a list of texts; an iterable of dicts, tuples or arrays; arrays stacked along axis 0; or a
+        `CalibrationDataReader`.
     config: rules per layer, as a `Mapping`, a dict or a path.
     target: a built-in target's name, a dict or a path; by default "ort-cpu".
     eval_data: samples for the verdict; by default a fifth of `data`, which calibration then does not see.
@@ -70,16 +69,16 @@ def quantize(
     def work() -> QuantizeResult:
         context = job.context()
         source = with_shapes(native_model(model, job), fix_shape)
+        if text := text_for(job, "model", calibration, evaluation, stats=stats, fix_shape=fix_shape):
+            parts, folder, explained = job.folders["model"].quantize(text, job.settings, bool(report), context)
+            return completed(QuantizeResult._of(parts), folder, explained)
         statistics = None if stats is None else native_statistics("stats", stats)
         samples = calibration.open(source, job) if calibration else None
         eval_samples = evaluation.open(source, job) if evaluation else samples if eval_data is not None else None
         parts, explained = _core.quantize(
             source, samples, eval_samples, statistics, job.settings, bool(report), context
         )
-        result = QuantizeResult._of(parts)
-        if not explained:
-            return result
-        return replace(result, explanation=CompareResult._of(explained[0]), report=Report(explained[1]))
+        return completed(QuantizeResult._of(parts), in_its_folder(job, parts[0]), explained)
 
     result = job.run(work)
     if page and result.report:

@@ -94,9 +94,9 @@ def native_model(model: Any, job: Job, name: str = "model") -> _core.Model:
         job.reads(model)
         return model._native
     if _arguments.is_path(model):
-        loaded = _core.Model.load(_arguments.path(name, model), job.monitor)
-        job.reads(*loaded.files())
-        return loaded
+        folder = job.folders[name] = _core.Folder.load(_arguments.path(name, model), job.monitor)
+        job.reads(*folder.sources())
+        return folder.main()
     if is_proto(model, "ModelProto"):
         try:
             model = model.SerializeToString()

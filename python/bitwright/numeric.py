@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from . import _arguments, _core
 from ._arguments import PathLike
 from ._job import Job
+from ._language import text_for
 from ._options import takes_options_of
 from ._samples import Data, SampleSource
 from ._saving import remember_inputs
@@ -98,6 +99,8 @@ def compare(
     def work() -> CompareResult:
         context = job.context()
         first, second = native_model(a, job, "a"), native_model(b, job, "b")
+        if "b" in job.folders and (text := text_for(job, "a", samples, keep_tensors=keep_tensors, metrics=metrics)):
+            return CompareResult._of(job.folders["a"].compare(job.folders["b"], text, job.settings, context))
         opened = samples.open(first, job) if samples else None
         return CompareResult._of(_core.compare(first, second, opened, job.settings, context))
 

@@ -6,8 +6,9 @@ import json
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from . import _core
+from . import _arguments, _core
 from ._arguments import PathLike
+from ._job import Job
 from ._messages import in_python_terms
 from ._saving import Saveable
 from .groups import QuantizerGroup
@@ -83,6 +84,15 @@ class OutputTask:
 
 
 @dataclass(frozen=True)
+class Generation:
+    """What the float language model and the other one wrote, from one prompt or recording."""
+
+    prompt: str
+    float_text: str
+    text: str
+
+
+@dataclass(frozen=True)
 class Verdict(_Document):
     """What quantizing cost and gained, on the real runtime. `sqnr_db` is the worst output's, and stops at 300."""
 
@@ -94,6 +104,7 @@ class Verdict(_Document):
     speedup: float | None
     ms: float | None
     float_ms: float | None
+    prefill_speedup: float | None
     size_ratio: float
     bytes: int
     float_bytes: int
@@ -102,6 +113,7 @@ class Verdict(_Document):
     outputs: list[OutputQuality]
     tasks: list[OutputTask]
     metrics: list[MetricValue]
+    generations: list[Generation]
     samples: int
     held_out: bool | None
     loaded: bool
@@ -116,6 +128,7 @@ class Verdict(_Document):
         fields["outputs"] = [OutputQuality(**output) for output in fields["outputs"]]
         fields["tasks"] = [OutputTask(**task) for task in fields["tasks"]]
         fields["metrics"] = [MetricValue(**metric) for metric in fields["metrics"]]
+        fields["generations"] = [Generation(**generation) for generation in fields["generations"]]
         return Verdict(report.text, report.json, **fields)
 
 
@@ -132,6 +145,7 @@ class Trial:
     speedup: float | None
     size_ratio: float | None
     layers: dict[str, int] = field(default_factory=dict, hash=False)
+    kl: float | None = None
 
 
 @dataclass(frozen=True)
@@ -190,10 +204,15 @@ class QuantizeResult(_Printable):
     explanation: CompareResult | None = None
     report: Report | None = None
     config: Mapping = field(default_factory=Mapping)
+    _folder: _core.Folder | None = field(default=None, repr=False, compare=False)
 
     def save(self, path: PathLike, *, external_data: bool = False) -> None:
-        """Writes the quantized model, as `Model.save` does."""
-        self.model.save(path, external_data=external_data)
+        """Writes the quantized model, as `Model.save` does. One that came as a folder is written as one."""
+        if self._folder is None:
+            return self.model.save(path, external_data=external_data)
+        job, save = Job(), self._folder.save
+        arguments = _arguments.path("path", path), self.model._inputs, _arguments.flag("external_data", external_data)
+        return job.run(lambda: save(job.monitor, *arguments))
 
     @property
     def diagnosis(self) -> Diagnosis | None:

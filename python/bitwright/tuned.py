@@ -125,7 +125,7 @@ class TuneResult(QuantizeResult):
 
 def tune_result(
     native: tuple[_core.Model, _core.Report, _core.Report, _core.Plan],
-    plans: list[_core.Plan],
+    plans: list[_core.Plan] | None,
     lower: Callable[[Plan], Model],
 ) -> TuneResult:
     fields = _quantize_fields(native)
@@ -133,7 +133,7 @@ def tune_result(
     fields["shortfalls"] = [in_python_terms(shortfall) for shortfall in fields["shortfalls"]]
     fields["frontier"] = [
         FrontierPoint(**_with_config(point), plan=Plan(plan), _lower=lower)
-        for point, plan in zip(fields["frontier"], plans, strict=True)
+        for point, plan in zip(fields["frontier"], plans or [native[3]] * len(fields["frontier"]), strict=True)
     ]
     fields["by_group"] = fields["by_group"] and GroupSearch._of(fields["by_group"])
     return TuneResult(**fields, timed_on=None if fields["verdict"].speedup is None else socket.gethostname())

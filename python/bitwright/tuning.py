@@ -6,7 +6,6 @@ import numbers
 import os
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -14,15 +13,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from . import _arguments, _core
 from ._arguments import PathLike
 from ._job import Job
+from ._language import completed, in_its_folder, text_for
 from ._options import keywords_of, takes_options_of
 from ._recipe import set_recipe
 from ._samples import Data, SampleSource
-from .comparisons import CompareResult
 from .errors import InputError
 from .mapping import TargetLike
 from .model import Model, ModelLike, Shapes, native_model, with_shapes
 from .multi_mapping import MultiMappingLike, native_multi_mapping
-from .page import Report
 from .plans import Plan
 from .rewriting import Rewrites
 from .stages import lower
@@ -91,16 +89,16 @@ def tune(
     def work() -> TuneResult:
         context = job.context()
         source = with_shapes(native_model(model, job), fix_shape)
+        if text := text_for(job, "model", searched, checked, fix_shape=fix_shape, engine=engine == "ray"):
+            parts, folder, explained = job.folders["model"].tune(text, job.settings, bool(report), context)
+            return completed(tune_result(parts, None, _refuse_lowering), folder, explained)
         samples = searched.open(source, job), checked.open(source, job) if checked else None
         parts, plans, explained = _core.tune(source, *samples, job.settings, bool(report), context)
 
         def lower_point(plan: Plan) -> Model:
             return lower(Model(source), plan, **running)
 
-        result = tune_result(parts, plans, lower_point)
-        if not explained:
-            return result
-        return replace(result, explanation=CompareResult._of(explained[0]), report=Report(explained[1]))
+        return completed(tune_result(parts, plans, lower_point), in_its_folder(job, parts[0]), explained)
 
     try:
         result = job.run(work)
@@ -111,6 +109,10 @@ def tune(
     if page and result.report:
         result.report.save(page)
     return result
+
+
+def _refuse_lowering(plan: Plan) -> Model:
+    raise InputError("a language model has no plan; give the point's `config` to quantize()")
 
 
 def _set_metric(role: str, function: object, job: Job, failures: list[BaseException]) -> None:

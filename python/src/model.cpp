@@ -56,8 +56,6 @@ void save(const Model& model, const PolledMonitor& monitor, const Path& path, co
 
 void bind_model(const nb::module_& module) {
   nb::class_<Model>(module, "Model")
-      .def_static(
-          "load", [](const Path& path, PolledMonitor& monitor) { return load_model(path, monitor); }, WithoutGil())
       .def_static("parse", parse)
       .def("inputs", [](const Model& model) { return describe(model.inputs()); })
       .def("outputs", [](const Model& model) { return describe(model.outputs()); })

@@ -39,4 +39,5 @@ NB_MODULE(_core, module) {
   bind_jobs(module);
   bind_numeric(module, settings);
   bind_tuning(module, settings);
+  bind_language_models(module, settings);
 }

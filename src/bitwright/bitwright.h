@@ -14,6 +14,7 @@
 #include "bitwright/graph/parameters.h"
 #include "bitwright/import_plan.h"
 #include "bitwright/inspect.h"
+#include "bitwright/language_models.h"
 #include "bitwright/observe/callbacks.h"
 #include "bitwright/onnx/load.h"
 #include "bitwright/onnx/save.h"

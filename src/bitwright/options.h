@@ -29,6 +29,8 @@ struct QuantizeOptions {
   RewriteOptions rewrites;
   /// The result takes and returns codes where it can, and its metadata says how they are encoded.
   bool integer_io = false;
+  /// A language model's GroupQueryAttention then keeps its key-value cache in 8 bits.
+  bool int8_cache = false;
   /// These come from another tool. They are kept where the target allows, and else give the ranges.
   std::optional<Encodings> encodings;
   RefineOptions refining;
@@ -45,6 +47,7 @@ struct Request {
   bool names_a_precision = false;
   RewriteOptions rewrites;
 
+  Request(const QuantizeOptions& options, Monitor& monitor);
   /// Throws `Error` for a rule that does not fit the model.
   Request(const Model& model, const QuantizeOptions& options, Monitor& monitor);
 };

@@ -151,9 +151,14 @@ def test_a_case_inside_its_kit(case):
 def test_qualcomms_emulator_bears_out_the_verdict(name):
     workload = prepared(name)
     job = ["quantize", workload / "model.onnx", "--data", workload / "calib", "-o", "out.onnx"]
-    verdict = report_of(*job, "--target", "qnn", "--precision", "w8a8")["verdict"]
-    score = json.loads(script("workloads/runtimes.py", "htp", workload, "out.onnx", "--limit", "16")[-1])
-    assert score["sqnr_db"] == pytest.approx(verdict["sqnr_db"], abs=5)
+    # The emulator is slow, and so few samples compare only with the very same ones.
+    files = sorted((workload / "eval").iterdir())
+    Path("eval").mkdir()
+    for file in [workload / "model.onnx", *files[:: len(files) // 16][:16]]:
+        Path(file.relative_to(workload)).symlink_to(file)
+    verdict = report_of(*job, "--eval-data", "eval", "--target", "qnn", "--precision", "w8a8")["verdict"]
+    score = json.loads(script("workloads/runtimes.py", "htp", Path.cwd(), "out.onnx")[-1])
+    assert score["sqnr_db"] == pytest.approx(verdict["sqnr_db"], abs=3)
 
 
 @needs("openvino")

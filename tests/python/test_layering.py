@@ -22,6 +22,7 @@ LAYERS = [
     "stages",
     "compare",
     "search",
+    "language",
     "diagnose",
     "report",
     "bitwright",

@@ -80,8 +80,9 @@ class Backend {
   /// Writes the plan into the model, in the form that this back end reads. By default that is standard ONNX.
   virtual Lowered write(const Model& model, const Plan& plan) const { return lower(model, plan); }
   virtual std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const = 0;
-  /// Returns the bytes that loading and running the model add to a process, if they can be measured.
-  virtual std::optional<std::uint64_t> memory_of(const Model& /*model*/, const Feeds& /*feeds*/) const {
+  /// Returns the bytes that loading the model and running it on each of the feeds add to a process, if they can be
+  /// measured.
+  virtual std::optional<std::uint64_t> memory_of(const Model& /*model*/, std::span<const Feeds> /*feeds*/) const {
     return std::nullopt;
   }
   /// Reports what the runtime really makes of the model, if it shows that.

@@ -130,14 +130,15 @@ std::optional<Tensor> try_convert(const Tensor& tensor, ElemType type) {
   }
 }
 
-Bytes packed_nibbles(std::string_view codes) {
-  std::string packed((codes.size() + 1) / 2, '\0');
+Bytes packed_codes(std::string_view codes, int bits) {
+  std::string packed((codes.size() * bits + 7) / 8, '\0');
+  const int mask = (1 << bits) - 1;
   for (std::size_t i = 0; i < codes.size(); ++i)
-    packed[i / 2] = static_cast<char>(packed[i / 2] | (codes[i] & 15) << (i % 2 * 4));
+    packed[i * bits / 8] = static_cast<char>(packed[i * bits / 8] | (codes[i] & mask) << (i * bits % 8));
   return Bytes::adopt(std::move(packed));
 }
 
-Tensor to_int4(const Tensor& tensor) { return {ElemType::int4, tensor.shape(), packed_nibbles(tensor.bytes())}; }
+Tensor to_int4(const Tensor& tensor) { return {ElemType::int4, tensor.shape(), packed_codes(tensor.bytes(), 4)}; }
 
 Tensor from_int4(const Tensor& tensor) {
   const std::string_view packed = tensor.bytes();

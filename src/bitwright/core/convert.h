@@ -22,8 +22,8 @@ std::vector<T> to_vector(const Tensor& tensor) {
   return {converted.values<T>().begin(), converted.values<T>().end()};
 }
 
-/// The low four bits of each byte-sized code, two to a byte, the first lowest.
-Bytes packed_nibbles(std::string_view codes);
+/// Packs the low 2, 4 or 8 bits of each byte-sized code, with the first code lowest in its byte.
+Bytes packed_codes(std::string_view codes, int bits);
 
 /// Between int8, with values from -8 to 7, and int4.
 Tensor to_int4(const Tensor& tensor);

@@ -25,6 +25,7 @@ enum class ElemType : std::int32_t {
   uint32 = 12,
   uint64 = 13,
   bfloat16 = 16,
+  uint4 = 21,
   int4 = 22,
 };
 

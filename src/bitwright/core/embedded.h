@@ -14,6 +14,9 @@ EmbeddedFiles builtin_target_files();
 /// The contents of examples/demo/, by file name.
 EmbeddedFiles demo_files();
 
+/// The contents of data/scripts/, by file name.
+EmbeddedFiles script_files();
+
 /// The contents of report/page/, by file name.
 EmbeddedFiles page_files();
 

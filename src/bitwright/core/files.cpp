@@ -26,6 +26,8 @@ using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 /// About this much of the mapped files stays resident.
 constexpr std::size_t read_window = std::size_t{128} << 20;
 
+constexpr std::size_t least_large_mapping = std::size_t{1} << 20;
+
 struct LargeMappings {
   std::mutex mutex;
   std::map<void*, std::size_t> sizes;
@@ -62,7 +64,7 @@ Bytes map_file(const Path& path) {
     large_mappings().sizes.erase(start);
     munmap(start, size);
   };
-  if (size > read_window) {
+  if (size > least_large_mapping) {
     const std::scoped_lock lock(large_mappings().mutex);
     large_mappings().sizes[address] = size;
   }

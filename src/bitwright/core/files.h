@@ -34,6 +34,9 @@ Path destination(const Path& path);
 /// Throws `Error` unless each output can be created, and is neither one of `inputs` nor another output.
 void check_outputs(const std::vector<Path>& outputs, const std::vector<Path>& inputs = {});
 
+/// Throws `Error` unless the folder is there or can be created, and is not `input`.
+void check_output_folder(const Path& folder, const Path& input);
+
 class Temporary;
 
 /// Files that are written under temporary names, and take their real ones together on `commit`. A file that replaces
@@ -54,6 +57,8 @@ class StagedFiles {
   /// `owner`.
   void add_companion(const Path& path, const std::vector<std::string_view>& parts, const Path& owner);
   void add_link(const Path& link, const Path& target);
+  /// Returns the folder in which to add the files of `folder`. One that is new appears on `commit`, with all of them.
+  Path add_folder(const Path& folder);
 
   /// Files take their names in the order in which they were added, while other jobs wait. What killed jobs have left
   /// beside them is then removed, and an interrupt no longer ends the program. A file that only saves work is no
@@ -66,6 +71,7 @@ class StagedFiles {
   std::vector<Path> inputs_;
   std::vector<std::pair<std::unique_ptr<Temporary>, Path>> staged_;
   std::vector<std::pair<Path, Path>> links_;
+  std::vector<std::pair<std::unique_ptr<Temporary>, Path>> folders_;
 };
 
 /// A new name for a file that `file` needs only during a commit. Every commit of `file` removes all such files.

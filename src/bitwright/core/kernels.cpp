@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "bitwright/core/kernels.cpp"
 #include <hwy/foreach_target.h>
 // foreach_target.h must come first.
+#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -165,6 +166,42 @@ bool round_channels(const float* values, const AxisSplit& split, const float* sc
   return hn::AllFalse(tag, is_nan);
 }
 
+void sum_exponentials(const float* reference, const float* logits, std::size_t count, Divergence* into) {
+  const hn::ScalableTag<float> tag;
+  const std::size_t lanes = hn::Lanes(tag);
+  // A masked logit may be minus infinity.
+  const auto lowest = hn::Set(tag, -1e30F);
+  const auto load = [&](const float* row, std::size_t i)
+                        HWY_ATTR { return hn::Max(hn::LoadNOr(lowest, tag, row + i, count - i), lowest); };
+  auto first_top = lowest;
+  auto second_top = lowest;
+  for (std::size_t i = 0; i < count; i += lanes) {
+    first_top = hn::Max(first_top, load(reference, i));
+    second_top = hn::Max(second_top, load(logits, i));
+  }
+  first_top = hn::MaxOfLanes(tag, first_top);
+  second_top = hn::MaxOfLanes(tag, second_top);
+  const auto floor = hn::Set(tag, -60);
+  std::array<double, 3> sums{};
+  for (std::size_t start = 0; start < count; start += block_size) {
+    auto first_sum = hn::Zero(tag);
+    auto second_sum = hn::Zero(tag);
+    auto gaps = hn::Zero(tag);
+    for (std::size_t i = start; i < std::min(count, start + block_size); i += lanes) {
+      const auto first = hn::Max(hn::Sub(load(reference, i), first_top), floor);
+      const auto second = hn::Max(hn::Sub(load(logits, i), second_top), floor);
+      const auto weight = hn::Exp(tag, first);
+      first_sum = hn::Add(first_sum, weight);
+      second_sum = hn::Add(second_sum, hn::Exp(tag, second));
+      gaps = hn::MulAdd(weight, hn::Sub(first, second), gaps);
+    }
+    sums = {sums[0] + hn::ReduceSum(tag, first_sum), sums[1] + hn::ReduceSum(tag, second_sum),
+            sums[2] + hn::ReduceSum(tag, gaps)};
+  }
+  *into = {std::max(sums[2] / sums[0] + std::log(sums[1] / sums[0]), 0.0), hn::GetLane(first_top) + std::log(sums[0]),
+           hn::GetLane(second_top) + std::log(sums[1])};
+}
+
 void count_slots(const std::uint32_t* slots, std::size_t count, std::uint16_t* low, std::uint64_t* high) {
   const auto count_one = [&](std::uint32_t slot) {
     if (HWY_UNLIKELY(++low[slot] == 0)) ++high[slot];
@@ -215,6 +252,7 @@ namespace bitwright {
 
 HWY_EXPORT(summarize_channels);
 HWY_EXPORT(sum_squares);
+HWY_EXPORT(sum_exponentials);
 HWY_EXPORT(multiply_add);
 HWY_EXPORT(round_channels);
 HWY_EXPORT(count_keys_in_window);
@@ -235,6 +273,12 @@ ErrorSums sum_errors(std::span<const float> reference, std::span<const float> va
   ErrorSums sums;
   HWY_DYNAMIC_DISPATCH(sum_squares)(reference.data(), values.data(), reference.size(), &sums);
   return sums;
+}
+
+Divergence divergence_of_logits(std::span<const float> reference, std::span<const float> logits) {
+  Divergence divergence;
+  HWY_DYNAMIC_DISPATCH(sum_exponentials)(reference.data(), logits.data(), reference.size(), &divergence);
+  return divergence;
 }
 
 void add_scaled(std::span<float> sums, float factor, const float* values) {

@@ -36,6 +36,16 @@ std::vector<Summary> summarize(std::span<const float> values, const AxisSplit& s
 /// With no care for values that are not finite: if there is one, the noise is not finite either.
 ErrorSums sum_errors(std::span<const float> reference, std::span<const float> values);
 
+/// The log-probabilities of a row of logits are those less its `log_sum`.
+struct Divergence {
+  double kl = 0;
+  double reference_log_sum = 0;
+  double log_sum = 0;
+};
+
+/// Returns the KL divergence of the softmax of `logits` from that of `reference`, in nats.
+Divergence divergence_of_logits(std::span<const float> reference, std::span<const float> logits);
+
 /// sums += factor · values
 void add_scaled(std::span<float> sums, float factor, const float* values);
 

@@ -95,6 +95,16 @@ void check_outputs(const std::vector<Path>& outputs, const std::vector<Path>& in
   }
 }
 
+void check_output_folder(const Path& folder, const Path& input) {
+  std::error_code ignored;
+  if (!fs::exists(folder, ignored)) return check_outputs({folder.has_filename() ? folder : folder.parent_path()});
+  if (!fs::is_directory(folder, ignored)) fail("the output '{}' is a file; name a folder", folder.string());
+  if (fs::equivalent(folder, input, ignored))
+    fail("the output '{}' would replace the input; choose another folder", folder.string());
+  if (access(folder.c_str(), W_OK) != 0)
+    fail("cannot write '{}': {}; choose another folder", folder.string(), system_message());
+}
+
 StagedFiles::StagedFiles() = default;
 
 StagedFiles::~StagedFiles() = default;
@@ -120,6 +130,17 @@ void StagedFiles::add_link(const Path& link, const Path& target) {
   links_.emplace_back(destination(fs::absolute(link).parent_path()) / link.filename(), target);
 }
 
+Path StagedFiles::add_folder(const Path& folder) {
+  std::error_code error;
+  if (fs::exists(folder, error)) return folder;
+  const Path final = destination(folder.has_filename() ? folder : folder.parent_path());
+  auto temporary = Temporary::folder_in(final.parent_path());
+  // The temporary folder is private, so the one that is renamed lies inside it and has the usual permissions.
+  if (!temporary || !fs::create_directory(temporary->path() / final.filename(), error))
+    fail("cannot write '{}': {}; choose another path", folder.string(), system_message());
+  return folders_.emplace_back(std::move(temporary), final).first->path() / final.filename();
+}
+
 void StagedFiles::stage(const Path& final, const std::vector<std::string_view>& parts, const Path& predecessor) {
   struct stat status{};
   const bool replaces = stat(predecessor.c_str(), &status) == 0;
@@ -134,12 +155,22 @@ void StagedFiles::commit(bool are_results) {
   for (const auto& [temporary, final] : staged_) {
     if (are_results) by_folder[final.parent_path()].insert(final);
   }
+  // No other job can see a new folder yet, and a lock inside would move with it.
+  for (const auto& [temporary, final] : folders_) {
+    std::erase_if(by_folder,
+                  [&](const auto& entry) { return entry.first.native().starts_with(temporary->path().native()); });
+    by_folder.try_emplace(final.parent_path());
+  }
   // Two jobs that took turns at renaming would leave one's model with the other's weights.
   std::vector<std::unique_ptr<Temporary>> locks;
   for (const auto& [folder, files] : by_folder) locks.push_back(Temporary::lock_of(folder));
   without_interrupts(are_results, [&] {
     for (const auto& [temporary, final] : staged_) {
       if (std::rename(temporary->path().c_str(), final.c_str()) != 0)
+        fail("cannot write '{}': {}; choose another path", final.string(), system_message());
+    }
+    for (const auto& [temporary, final] : folders_) {
+      if (std::rename((temporary->path() / final.filename()).c_str(), final.c_str()) != 0)
         fail("cannot write '{}': {}; choose another path", final.string(), system_message());
     }
     for (const auto& [link, target] : links_) {

@@ -27,6 +27,14 @@ std::vector<Tensor> SpilledTensors::map() const {
   return tensors;
 }
 
+std::uint64_t SpilledTensors::remove() const {
+  std::error_code ignored;
+  std::filesystem::remove(file_, ignored);
+  std::uint64_t bytes = 0;
+  for (const auto& [type, shape] : types_) bytes += byte_count(type, shape);
+  return bytes;
+}
+
 void spill(std::span<Tensor* const> tensors) {
   const TemporaryFolder folder;
   auto copies = transformed(tensors, [](const Tensor* tensor) { return *tensor; });

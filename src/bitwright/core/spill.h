@@ -20,6 +20,8 @@ class SpilledTensors {
   SpilledTensors(std::span<const Tensor> tensors, Path file);
   /// Returns tensors that point into the mapped file, whose pages the system can take back.
   std::vector<Tensor> map() const;
+  /// Removes the file, and returns the bytes of its tensors. Those that are mapped stay valid.
+  std::uint64_t remove() const;
 
  private:
   Path file_;

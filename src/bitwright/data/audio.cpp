@@ -116,6 +116,10 @@ class Waveform {
 
 }  // namespace
 
+std::vector<float> read_recording(const Path& file, int rate) {
+  return within(fmt::format("'{}'", file.string()), [&] { return Recording(file).read(rate, 1); });
+}
+
 std::vector<Record> audio_records(const std::vector<Path>& files, const Port& input, std::optional<int> sample_rate,
                                   Monitor& monitor) {
   const Waveform waveform(input, sample_rate.value_or(1));

@@ -130,7 +130,7 @@ class FittedDataset final : public Dataset {
     if (state != states_.end()) batch.states.insert(*state);
     batch.inputs[input.name] = state != states_.end()
                                    ? initial_state(input, batch.samples)
-                                   : at_start_of_text(input, batch.inputs.at(std::string(token_input)).shape());
+                                   : following_tokens(input, batch.inputs.at(std::string(token_input)).shape());
   }
 
   Binding bound(std::span<const StoredArray> arrays) const {

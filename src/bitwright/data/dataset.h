@@ -59,10 +59,15 @@ struct DataOptions {
   std::optional<int> sample_rate;
   /// These override the states that are recognized.
   StateNames states;
+  /// Text goes through this `tokenizer.json`, and not the one beside the model.
+  Path tokenizer;
+  /// This Python has Hugging Face's `tokenizers`. The default is the one in BITWRIGHT_PYTHON.
+  Path python;
 };
 
-/// Opens a folder of .npz or .npy files, one such file with its samples stacked, `test_data_set_N` folders, or a
-/// folder of images or recordings. Names and shapes are checked here, before any work is done.
+/// Opens a folder of .npz or .npy files, one such file with its samples stacked, `test_data_set_N` folders, a
+/// folder of images or recordings, or a file with a text on each line. Names and shapes are checked here, before any
+/// work is done.
 std::unique_ptr<Dataset> open_dataset(const Path& path, const Model& model, const DataOptions& options = {},
                                       Monitor& monitor = silent());
 

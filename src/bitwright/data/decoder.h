@@ -1,4 +1,4 @@
-/// The inputs of a decoder with a key-value cache that follow from its token ids, at the start of a text.
+/// The inputs of a decoder with a key-value cache that follow from its token ids.
 #pragma once
 
 #include <span>
@@ -13,10 +13,15 @@ constexpr std::string_view token_input = "input_ids";
 /// Its name starts with "past", and only its length is free, and perhaps the batch before that.
 bool is_cache(const Port& input);
 
-/// True of its caches, `attention_mask`, `position_ids`, `cache_position` and `use_cache_branch`.
+/// It is true of `attention_mask`, `position_ids`, `cache_position` and `use_cache_branch`.
+bool is_position_input(std::string_view name);
+/// It is true of those, and of the caches.
 bool follows_from_tokens(const Port& input, std::span<const Port> inputs);
 
-/// An empty cache, a mask of ones, and positions from 0. `tokens` is [batch, positions].
-Tensor at_start_of_text(const Port& input, const Shape& tokens);
+/// Returns an empty cache, a mask of ones, or the positions of the tokens that follow `seen` others. `tokens` is
+/// [batch, positions].
+Tensor following_tokens(const Port& input, const Shape& tokens, std::int64_t seen = 0);
+/// Its length is its last free extent, and any other is the batch.
+Tensor empty_cache(const ValueType& type, std::int64_t batch);
 
 }  // namespace bitwright

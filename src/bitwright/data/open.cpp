@@ -8,6 +8,7 @@
 #include "bitwright/data/labels.h"
 #include "bitwright/data/source.h"
 #include "bitwright/data/state_inputs.h"
+#include "bitwright/data/text.h"
 #include "bitwright/onnx/load.h"
 
 namespace bitwright {
@@ -16,7 +17,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view forms =
-    "give .npz or .npy files, test_data_set_N folders, images, or WAV or FLAC recordings";
+    "give .npz or .npy files, test_data_set_N folders, images, WAV or FLAC recordings, or text in a .txt or .jsonl "
+    "file";
 
 std::string quoted(const Path& path) { return fmt::format("'{}'", path.string()); }
 std::string extension_of(const Path& path) { return lower_case(path.extension().string()); }
@@ -147,15 +149,27 @@ RecordSet records_in_folder(const Path& folder, const Model& model, const DataOp
 }
 
 void warn_of_idle_options(const Path& path, const Path& sample, const DataOptions& options, Monitor& monitor) {
-  const char* kind = is_image(sample) ? "images" : is_recording(sample) ? "recordings" : "arrays";
+  const char* kind = is_image(sample)       ? "images"
+                     : is_recording(sample) ? "recordings"
+                     : is_text_file(sample) ? "text"
+                                            : "arrays";
   const ImageOptions in_use{.labels = is_recording(sample) ? options.images.labels : Path()};
   if (options.images != in_use && !is_image(sample))
     monitor.warn(fmt::format("{} holds {}, which the options for images do not change", quoted(path), kind));
+  if (!options.tokenizer.empty() && !is_text_file(sample))
+    monitor.warn(fmt::format("{} holds {}, which --tokenizer does not change", quoted(path), kind));
   if (options.sample_rate && !is_recording(sample))
     monitor.warn(fmt::format("{} holds {}, which --sample-rate does not change", quoted(path), kind));
 }
 
 }  // namespace
+
+std::vector<Path> recordings_at(const Path& path) {
+  std::error_code ignored;
+  std::vector<Path> files = fs::is_directory(path, ignored) ? files_under(path) : std::vector{path};
+  std::erase_if(files, std::not_fn(is_recording));
+  return files;
+}
 
 std::unique_ptr<Dataset> open_dataset(const Path& path, const Model& model, const DataOptions& options,
                                       Monitor& monitor) {
@@ -166,6 +180,8 @@ std::unique_ptr<Dataset> open_dataset(const Path& path, const Model& model, cons
     set = records_in_folder(path, model, options, monitor);
   } else if (is_array_file(path)) {
     set = {{array_record(path)}, true, {path}};
+  } else if (is_text_file(path)) {
+    set = text_records(path, model, options);
   } else {
     fail("{} is neither a folder nor an .npz or .npy file; {}", quoted(path), forms);
   }

@@ -60,4 +60,9 @@ std::vector<Record> image_records(const std::vector<Path>& files, const Port& in
 std::vector<Record> audio_records(const std::vector<Path>& files, const Port& input, std::optional<int> sample_rate,
                                   Monitor& monitor);
 
+/// Returns the recordings in a folder, or the file itself if it is one.
+std::vector<Path> recordings_at(const Path& path);
+/// Returns the mean of its channels at that rate, from -1 to 1.
+std::vector<float> read_recording(const Path& file, int rate);
+
 }  // namespace bitwright

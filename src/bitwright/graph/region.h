@@ -15,8 +15,8 @@ struct Region {
   std::vector<ValueId> inputs;
 };
 
-/// `nodes` must be in running order and hold no sub-graphs. Constants are shared; anything else that the nodes read
-/// from outside becomes an input.
+/// `nodes` must be in running order. Constants are shared; anything else that the nodes read from outside becomes an
+/// input.
 Region cut_region(const Model& model, std::span<const NodeId> nodes, std::span<const ValueId> outputs);
 
 /// The nodes that compute `output` from `inputs` and constants, in running order. Nothing if it needs more than those,

@@ -20,6 +20,8 @@ struct Source {
   std::uint64_t bytes = 0;
   /// Identifies the graph and weights as loaded. Rewrites keep it.
   std::string fingerprint;
+  /// The model will be saved with its weights in a file of their own, which changes the memory that loading it takes.
+  bool keeps_external_data = false;
 
   void add_file(const Path& path, std::uint64_t size);
   /// Whether reading the files again would give this model.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "bitwright/core/error.h"
 #include "bitwright/quant/prepare.h"
 #include "bitwright/quant/rules.h"
 
@@ -32,13 +33,18 @@ Mapping with_overrides(const QuantizeOptions& options, Monitor& monitor) {
 
 }  // namespace
 
-Request::Request(const Model& model, const QuantizeOptions& options, Monitor& monitor)
+Request::Request(const QuantizeOptions& options, Monitor& monitor)
     : mapping(with_overrides(options, monitor)),
       target(options.target),
       names_a_precision(has_precision(mapping)),
       rewrites(with_integer_io(options.rewrites, options.integer_io)) {
   target.quantize_outputs |= options.integer_io;
   target.notation.format = options.format.value_or(target.notation.format);
+}
+
+Request::Request(const Model& model, const QuantizeOptions& options, Monitor& monitor) : Request(options, monitor) {
+  if (options.int8_cache)
+    fail("--int8-cache is for a language model that generates; give its folder, and text as --data");
   check_rules(model, mapping, target);
   warn_of_absent_op_types(model, mapping, monitor);
 }

@@ -77,12 +77,12 @@ std::vector<std::string> global_candidates(const MultiMapping& mapping) {
   return names;
 }
 
-std::vector<std::string> candidate_names(const Target& target, Aim aim, const TuneOptions& options) {
+std::vector<std::string> candidate_names(const TuneOptions& options, const std::vector<Precision>& usual) {
   std::vector<std::string> names = global_candidates(options.mapping);
   if (!names.empty() && !options.candidates.empty())
     fail("both --candidates and the config's global rule give candidates; keep one");
   if (!names.empty() || !options.candidates.empty()) return names.empty() ? options.candidates : names;
-  for (const Precision precision : usual_candidates(target, aim, options.max_bytes || options.max_memory, true)) {
+  for (const Precision precision : usual) {
     const bool suits_search = options.search == Search::quick || !is_quantized(precision);
     if (is_static(precision) || (suits_search && !options.recipe.integer_io)) names.push_back(to_string(precision));
   }
@@ -105,26 +105,45 @@ std::string digest_of_samples(Dataset& data, Monitor& monitor) {
 
 }  // namespace
 
+SearchObjective objective_for(const TuneOptions& options, bool is_timed) {
+  check_settings(options);
+  check_goals(options.goals, static_cast<bool>(options.metric));
+  return {.goals = options.goals,
+          .metric = options.metric,
+          .aim = cost_to_search_by(options, is_timed),
+          .min_speedup = options.min_speedup,
+          .max_bytes = options.max_bytes,
+          .max_memory = options.max_memory,
+          .minimizes_error = options.minimize == Aim::error,
+          .most_trials = options.max_trials.value_or(SIZE_MAX),
+          .keeps_plans = options.keep_plans};
+}
+
+std::vector<Precision> candidate_precisions(const TuneOptions& options, const std::vector<Precision>& usual) {
+  return transformed(candidate_names(options, usual), [&](const std::string& name) {
+    return within("--candidates", [&] {
+      options.recipe.target.require(candidate_precision(name));
+      return candidate_precision(name);
+    });
+  });
+}
+
 TuneRequest::TuneRequest(const Model& model, const TuneOptions& options, const Context& context)
     : target(options.recipe.target),
       is_timed(target.hardware != Hardware::accelerator && !backend_for(target, context)->machine().simulated) {
-  check_settings(options);
-  check_goals(options.goals, static_cast<bool>(options.metric));
-  if (is_quantized(model)) fail("{} is quantized already; tune the float model", model.source.name);
   is_timed |= !context.runtime.on_cpu();
+  objective = objective_for(options, is_timed);
+  if (is_quantized(model)) fail("{} is quantized already; tune the float model", model.source.name);
   const bool is_by_group = options.search != Search::quick;
-  objective.minimizes_error = options.minimize == Aim::error;
-  const Aim aim = cost_to_search_by(options, is_timed);
+  const Aim aim = objective.aim;
 
-  std::vector<Precision> precisions;
+  const std::vector<Precision> usual = usual_candidates(target, aim, options.max_bytes || options.max_memory, true);
+  const std::vector<Precision> precisions = candidate_precisions(options, usual);
   GroupSettings by_group{
       options.search, {}, options.all_candidates, options.sensitivity_metric, options.converts, options.count_converts};
-  for (const std::string& name : candidate_names(target, aim, options)) {
-    within("--candidates", [&] {
-      target.require(precisions.emplace_back(candidate_precision(name)));
-      if (is_by_group) by_group.candidates.push_back(parse_widths(name));
-    });
-  }
+  if (is_by_group)
+    by_group.candidates =
+        within("--candidates", [&] { return transformed(candidate_names(options, usual), parse_widths); });
   std::vector<Mapping>& slots = objective.candidates;
   for (const Mapping& slot : candidate_mappings(options.mapping.slots(), precisions)) {
     QuantizeOptions recipe = options.recipe;
@@ -139,14 +158,6 @@ TuneRequest::TuneRequest(const Model& model, const TuneOptions& options, const C
     if (options.all_candidates) support.precisions.insert(precisions.begin(), precisions.end());
   }
 
-  objective.goals = options.goals;
-  objective.metric = options.metric;
-  objective.aim = aim;
-  objective.min_speedup = options.min_speedup;
-  objective.max_bytes = options.max_bytes;
-  objective.max_memory = options.max_memory;
-  objective.most_trials = options.max_trials.value_or(objective.most_trials);
-  objective.keeps_plans = options.keep_plans;
   if (is_timed && aim != Aim::size && !objective.minimizes_error && !options.max_memory &&
       runs_as_float(global_precision(objective.most_exact())))
     objective.least_gain = aim == Aim::latency ? 1.02 : 1;

@@ -21,6 +21,11 @@ struct TuneRequest {
   TuneRequest(const Model& model, const TuneOptions& options, const Context& context);
 };
 
+/// Returns the goals, the limits and the cost. Throws `Error` for options that do not fit each other.
+SearchObjective objective_for(const TuneOptions& options, bool is_timed);
+/// Returns the candidates that the options name, or else the `usual` ones.
+std::vector<Precision> candidate_precisions(const TuneOptions& options, const std::vector<Precision>& usual);
+
 /// Throws `Error` if a goal needs labels that the samples lack.
 void require_labels(const TuneOptions& options, Dataset* samples);
 

@@ -24,12 +24,16 @@ class ActivationCache {
 
   void keep(const Key& key, std::vector<Tensor> tensors);
   std::optional<std::vector<Tensor>> find(const Key& key) const;
+  /// Frees the room that the entry takes.
+  void forget(const Key& key);
 
  private:
   std::uint64_t memory_budget_;
   std::uint64_t disk_budget_;
   mutable std::mutex mutex_;
   std::uint64_t bytes_ = 0;
+  std::uint64_t spilled_bytes_ = 0;
+  std::size_t files_ = 0;
   std::optional<TemporaryFolder> folder_;
   std::map<Key, std::variant<std::vector<Tensor>, SpilledTensors>> entries_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "bitwright/core/convert.h"
 #include "bitwright/core/metrics.h"
@@ -95,6 +96,19 @@ std::pair<std::int64_t, double> most_common(const Ints& classes) {
   for (const std::int64_t each : classes) shares[each] += 1 / static_cast<double>(classes.size());
   if (shares.empty()) return {};
   return *std::ranges::max_element(shares, {}, [](const auto& entry) { return entry.second; });
+}
+
+std::size_t edit_distance(const Ints& a, const Ints& b) {
+  if (a == b) return 0;
+  std::vector<std::size_t> costs(b.size() + 1);
+  std::iota(costs.begin(), costs.end(), 0);
+  for (const std::int64_t own : a) {
+    std::size_t diagonal = costs[0]++;
+    for (std::size_t i = 1; i <= b.size(); ++i)
+      diagonal =
+          std::exchange(costs[i], std::min({costs[i] + 1, costs[i - 1] + 1, diagonal + (own == b[i - 1] ? 0 : 1)}));
+  }
+  return costs.back();
 }
 
 }  // namespace bitwright

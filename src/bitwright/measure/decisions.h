@@ -36,4 +36,7 @@ std::vector<Ints> decoded_sequences(const OutputTask& task, const Tensor& output
 /// Returns the class that most rows have, and their share.
 std::pair<std::int64_t, double> most_common(const Ints& classes);
 
+/// Returns how many tokens must be changed, added or dropped to make one of the other.
+std::size_t edit_distance(const Ints& a, const Ints& b);
+
 }  // namespace bitwright

@@ -180,7 +180,7 @@ std::optional<Memory> Evaluator::memory(const Model& result, const Samples& samp
   std::optional<std::uint64_t> own;
   for_each_task(float_memory_ ? 1 : 2, original_.source.bytes < most_bytes_at_once ? context_.workers() : 1,
                 "measuring memory", context_.monitor(), [&](std::size_t side) {
-                  (side == 0 ? own : float_memory_) = backend_->memory_of(side == 0 ? model : original_, feeds);
+                  (side == 0 ? own : float_memory_) = backend_->memory_of(side == 0 ? model : original_, {&feeds, 1});
                 });
   return own && float_memory_ ? std::optional(Memory{*float_memory_, *own}) : std::nullopt;
 }

@@ -57,15 +57,18 @@ class OutputReader {
       task_.axis = wide_axes_.empty() ? -1 : layer_axis().value_or(-1);
       task_.is_thresholded = wide_axes_.empty() && least_ < 0 && most_ > 0;
     }
-    if (task_.kind == mask || task_.kind == ctc) {
-      const auto [usual, share] = most_common(all_decisions());
-      if (task_.kind == ctc || share > 0.5) task_.background = usual;
-    }
-    if (task_.kind == mask && (task_.is_thresholded || tensors_[0].type() == ElemType::boolean)) task_.background = 0;
+    if (task_.kind == mask || task_.kind == ctc) find_background();
     if (task_.kind != tokens || !holds_floats || !is_causal()) task_.token_input.clear();
   }
 
  private:
+  void find_background() {
+    using enum TaskKind;
+    const auto [usual, share] = most_common(all_decisions());
+    if (task_.kind == ctc || share > 0.5) task_.background = usual;
+    if (task_.kind == mask && (task_.is_thresholded || tensors_[0].type() == ElemType::boolean)) task_.background = 0;
+  }
+
   int rank() const { return static_cast<int>(shape_.size()); }
   std::int64_t extent(int axis) const { return shape_.at(rank() + axis); }
   bool is_named(const char* pattern) const { return RE2::PartialMatch(task_.output, std::string("(?i)") + pattern); }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 
 #include "bitwright/core/convert.h"
 #include "bitwright/core/text.h"
@@ -91,9 +90,6 @@ Sums misclassification_sums(const OutputPair& pair) {
   return sums;
 }
 
-/// An output of another shape, or one that is not finite, is this far off in nats.
-constexpr double lost_nats = 20;
-
 double divergence(const std::vector<double>& expected, const std::vector<double>& actual) {
   double sum = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
@@ -143,19 +139,6 @@ Sums surprise_sums(const OutputPair& pair) {
     sums = {sums[0] + nats(actual), sums[1] + 1, sums[2] + nats(expected)};
   }
   return sums;
-}
-
-std::size_t edit_distance(const Ints& a, const Ints& b) {
-  if (a == b) return 0;
-  std::vector<std::size_t> costs(b.size() + 1);
-  std::iota(costs.begin(), costs.end(), 0);
-  for (const std::int64_t own : a) {
-    std::size_t diagonal = costs[0]++;
-    for (std::size_t i = 1; i <= b.size(); ++i)
-      diagonal =
-          std::exchange(costs[i], std::min({costs[i] + 1, costs[i - 1] + 1, diagonal + (own == b[i - 1] ? 0 : 1)}));
-  }
-  return costs.back();
 }
 
 Sums edit_sums(const OutputPair& pair) {

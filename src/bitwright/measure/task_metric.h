@@ -17,6 +17,9 @@ constexpr double least_sqnr_db = 20;
 /// This stands for an infinite SQNR where figures are stored or compared.
 constexpr double exact_db = 300;
 
+/// An output of another shape, or one that is not finite, is this far off in nats.
+constexpr double lost_nats = 20;
+
 /// Clamps an SQNR to that size. NaN counts as the worst.
 double finite_db(double sqnr_db);
 

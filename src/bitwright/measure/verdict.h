@@ -12,6 +12,13 @@ namespace bitwright {
 /// It says what decided the precisions, and so what the remedy for a poor result is.
 enum class Chooser : std::uint8_t { user, floors, goals };
 
+/// Two language models wrote these from one prompt, or from one recording.
+struct Generation {
+  std::string prompt;
+  std::string float_text;
+  std::string text;
+};
+
 /// It names the machine that it was measured on.
 struct Verdict : Machine {
   /// These four are empty without samples.
@@ -19,6 +26,11 @@ struct Verdict : Machine {
   std::optional<Memory> memory;
   std::optional<Quality> quality;
   std::optional<Speed> speed;
+  /// These three are for a language model. `speed` is then of one "token" or one whole "text", and `prefill` of reading
+  /// a prompt.
+  std::string timed_unit;
+  std::optional<Speed> prefill;
+  std::vector<Generation> generations;
   /// It is true if the samples behind `quality` neither fitted nor chose anything, and empty if that is not known.
   std::optional<bool> held_out;
   /// If the samples that calibrated show clearly more error than those held out, this is the SQNR on both together.

@@ -111,22 +111,31 @@ class WholeFile {
   std::vector<std::string_view> parts_;
 };
 
-/// `predecessor` gives a new data file its permissions.
-void stage_with_data(StagedFiles& files, const Exported& exported, const Path& path, const Path& data_path,
-                     const Path& predecessor) {
-  const std::string zeros(page_size, '\0');
+/// Marks the weights as external, and returns the parts of their file.
+std::vector<std::string_view> lay_out_data(const Exported& exported, const std::string& name) {
+  static const std::string zeros(page_size, '\0');
   std::vector<std::string_view> parts;
   std::size_t offset = 0;
   for (const auto& weight : exported.weights) {
     const std::size_t alignment = weight.tensor.bytes().size() < least_mapped_bytes ? cache_line_size : page_size;
     const std::size_t padding = (alignment - offset % alignment) % alignment;
-    mark_external(weight, data_path.filename(), offset + padding);
+    mark_external(weight, name, offset + padding);
     parts.push_back(std::string_view(zeros).substr(0, padding));
     parts.push_back(weight.tensor.bytes());
     offset += padding + weight.tensor.bytes().size();
   }
-  files.add_companion(data_path, parts, predecessor);
+  return parts;
+}
+
+/// `predecessor` gives a new data file its permissions.
+void stage_with_data(StagedFiles& files, const Exported& exported, const Path& path, const Path& data_path,
+                     const Path& predecessor) {
+  files.add_companion(data_path, lay_out_data(exported, data_path.filename()), predecessor);
   files.add(path, {bytes_of(exported.proto)});
+}
+
+Exported export_to_save(const Model& model, const SaveOptions& options) {
+  return export_model(model, {std::max(options.least_external_bytes, least_external_bytes), options.declare_types});
 }
 
 /// A runtime looks for the weights beside the path that it is given. So a link to the model needs one to them.
@@ -176,8 +185,13 @@ SplitModel serialize_without_weights(const Model& model) {
   return split;
 }
 
-std::uint64_t saved_size(const Model& model) {
-  Exported exported = export_model(model);
+std::uint64_t saved_size(const Model& model, const SaveOptions& options) {
+  Exported exported = export_to_save(model, options);
+  if (options.external_data && !exported.weights.empty()) {
+    std::uint64_t bytes = 0;
+    for (const std::string_view part : lay_out_data(exported, options.data_file)) bytes += part.size();
+    return bytes + exported.proto.ByteSizeLong();
+  }
   if (const std::uint64_t bytes = total_bytes(exported); bytes > most_proto_bytes) return bytes;
   return WholeFile(std::move(exported)).size();
 }
@@ -185,8 +199,7 @@ std::uint64_t saved_size(const Model& model) {
 void stage_model(StagedFiles& files, const Model& model, const Path& path, const SaveOptions& options) {
   require_name_for(FileFormat::onnx, path);
   files.protect(model.source.files);
-  Exported exported =
-      export_model(model, {std::max(options.least_external_bytes, least_external_bytes), options.declare_types});
+  Exported exported = export_to_save(model, options);
   if (exported.weights.empty() || (!options.external_data && total_bytes(exported) <= most_proto_bytes))
     return files.add(path, WholeFile(std::move(exported)).parts());
   if (Path(options.data_file).has_parent_path())

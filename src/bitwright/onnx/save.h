@@ -23,9 +23,6 @@ struct SplitModel {
 };
 SplitModel serialize_without_weights(const Model& model);
 
-/// The bytes that `save_model` writes.
-std::uint64_t saved_size(const Model& model);
-
 struct SaveOptions {
   /// Puts the weights in a file beside the model's, even if they would fit in that.
   bool external_data = false;
@@ -36,6 +33,9 @@ struct SaveOptions {
   /// Writes down the inferred type and shape of every value.
   bool declare_types = false;
 };
+
+/// The bytes that `save_model` writes.
+std::uint64_t saved_size(const Model& model, const SaveOptions& options = {});
 
 void stage_model(StagedFiles& files, const Model& model, const Path& path, const SaveOptions& options = {});
 

@@ -1,4 +1,4 @@
-/// Four-bit weights with a scale and a zero point for each short run of them.
+/// Weights of 2, 4 or 8 bits, with a scale for each short run of them.
 #pragma once
 
 #include <optional>
@@ -9,13 +9,33 @@
 
 namespace bitwright {
 
-/// Why the runtime's 4-bit kernels cannot take the node, if they cannot.
+struct BlockFormat {
+  int bits = 4;
+  int size = default_block_size;
+
+  /// The config must have a precision with blocks.
+  static BlockFormat of(const Config& config) {
+    return {info(config.precision_or_float()).weights.bits, config.block_size.value_or(default_block_size)};
+  }
+  /// With 8 bits, a zero point would cost more than it gains.
+  bool is_symmetric() const { return bits == 8; }
+};
+
+/// Returns why the runtime's block kernels cannot take the node, if they cannot.
 std::optional<std::string> block_obstacle(const Model& model, const Node& node, int block);
 
-/// Sets one block's scale and zero point to cover the range, and zero.
-void cover_block(Encoding& encoding, std::size_t slice, const Range& range);
+/// Returns the precision whose blocks have this many bits.
+Precision block_precision(int bits);
 
-/// Blocks run across `channel_axis` of the matrix, and each covers its extremes.
-Quantizer block_quantizer(const Tensor& weights, int channel_axis, int block);
+/// Returns an encoding that has room for the scales and the zero points. Blocks run across `channel_axis`.
+Encoding block_encoding(const Shape& shape, int channel_axis, const BlockFormat& format);
+
+/// Returns true if float16 has the range for scales up to this one.
+constexpr bool suits_half_scales(float largest) { return largest >= 0x1p-14F && largest <= 0x1p15F; }
+/// Rounds each scale up to a float16, if that suits them, so that the file can store them so.
+void round_scales_to_half(Encoding& encoding);
+
+/// Each block covers its extremes, and zero.
+Quantizer block_quantizer(const Tensor& weights, int channel_axis, const BlockFormat& format);
 
 }  // namespace bitwright

@@ -57,7 +57,8 @@ Config Config::with(Step which, bool on) const {
 }
 
 bool Config::takes_any_step(Effort effort) const {
-  return std::ranges::any_of(all_steps, [&](const StepInfo& row) { return takes(row.step, effort); });
+  return std::ranges::any_of(all_steps,
+                             [&](const StepInfo& row) { return !row.needs_text && takes(row.step, effort); });
 }
 
 Config Config::over(const Config& base) const {

@@ -44,7 +44,7 @@ struct Notation {
 
 constexpr int default_block_size = 32;
 
-/// Those that the runtime's 4-bit kernels take.
+/// Those that the runtime's block kernels take.
 constexpr bool is_block_size(int size) { return size >= 16 && size <= 256 && (size & (size - 1)) == 0; }
 
 /// A fixed observer: parameters that the user gives.

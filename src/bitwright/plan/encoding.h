@@ -73,7 +73,10 @@ struct Encoding {
   /// For a matrix, if not 0: each channel has one scale for each run of this many weights.
   int block = 0;
 
+  /// It is true of two bits too.
   bool has_four_bits() const { return codes.max - codes.min < 16; }
+  /// Returns the bits that a code in a block takes.
+  int block_bits() const { return codes.max < 4 ? 2 : codes.max < 16 ? 4 : 8; }
 
   std::int32_t zero(std::size_t channel) const { return zero_points.empty() ? zero_point : zero_points[channel]; }
   /// What the first and the last code stand for.

@@ -73,10 +73,10 @@ bool fits(const Quantizer& quantizer, const Model& model, ValueId id) {
              std::ssize(encoding.scales);
 }
 
-bool can_write_blocks(const Encoding& encoding, const Model& model, const Node& node) {
+bool can_write_blocks(const Encoding& encoding, Precision precision, const Model& model, const Node& node) {
   const std::vector<Weight> weights = weights_of(model, node);
   return !block_obstacle(model, node, encoding.block) && encoding.axis == weights[0].channel_axis &&
-         encoding.type == ElemType::uint8 && encoding.codes == CodeRange{0, 15};
+         encoding.type == ElemType::uint8 && encoding.codes == CodeRange{0, (1 << info(precision).weights.bits) - 1};
 }
 
 bool can_absorb(const Kernel& kernel, const Plan& plan, const Model& model) {
@@ -96,7 +96,7 @@ bool can_write(const Kernel& kernel, const Plan& plan, const Model& model) {
     const Encoding& encoding = plan[plan.uses.at({kernel.node, slot})].encoding;
     const bool wants_blocks = info(kernel.precision).has_blocks && !weights.empty() && slot == weights[0].slot;
     if (wants_blocks != (encoding.block != 0)) return false;
-    if (wants_blocks && !can_write_blocks(encoding, model, node)) return false;
+    if (wants_blocks && !can_write_blocks(encoding, kernel.precision, model, node)) return false;
   }
   if (is_static(kernel.precision)) return !data_slots(node).empty();
   if (is_dynamic(kernel.precision)) {

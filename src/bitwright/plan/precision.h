@@ -10,7 +10,7 @@
 
 namespace bitwright {
 
-enum class Precision : std::uint8_t { w8a8, w8a16, w4a8, w8_dynamic, w8, w4, fp16, float32 };
+enum class Precision : std::uint8_t { w8a8, w8a16, w4a8, w8_dynamic, w8, w8_blocks, w4, w2, fp16, float32 };
 
 struct NumberFormat {
   int bits = 8;
@@ -50,7 +50,9 @@ inline constexpr auto all_precisions = [] {
       {w4a8, "w4a8", {4}, {8}, Ranges::calibrated, false, w8a8, 420},
       {w8_dynamic, "w8-dynamic", {8}, {8}, Ranges::dynamic, false, w8_dynamic, 330},
       {w8, "w8", {8}, single, Ranges::none, false, float32, 130},
+      {w8_blocks, "w8-blocks", {8}, single, Ranges::none, true, w8_blocks, 170},
       {w4, "w4", {4}, single, Ranges::none, true, w4, 190},
+      {w2, "w2", {2}, single, Ranges::none, true, w2, 190},
       {fp16, "fp16", NumberFormat::ieee_float(16), single, Ranges::none, false, float32, 55},
       {float32, "float", single, single, Ranges::none, false, float32, 0},
   });
@@ -64,6 +66,7 @@ inline bool is_quantized(Precision precision) { return precision != Precision::f
 inline bool is_static(Precision precision) { return info(precision).ranges == Ranges::calibrated; }
 inline bool is_dynamic(Precision precision) { return info(precision).ranges == Ranges::dynamic; }
 inline bool computes_in_integers(Precision precision) { return info(precision).ranges != Ranges::none; }
+inline bool has_blocks(Precision precision) { return info(precision).has_blocks; }
 inline bool runs_as_float(Precision precision) { return !is_quantized(info(precision).runs_as); }
 inline bool has_integer_weights(Precision precision) { return !info(precision).weights.is_float(); }
 /// Returns true if the weights are only stored smaller, and are floats again once the model is loaded.

@@ -19,6 +19,8 @@ enum class Step : std::uint8_t {
   bias_correction,
   narrowing,
   attention,
+  propagation,
+  rotation,
 };
 
 /// `low` is calibration alone, `normal` adds the cheap steps, and `high` takes all steps on more samples.
@@ -31,6 +33,8 @@ struct StepInfo {
   /// The literature uses this one.
   std::string_view method;
   Effort least_effort = Effort::normal;
+  /// Only a language model that is quantized on text has this step.
+  bool needs_text = false;
 };
 
 inline constexpr auto all_steps = std::to_array<StepInfo>({
@@ -43,6 +47,8 @@ inline constexpr auto all_steps = std::to_array<StepInfo>({
     {Step::bias_correction, "bias-correction", "bias correction"},
     {Step::narrowing, "narrowing", "4-bit embeddings", Effort::high},
     {Step::attention, "attention", "fused attention", Effort::high},
+    {Step::propagation, "propagation", "GPTAQ and Qronos", Effort::normal, true},
+    {Step::rotation, "rotation", "QuaRot", Effort::normal, true},
 });
 
 constexpr const StepInfo& info(Step step) { return all_steps.at(static_cast<std::size_t>(step)); }

@@ -71,7 +71,7 @@ Quantizer choose_quantizer(Draft& draft, NodeId id, const Weight& weight, const 
   const PrecisionInfo& precision = info(draft.kernels.at(id).precision);
   if (precision.has_blocks)
     return block_quantizer(tensor, weight.channel_axis,
-                           draft.rules.at(id).config.block_size.value_or(default_block_size));
+                           BlockFormat::of(Config{precision.precision}.over(draft.rules.at(id).config)));
   Scheme scheme = precision.weights.bits == 4 ? four_bit_weights : draft.target.weights_of(op);
   const auto axis = !layer || takes_channel_scales(*layer) ? std::optional(weight.channel_axis) : std::nullopt;
   // Only 8-bit activations are summed in 16 bits.

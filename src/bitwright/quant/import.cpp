@@ -162,6 +162,7 @@ Plan import_quantization(Model& model) {
   expand_moved_codes(model);
   import_guards(model, records.plan);
   import_integer_products(model, records);
+  import_blocks(model, records);
   import_constants(model, records);
   import_activations(model, records);
   if (records.plan.quantizers.empty() && records.kernels.empty() && records.plan.guarded.empty() &&

@@ -14,6 +14,9 @@ void expand_moved_codes(Model& model);
 /// MatMulInteger and ConvInteger, with the scaling of their sums, become float layers.
 void import_integer_products(Model& model, Records& records);
 
+/// MatMulNBits and GatherBlockQuantized become a MatMul and a Gather of floats, with records.
+void import_blocks(Model& model, Records& records);
+
 /// Weights behind DQ, or behind Cast and Mul, become floats with records.
 void import_constants(Model& model, Records& records);
 

@@ -1,6 +1,7 @@
+#include <algorithm>
 
-#include "bitwright/core/convert.h"
 #include "bitwright/plan/weights.h"
+#include "bitwright/quant/block_layout.h"
 #include "bitwright/quant/lower_steps.h"
 
 namespace bitwright {
@@ -9,69 +10,96 @@ namespace {
 /// The kernel rounds each block of its input to 8 bits too, and multiplies integers.
 constexpr std::int64_t integer_accuracy_level = 4;
 
-/// Each row of bytes is padded to `length`, which is even, and packed.
-Tensor packed_rows(const Tensor& codes, std::int64_t length, Shape shape) {
-  const std::int64_t width = codes.shape()[1];
-  const std::string_view bytes = codes.bytes();
-  std::string padded(codes.shape()[0] * length, '\0');
-  for (std::int64_t row = 0; row < codes.shape()[0]; ++row) bytes.copy(&padded[row * length], width, row * width);
-  return {ElemType::uint8, std::move(shape), packed_nibbles(padded)};
-}
+/// It gives one kernel its operands. They are stored in the main graph, once for all kernels that have equal ones.
+class BlockOperands {
+ public:
+  BlockOperands(Model& model, Use weights, const Quantizer& quantizer, ConstantPool& pool)
+      : model_(model),
+        cursor_(Cursor::before(model, weights.node)),
+        pool_(pool),
+        source_(model[model[weights.node].input(weights.slot)]),
+        tensor_(*model.constant(model[weights.node].input(weights.slot))),
+        blocks_(pack_blocks(tensor_, quantizer)),
+        is_nested_(model[weights.node].scope != GraphId::main) {}
 
-/// In the layout of MatMulNBits: one row per channel.
-struct Blocks {
-  Tensor codes;
-  Tensor scales;
-  Tensor zero_points;
+  /// Returns the codes, the scales and any zero points of a table.
+  std::vector<ValueId> of_table() {
+    const Tensor& flat = blocks_.codes;
+    const ValueId tied = pool_.find(flat.reshaped(product_shape()));
+    return with_parameters(tied == ValueId::none ? pool_.add(source_.name + "_q", flat) : reshaped(tied, flat.shape()),
+                           false);
+  }
+
+  /// The kernel repacks only constants of its own graph, and the runtime folds a Reshape into one as it loads. With
+  /// folding switched off, the kernel gives zeros if its codes are constant and its scales are not.
+  std::vector<ValueId> of_product() {
+    const std::string name = source_.name + "_q";
+    const bool is_folded = is_nested_ || blocks_.scales.type() != tensor_.type();
+    return with_parameters(is_folded ? reshaped(pool_.add(name, blocks_.codes), product_shape())
+                                     : pool_.add(name, blocks_.codes.reshaped(product_shape())),
+                           is_nested_);
+  }
+
+ private:
+  Shape product_shape() const {
+    const Shape& scales = blocks_.scales.shape();
+    return {scales[0], scales[1], blocks_.codes.shape()[1] / scales[1]};
+  }
+
+  ValueId reshaped(ValueId stored, const Shape& shape) {
+    return cursor_.add("Reshape", {stored, pool_.add("shape", Tensor::list(shape))}, model_[stored].name,
+                       model_[stored].type.elem);
+  }
+
+  std::vector<ValueId> with_parameters(ValueId codes, bool must_be_local) {
+    const auto operand = [&](const char* suffix, const Tensor& tensor, ElemType type) {
+      if (!must_be_local || tensor.type() != type) return cursor_.cast(pool_.add(source_.name + suffix, tensor), type);
+      return reshaped(pool_.add(source_.name + suffix, tensor.reshaped({tensor.size()})), tensor.shape());
+    };
+    std::vector operands{codes, operand("_scale", blocks_.scales, tensor_.type())};
+    if (blocks_.zero_points) operands.push_back(operand("_zero_point", *blocks_.zero_points, ElemType::uint8));
+    return operands;
+  }
+
+  Model& model_;
+  Cursor cursor_;
+  ConstantPool& pool_;
+  const Value& source_;
+  Tensor tensor_;
+  PackedBlocks blocks_;
+  bool is_nested_;
 };
 
-Blocks blocks_of(const Tensor& weights, const Quantizer& quantizer) {
-  const Encoding& encoding = quantizer.encoding;
-  const Tensor codes = encode(weights, quantizer);
-  const std::int64_t blocks = blocks_per_channel(weights.shape(), encoding);
-  const std::int64_t rows = std::ssize(encoding.scales) / blocks;
-  return {packed_rows(encoding.axis == 0 ? codes : transposed(codes, {1, 0}), blocks * encoding.block,
-                      {rows, blocks, encoding.block / 2}),
-          convert({{rows, blocks}, encoding.scales}, weights.type()),
-          packed_rows(zero_points(encoding).reshaped({rows, blocks}), blocks + blocks % 2, {rows, (blocks + 1) / 2})};
+Attributes block_attributes(const Encoding& encoding) {
+  return {{"bits", std::int64_t{encoding.block_bits()}}, {"block_size", std::int64_t{encoding.block}}};
 }
 
 void write_block_product(Model& model, NodeId id, const Layer& layer, const Quantizer& quantizer, ConstantPool& pool) {
   const Node& node = model[id];
-  const std::string& name = model[node.input(1)].name;
-  const Blocks blocks = blocks_of(layer.weights, quantizer);
   Node product{.op = "MatMulNBits",
-               .inputs = {node.input(0), pool.add(name + "_q", blocks.codes), pool.add(name + "_scale", blocks.scales),
-                          pool.add(name + "_zero_point", blocks.zero_points)},
+               .inputs = BlockOperands(model, Layer::weight(id), quantizer, pool).of_product(),
                .outputs = node.outputs,
-               .attributes = {{"K", layer.weights.shape()[layer.reduction_axis]},
-                              {"N", layer.channels},
-                              {"bits", std::int64_t{4}},
-                              {"block_size", std::int64_t{quantizer.encoding.block}},
-                              {"accuracy_level", integer_accuracy_level}},
+               .attributes = block_attributes(quantizer.encoding),
                .domain = contrib_domain};
-  if (node.input(2) != ValueId::none) product.inputs.insert(product.inputs.end(), {ValueId::none, node.input(2)});
+  product.attributes.insert({{"K", layer.weights.shape()[layer.reduction_axis]},
+                             {"N", layer.channels},
+                             {"accuracy_level", integer_accuracy_level}});
+  product.inputs.insert(product.inputs.begin(), node.input(0));
+  if (node.input(2) != ValueId::none) {
+    product.inputs.resize(5, ValueId::none);
+    product.inputs.push_back(node.input(2));
+  }
   replace_node(model, id, std::move(product));
 }
 
 void write_block_table(Model& model, NodeId id, const Quantizer& quantizer, ConstantPool& pool) {
-  const Node& node = model[id];
-  const std::string& name = model[node.input(0)].name;
-  const Tensor& table = *model.constant(node.input(0));
-  const Blocks blocks = blocks_of(table, quantizer);
-  const Shape flat{table.shape()[0], table.shape()[1] / 2};
-  const ValueId tied = pool.find(blocks.codes);
-  const ValueId codes = tied == ValueId::none
-                            ? pool.add(name + "_q", blocks.codes.reshaped(flat))
-                            : Cursor::before(model, id).add("Reshape", {tied, pool.add("shape", Tensor::list(flat))},
-                                                            name + "_q", ElemType::uint8);
-  replace_node(model, id,
-               {.op = "GatherBlockQuantized",
-                .inputs = {codes, node.input(1), pool.add(name + "_scale", blocks.scales),
-                           pool.add(name + "_zero_point", blocks.zero_points)},
-                .outputs = node.outputs,
-                .attributes = {{"bits", std::int64_t{4}}, {"block_size", std::int64_t{quantizer.encoding.block}}},
-                .domain = contrib_domain});
+  Node table{.op = "GatherBlockQuantized",
+             .inputs = BlockOperands(model, {id, 0}, quantizer, pool).of_table(),
+             .outputs = model[id].outputs,
+             .attributes = block_attributes(quantizer.encoding),
+             .domain = contrib_domain};
+  table.inputs.insert(table.inputs.begin() + 1, model[id].input(1));
+  replace_node(model, id, std::move(table));
 }
 
 }  // namespace
@@ -79,13 +107,10 @@ void write_block_table(Model& model, NodeId id, const Quantizer& quantizer, Cons
 void write_block_kernels(Model& model, const Plan& plan, ConstantPool& constants) {
   std::vector<NodeId> tables;
   for (const Kernel& kernel : plan.kernels) {
-    if (!info(kernel.precision).has_blocks) continue;
+    if (!has_blocks(kernel.precision)) continue;
     const NodeId id = kernel.node;
     if (const auto layer = as_layer(model, model[id])) {
-      // The kernel repacks only the weights that are in its own graph.
-      ConstantPool own(model, model[id].scope);
-      write_block_product(model, id, *layer, plan[plan.uses.at(Layer::weight(id))],
-                          model[id].scope == GraphId::main ? constants : own);
+      write_block_product(model, id, *layer, plan[plan.uses.at(Layer::weight(id))], constants);
     } else {
       tables.push_back(id);
     }

@@ -69,8 +69,9 @@ std::optional<std::string> reason_for_more_bits(const Draft& draft, NodeId id, c
   const NodeRule& rule = draft.rules.at(id);
   if (draft.options.spared.contains(id)) return "rounding around it costs the most accuracy";
   if (!info(rule.precision()).has_blocks) return std::nullopt;
-  if (vocabulary.contains(id) && rule.kind <= RuleKind::global && !draft.options.narrow_vocabulary)
-    return "a vocabulary seldom bears 4 bits";
+  const int bits = info(rule.precision()).weights.bits;
+  if (bits < 8 && vocabulary.contains(id) && rule.kind <= RuleKind::global && !draft.options.narrow_vocabulary)
+    return fmt::format("a vocabulary seldom bears {} bits", bits);
   return block_obstacle(draft.model, draft.model[id], rule.config.block_size.value_or(default_block_size));
 }
 
@@ -81,6 +82,10 @@ Precision fallback_precision(const Draft& draft, NodeId id, bool is_imported) {
   };
   const auto spared = draft.options.spared.find(id);
   if (spared != draft.options.spared.end() && can_have(spared->second)) return spared->second;
+  const Config& config = draft.rules.at(id).config;
+  if (has_blocks(config.precision_or_float()) && draft.options.has_8_bit_blocks && can_have(Precision::w8_blocks) &&
+      !block_obstacle(draft.model, draft.model[id], BlockFormat::of(config).size))
+    return Precision::w8_blocks;
   return has_integer_weights(draft.rules.at(id).precision()) && can_have(Precision::w8) ? Precision::w8
                                                                                         : Precision::float32;
 }

@@ -17,6 +17,7 @@ Target in_its_format(Target target) {
 /// `draft` must have its graph, its rules and its statistics.
 void place(Draft& draft, const PlanOptions& options) {
   draft.options = options;
+  for (const auto& [id, choice] : options.chosen) draft.rules[id] = {choice.first, RuleKind::name, choice.second};
   for (auto& [id, rule] : draft.rules) {
     const Precision runs_as = info(rule.precision()).runs_as;
     if (!is_static(runs_as) || runs_as == rule.precision()) continue;

@@ -26,6 +26,10 @@ struct PlanOptions {
   std::map<NodeId, Precision> spared;
   /// Whether the global rule's 4-bit blocks also hold for tables, and for the head that scores their rows.
   bool narrow_vocabulary = false;
+  /// The runtime has kernels for them, so a layer that must have more bits than its rule's blocks keeps blocks.
+  bool has_8_bit_blocks = true;
+  /// These configs take the place of the rules for their nodes. Each comes with the words that name its source.
+  std::map<NodeId, std::pair<Config, std::string>> chosen;
   /// Whether a rule's bias correction is made here, from the statistics.
   bool corrects_biases = true;
   /// If it is set, the float layers of a model that came quantized go on computing in float, with weights stored so.

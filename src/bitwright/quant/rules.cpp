@@ -79,8 +79,11 @@ const Match& strongest_match(const std::vector<Match>& matches, const std::vecto
 }
 
 std::map<NodeId, NodeRule> resolve_rules(const Model& model, const Mapping& mapping, const Target& target) {
-  const std::vector<Match> matches = checked_matches(model, mapping, target);
-  const Config global = mapping.global_config();
+  return rules_of_matches(model, checked_matches(model, mapping, target), mapping.global_config());
+}
+
+std::map<NodeId, NodeRule> rules_of_matches(const Model& model, const std::vector<Match>& matches,
+                                            const Config& global) {
   std::map<NodeId, NodeRule> rules;
   for (const NodeId id : model.nodes()) {
     const std::vector<OriginId>& origins = model[id].origins;

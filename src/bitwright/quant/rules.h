@@ -30,6 +30,10 @@ const Match& strongest_match(const std::vector<Match>& matches, const std::vecto
 /// and for op-type rules that disagree within one fusion.
 std::map<NodeId, NodeRule> resolve_rules(const Model& model, const Mapping& mapping, const Target& target);
 
+/// The same from the matches of the model's origins.
+std::map<NodeId, NodeRule> rules_of_matches(const Model& model, const std::vector<Match>& matches,
+                                            const Config& global);
+
 /// One config may serve several models, so a rule for an op type that this one lacks is no error.
 void warn_of_absent_op_types(const Model& model, const Mapping& mapping, Monitor& monitor);
 

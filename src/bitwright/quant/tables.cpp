@@ -58,8 +58,8 @@ void share_codes(Draft& draft, NodeId reader, NodeId head, const Layer& layer) {
   Quantizer shared{.kind = Quantizer::Kind::weight, .encoding = weights.encoding};
   if (shared.encoding.axis) shared.encoding.axis = 0;
   // Without a pair bound, the same scales give both the same codes anyway.
-  if (own.encoding.has_four_bits() || weights.encoding.has_four_bits() ||
-      (!weights.pair_sum_limit && shared.encoding == own.encoding) ||
+  if (own.encoding.block != 0 || weights.encoding.block != 0 || own.encoding.has_four_bits() ||
+      weights.encoding.has_four_bits() || (!weights.pair_sum_limit && shared.encoding == own.encoding) ||
       !holds_rows(layer, *draft.model.constant(draft.model[reader].input(0)), 1))
     return;
   const Tensor codes = encode_weights(layer, weights);

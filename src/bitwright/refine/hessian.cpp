@@ -33,14 +33,45 @@ void factorize(MatrixView<float> matrix, const std::vector<float>& floors, const
 
 /// Returns what is added to the Hessian's diagonal. With fewer rows their correlations are believed less, and the
 /// result is nearer to plain rounding.
-std::vector<float> damping_for(const std::vector<float>& rising, std::int64_t rows) {
+std::vector<float> damping_for(const std::vector<float>& energies, std::int64_t rows) {
+  std::vector<float> rising = energies;
+  std::ranges::sort(rising);
   const float scarcity = static_cast<float>(rising.size()) / static_cast<float>(rows);
   const float share = 0.003F + 0.05F * scarcity * scarcity;
   const float least = std::max(0.01F * rising[rising.size() / 2] + 1e-7F * rising.back(), 1e-30F);
-  return transformed(rising, [&](float energy) { return share * energy + least; });
+  return transformed(energies, [&](float energy) { return share * energy + least; });
 }
 
 }  // namespace
+
+std::optional<FactoredHessian> factorize_hessian(MatrixView<const float> sums, std::int64_t rows, std::int64_t run,
+                                                 const Products& products) {
+  const std::int64_t size = sums.rows;
+  const auto count = static_cast<float>(rows);
+  std::vector<float> run_energies(parts_of(size, run));
+  for (std::int64_t i = 0; i < size; ++i) run_energies[i / run] += sums(i, i) / count;
+  if (summarize(run_energies).non_finite > 0) return std::nullopt;
+  FactoredHessian factored{Ints(size), std::vector<float>(size * size)};
+  Ints& order = factored.order;
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {},
+                           [&](std::int64_t i) { return std::tuple{run_energies[i / run], i / run, sums(i, i)}; });
+  const auto damping = damping_for(transformed(order, [&](std::int64_t i) { return sums(i, i) / count; }), rows);
+  const MatrixView<float> factor{factored.couplings.data(), size, size};
+  for (std::int64_t i = 0; i < size; ++i) {
+    for (std::int64_t j = i; j < size; ++j)
+      factor(i, j) = sums(std::min(order[i], order[j]), std::max(order[i], order[j])) / count;
+    factor(i, i) += damping[i];
+  }
+  factorize(factor, damping, products);
+  for (std::int64_t i = 0; i < size; ++i) {
+    const float root = factor(i, i);
+    factored.innovations.push_back(root * root);
+    for (float& value : factor.row(i).subspan(i)) value /= root;
+  }
+  if (summarize(factored.couplings).non_finite > 0) return std::nullopt;
+  return factored;
+}
 
 HessianAccumulator::HessianAccumulator(const LayerMatrix& matrix, std::int64_t largest_block)
     : depth_(matrix.depth), length_(matrix.groups * depth_), block_(parts_of(depth_, parts_of(depth_, largest_block))) {
@@ -89,28 +120,15 @@ std::optional<InputStatistics> HessianAccumulator::finish(const Products& produc
   if (const Summary all = summarize(statistics.energies); all.non_finite > 0 || all.max <= 0) return std::nullopt;
   for (Sums& block : blocks_) {
     const std::int64_t size = block.size;
-    Ints order(size);
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](std::int64_t i) { return statistics.energies[block.start + i]; });
-    const auto rising = transformed(order, [&](std::int64_t i) { return statistics.energies[block.start + i]; });
-    const std::vector<float> damping = damping_for(rising, count_);
-    std::vector<float> couplings(size * size);
-    const MatrixView<float> factor{couplings.data(), size, size};
-    for (std::int64_t i = 0; i < size; ++i) {
-      for (std::int64_t j = i; j < size; ++j)
-        factor(i, j) = block.products[std::min(order[i], order[j]) * size + std::max(order[i], order[j])] / count;
-      factor(i, i) += damping[i];
-    }
+    auto factored = factorize_hessian({block.products.data(), size, size}, count_, 1, products);
     block.products = std::vector<float>();
-    factorize(factor, damping, products);
+    if (!factored) return std::nullopt;
     for (std::int64_t i = 0; i < size; ++i) {
-      const float root = factor(i, i);
-      statistics.innovations[block.start + order[i]] = root * root;
-      for (float& value : factor.row(i).subspan(i)) value /= root;
-      order[i] += block.start % depth_;
+      statistics.innovations[block.start + factored->order[i]] = factored->innovations[i];
+      factored->order[i] += block.start % depth_;
     }
-    if (summarize(couplings).non_finite > 0) return std::nullopt;
-    statistics.blocks.push_back({block.start / depth_, std::move(order), {{size, size}, std::move(couplings)}});
+    statistics.blocks.push_back(
+        {block.start / depth_, std::move(factored->order), {{size, size}, std::move(factored->couplings)}});
   }
   return statistics;
 }

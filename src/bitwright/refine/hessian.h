@@ -1,4 +1,4 @@
-/// The running sums of one layer's input rows. Private to this folder.
+/// The running sums of one layer's input rows.
 #pragma once
 
 #include <optional>
@@ -9,6 +9,20 @@
 #include "bitwright/refine/input_statistics.h"
 
 namespace bitwright {
+
+/// A damped Hessian is UᵀDU, where U is an upper triangle with ones on its diagonal.
+struct FactoredHessian {
+  /// Each place has this input. Places are rounded from the last to the first.
+  Ints order;
+  std::vector<float> couplings;
+  /// This is D, by place.
+  std::vector<float> innovations;
+};
+
+/// `sums` has the upper triangle of XᵀX over that many rows. Inputs are ordered by rising energy, but each `run` of
+/// neighbours stays together. Returns nothing if the sums overflow.
+std::optional<FactoredHessian> factorize_hessian(MatrixView<const float> sums, std::int64_t rows, std::int64_t run,
+                                                 const Products& products);
 
 class HessianAccumulator {
  public:

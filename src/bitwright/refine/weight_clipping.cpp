@@ -1,6 +1,7 @@
 // Weight clipping by the least squared error of the output, which is the step "clipping".
 #include <algorithm>
 
+#include "bitwright/plan/blocks.h"
 #include "bitwright/refine/step.h"
 
 namespace bitwright {
@@ -46,6 +47,7 @@ void clip_weights(const ObservedLayer& observed, Encoding& encoding, bool compen
   for (int step = 1; step <= (encoding.block == 0 ? tries : tries / 2 + 1); ++step) {
     std::ranges::transform(widest, narrowed.scales.begin(),
                            [&](float scale) { return scale * (1 - stride * static_cast<float>(step)); });
+    if (encoding.block != 0) round_scales_to_half(narrowed);
     const std::vector<float> costs = rounding_costs(observed, weights, narrowed, energies);
     for (std::size_t i = 0; i < costs.size(); ++i) {
       if (costs[i] >= least[i]) continue;

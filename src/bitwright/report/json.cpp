@@ -16,6 +16,9 @@ Json json_parts::verdict_json(const Verdict& verdict) {
   const auto output_json = [](const OutputQuality& output) {
     return Json{{"name", output.name}, {"sqnr_db", decibels(output.sqnr_db)}, {"cosine", output.cosine}};
   };
+  const auto generation_json = [](const Generation& own) {
+    return Json{{"prompt", own.prompt}, {"float_text", own.float_text}, {"text", own.text}};
+  };
   const auto task_json = [&](const OutputTask& task) {
     Json stand_ins = Json::array();
     for (const OutputTask& other : verdict.tasks.outputs) {
@@ -46,6 +49,7 @@ Json json_parts::verdict_json(const Verdict& verdict) {
           {"speedup", speed ? Json(speed->speedup()) : Json()},
           {"ms", speed ? Json(1000 * speed->seconds) : Json()},
           {"float_ms", speed ? Json(1000 * speed->float_seconds) : Json()},
+          {"prefill_speedup", verdict.prefill ? Json(verdict.prefill->speedup()) : Json()},
           {"size_ratio", verdict.size_ratio()},
           {"bytes", verdict.bytes},
           {"float_bytes", verdict.float_bytes},
@@ -54,6 +58,7 @@ Json json_parts::verdict_json(const Verdict& verdict) {
           {"outputs", list_of(quality.outputs, output_json)},
           {"tasks", list_of(shown_tasks(verdict.tasks), task_json)},
           {"metrics", list_of(metrics, metric_json)},
+          {"generations", list_of(verdict.generations, generation_json)},
           {"samples", quality.samples},
           {"held_out", or_null(verdict.held_out)},
           {"loaded", verdict.loaded},
@@ -66,9 +71,13 @@ Json json_parts::verdict_json(const Verdict& verdict) {
 Json json_parts::trial_json(const Trial& trial) {
   Json layers = Json::object();
   for (const auto& [precision, count] : trial.layers) layers[to_string(precision)] = count;
-  return {{"precision", to_string(trial.precision)}, {"outcome", trial.outcome},
-          {"sqnr_db", decibels(trial.sqnr_db)},      {"speedup", or_null(trial.speedup)},
-          {"size_ratio", or_null(trial.size_ratio)}, {"layers", layers}};
+  return {{"precision", to_string(trial.precision)},
+          {"outcome", trial.outcome},
+          {"sqnr_db", decibels(trial.sqnr_db)},
+          {"speedup", or_null(trial.speedup)},
+          {"size_ratio", or_null(trial.size_ratio)},
+          {"layers", layers},
+          {"kl", or_null(trial.kl)}};
 }
 
 Json json_parts::group_json(const QuantizerGroup& group) {

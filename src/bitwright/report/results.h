@@ -11,6 +11,7 @@
 #include "bitwright/backend/conformance.h"
 #include "bitwright/diagnose/diagnosis.h"
 #include "bitwright/measure/verdict.h"
+#include "bitwright/onnx/model_folder.h"
 #include "bitwright/plan/encodings.h"
 #include "bitwright/plan/step.h"
 #include "bitwright/rewrite/schedule.h"
@@ -54,6 +55,8 @@ struct QuantizeResult {
   Mapping config;
   /// The caller may put that of `explain` here, and the JSON then has it.
   std::optional<Diagnosis> diagnosis;
+  /// A model that came as a folder has all of its files here.
+  std::optional<ModelFolder> folder;
 };
 
 /// Its verdict is on the samples of the final check.

@@ -66,10 +66,32 @@ void add_quality(std::vector<Row>& rows, const Verdict& verdict, const Quality& 
   }
 }
 
+void add_speeds(std::vector<Row>& rows, const Verdict& verdict) {
+  const auto add = [&](const char* title, const Speed& speed, const std::string& unit) {
+    rows.push_back({title, fmt::format("{:.2f}x", speed.speedup()), "",
+                    fmt::format("{} against {}{}, on one thread", milliseconds(speed.seconds),
+                                milliseconds(speed.float_seconds), unit)});
+  };
+  if (verdict.speed)
+    add(verdict.prefill ? "Decoding" : "Speed", *verdict.speed, verdict.prefill ? " for a " + verdict.timed_unit : "");
+  if (verdict.prefill) add("Prompt", *verdict.prefill, "");
+}
+
+std::string generations_text(const std::vector<Generation>& generations) {
+  std::vector<Row> rows;
+  for (const auto& [prompt, float_text, text] : generations)
+    rows.insert(rows.end(),
+                {{"From", prompt}, {"  float", float_text}, {"  quantized", text == float_text ? "(the same)" : text}});
+  return table("Generations", rows);
+}
+
 std::string trials_text(const std::vector<Trial>& trials) {
   std::vector<Row> rows;
   for (const Trial& trial : trials) {
-    rows.push_back({census_text(trial.layers), trial.sqnr_db ? decibels(*trial.sqnr_db) : "",
+    rows.push_back({census_text(trial.layers),
+                    trial.kl        ? "KL " + figure_text("kl", *trial.kl)
+                    : trial.sqnr_db ? decibels(*trial.sqnr_db)
+                                    : "",
                     trial.speedup ? fmt::format("{:.2f}x speed", *trial.speedup) : "",
                     trial.size_ratio ? fmt::format("{:.2f}x smaller", *trial.size_ratio) : "", trial.outcome});
   }
@@ -96,7 +118,7 @@ std::string ops_text(const std::vector<const NodeReport*>& nodes) {
 const char* meaning_of(Precision precision, const Verdict& verdict) {
   if (computes_in_integers(precision)) return verdict.simulated ? "are to run as integers" : "run as integers";
   if (!is_quantized(precision)) return "unchanged";
-  return info(precision).has_blocks ? "stay in 4 bits as they run" : "stored smaller, run in float";
+  return info(precision).has_blocks ? "stay in blocks as they run" : "stored smaller, run in float";
 }
 
 /// In a long list, layers that have one precision for one reason share a line.
@@ -206,11 +228,7 @@ std::string to_text(const Verdict& verdict) {
   } else {
     rows.push_back({"Accuracy", "not measured"});
   }
-  if (const auto& speed = verdict.speed) {
-    rows.push_back({"Speed", fmt::format("{:.2f}x", speed->speedup()), "",
-                    fmt::format("{} against {}, on one thread", milliseconds(speed->seconds),
-                                milliseconds(speed->float_seconds))});
-  }
+  add_speeds(rows, verdict);
   if (verdict.simulated) rows.push_back({"Speed", "not measured", "", "the target's hardware is not here"});
   rows.push_back({"Size", fmt::format("{:.2f}x smaller", verdict.size_ratio()), "",
                   fmt::format("{} against {}", byte_size(verdict.bytes), byte_size(verdict.float_bytes))});
@@ -228,10 +246,10 @@ std::string to_text(const Verdict& verdict) {
                            : "  In brackets are 95% intervals.\n";
   const std::string machine =
       fmt::format("ONNX Runtime {}, provider {}, {}", verdict.runtime, verdict.provider, verdict.cpu);
-  return table(fmt::format("{}{} ({})", verdict.simulated ? "Simulated verdict" : "Verdict", samples,
-                           verdict.loaded ? machine : "not loaded or run"),
-               rows) +
-         legend;
+  const std::string figures = table(fmt::format("{}{} ({})", verdict.simulated ? "Simulated verdict" : "Verdict",
+                                                samples, verdict.loaded ? machine : "not loaded or run"),
+                                    rows);
+  return paragraphs({generations_text(verdict.generations), figures + legend});
 }
 
 std::string to_text(const QuantizeResult& result) {

@@ -1,17 +1,12 @@
 #include "bitwright/runtime/memory_probe.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
-#include <csignal>
 #include <fstream>
-#include <thread>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/process.h"
 #include "bitwright/onnx/save.h"
 #include "bitwright/runtime/parcel.h"
 
@@ -32,7 +27,7 @@ Path own_program() {
   return (folder.filename() == "lib" ? folder.parent_path() : folder) / "bin" / "bitwright";
 }
 
-void write_request(const Path& folder, const Model& model, const Feeds& feeds, const RuntimeOptions& runtime) {
+void write_request(const Path& folder, const Model& model, std::span<const Feeds> runs, const RuntimeOptions& runtime) {
   const bool is_saved = model.source.is_on_disk();
   const Path file = is_saved ? model.source.files.at(0) : folder / "model.onnx";
   Packer packer;
@@ -41,11 +36,14 @@ void write_request(const Path& folder, const Model& model, const Feeds& feeds, c
                         {"library", runtime.library.string()},
                         {"provider", runtime.provider},
                         {"custom_ops", transformed(runtime.custom_ops, [](const Path& path) { return path.string(); })},
-                        {"feeds", nlohmann::json::object()}};
-  for (const auto& [name, tensor] : feeds) header["feeds"][name] = packer.add(tensor);
+                        {"feeds", nlohmann::json::array()}};
+  for (const Feeds& feeds : runs) {
+    nlohmann::json& entry = header["feeds"].emplace_back(nlohmann::json::object());
+    for (const auto& [name, tensor] : feeds) entry[name] = packer.add(tensor);
+  }
   try {
     StagedFiles files;
-    if (!is_saved) stage_model(files, model, file);
+    if (!is_saved) stage_model(files, model, file, {.external_data = model.source.keeps_external_data});
     for (int part = 0; const Bytes& bytes : packer.seal(header))
       files.add(folder / std::to_string(part++), {bytes.view});
     files.commit(false);
@@ -54,29 +52,12 @@ void write_request(const Path& folder, const Model& model, const Feeds& feeds, c
   }
 }
 
-void run_own_program(const Path& folder, const std::stop_token& stop) {
-  std::array<std::string, 3> words{own_program(), std::string(memory_probe_flag), folder};
-  std::array<char*, 4> pointers{words[0].data(), words[1].data(), words[2].data()};
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
-    posix_spawn_file_actions_addopen(&files, stream, "/dev/null", O_WRONLY, 0);
-  pid_t process = 0;
-  const int error = posix_spawn(&process, pointers[0], &files, nullptr, pointers.data(), environ);
-  posix_spawn_file_actions_destroy(&files);
-  while (error == 0 && waitpid(process, nullptr, WNOHANG) == 0) {
-    if (stop.stop_requested()) kill(process, SIGKILL);
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  if (stop.stop_requested()) throw Cancelled();
-}
-
 }  // namespace
 
-std::optional<std::uint64_t> resident_bytes(const Model& model, const Feeds& feeds, const Context& context) {
+std::optional<std::uint64_t> resident_bytes(const Model& model, std::span<const Feeds> runs, const Context& context) {
   const TemporaryFolder folder;
-  write_request(folder.path(), model, feeds, context.runtime.options());
-  run_own_program(folder.path(), context.stop);
+  write_request(folder.path(), model, runs, context.runtime.options());
+  run_program({own_program(), std::string(memory_probe_flag), folder.path()}, "/dev/null", context.stop);
   std::uint64_t bytes = 0;
   return std::ifstream(folder.path() / "answer") >> bytes ? std::optional(bytes) : std::nullopt;
 }
@@ -86,16 +67,20 @@ void run_memory_probe(const Path& folder) {
   while (std::filesystem::exists(folder / std::to_string(parcel.size())))
     parcel.push_back(Bytes::adopt(std::string(map_file(folder / std::to_string(parcel.size())).view)));
   const Unpacker request(parcel);
-  Feeds feeds;
-  for (const auto& [name, entry] : request["feeds"].items()) feeds[name] = request.tensor(entry);
+  std::vector<Feeds> runs;
+  for (const nlohmann::json& entries : request["feeds"]) {
+    Feeds& feeds = runs.emplace_back();
+    for (const auto& [name, entry] : entries.items()) feeds[name] = request.tensor(entry);
+  }
   const auto custom_ops = request["custom_ops"].get<std::vector<std::string>>();
   const Runtime runtime(
       {request["library"].get<std::string>(), request["provider"], {custom_ops.begin(), custom_ops.end()}});
 
   const std::int64_t before = resident_now();
   const Session session = Session::of_file(runtime, request["model"].get<std::string>(), request["outputs"], {});
-  // The second run lays its activations out anew, by what the first has shown.
-  for (int run = 0; run < 2; ++run) session.time(feeds);
+  // A second run lays its activations out anew, by what the first has shown.
+  for (const Feeds& feeds : runs) session.time(feeds);
+  session.time(runs.back());
   std::ofstream(folder / "answer") << std::max<std::int64_t>(resident_now() - before, 0) << '\n' << std::flush;
   // Taking the session apart would only keep the caller waiting.
   _exit(0);

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <iterator>
 #include <map>
@@ -84,6 +85,8 @@ Runtime::Runtime(RuntimeOptions options)
 }
 
 std::string Runtime::version() const { return library_->version; }
+
+bool Runtime::has_all_block_kernels() const { return strverscmp(library_->version.c_str(), "1.23") >= 0; }
 
 std::string cpu_name() {
   std::ifstream facts("/proc/cpuinfo");

@@ -34,6 +34,8 @@ class Runtime {
   const RuntimeOptions& options() const { return options_; }
   const RuntimeLibrary& library() const { return *library_; }
   std::string version() const;
+  /// Older releases have blocks only for matrix products, and only of 4 bits.
+  bool has_all_block_kernels() const;
   bool on_cpu() const { return options_.provider == "cpu"; }
   Runtime simulating() const {
     Runtime copy = *this;

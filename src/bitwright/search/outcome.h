@@ -25,6 +25,8 @@ struct Trial {
   std::optional<double> speedup;
   std::optional<double> size_ratio;
   Census layers;
+  /// Only the trials of a language model have it.
+  std::optional<double> kl;
 };
 
 /// This model was built and measured, and no other beats it in both score and cost.

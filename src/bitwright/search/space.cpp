@@ -5,6 +5,7 @@
 #include "bitwright/core/kernels.h"
 #include "bitwright/core/metrics.h"
 #include "bitwright/observe/observers.h"
+#include "bitwright/quant/block_layout.h"
 #include "bitwright/quant/rules.h"
 
 namespace bitwright {
@@ -55,8 +56,9 @@ void weigh(Space::Option& option, const Model& model, const Plan& plan, NodeId i
       const Encoding& encoding = plan[planned->second].encoding;
       const auto scales = static_cast<double>(encoding.scales.size());
       // A static layer's bias has scales too.
-      const double per_scale = is_static(option.precision()) ? 9 : encoding.block == 0 ? 4 : 4.5;
-      bytes = (encoding.has_four_bits() ? count / 2 : count) + per_scale * scales;
+      const double per_scale = is_static(option.precision()) ? 9 : 4;
+      bytes = encoding.block != 0 ? block_bytes(count, scales, encoding.block_bits())
+                                  : (encoding.has_four_bits() ? count / 2 : count) + per_scale * scales;
       option.weight_error += sum_errors(encoding.scales, encoding.scales).signal / scales * count / 12;
     } else if (is_storage_only(option.precision())) {
       constexpr double relative_error = 4e-8;

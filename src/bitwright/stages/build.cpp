@@ -10,6 +10,11 @@ const Statistics* statistics_for(const Job& job, const Mapping& mapping) {
   return ranges ? &ranges->whole : nullptr;
 }
 
+void complete(PlanOptions& options, const Job& job) {
+  options.known = &job.prepared.known;
+  options.has_8_bit_blocks = job.context.runtime.has_all_block_kernels();
+}
+
 Candidate adapted(const Job& job, Refined refined) {
   Candidate candidate{std::move(refined)};
   candidate.log = adapt(candidate.model, candidate.plan, job.target, job.prepared.rewrites, job.context.runtime);
@@ -47,19 +52,19 @@ Prepared prepare_model(const Model& model, const Target& target, const RewriteOp
 
 Candidate plan_candidate(const Job& job, const Mapping& mapping, PlanOptions options) {
   const Model& model = job.prepared.model;
-  options.known = &job.prepared.known;
+  complete(options, job);
   return adapted(job, {model, {}, make_plan(model, mapping, job.target, statistics_for(job, mapping), options)});
 }
 
 std::map<NodeId, Precision> planned_precisions(const Job& job, const Mapping& mapping, PlanOptions options) {
-  options.known = &job.prepared.known;
+  complete(options, job);
   return precisions_under(job.prepared.model, mapping, job.target, statistics_for(job, mapping), options);
 }
 
 Candidate refine_candidate(const Job& job, const Mapping& mapping, PlanOptions options,
                            const std::vector<StepReport>* decided) {
   if ((decided && decided->empty()) || !job.can_refine(mapping)) return plan_candidate(job, mapping, options);
-  options.known = &job.prepared.known;
+  complete(options, job);
   RefineJob refining{job.prepared.model, job.target,        mapping,     options,
                      job.calibration,    job.split.fitting, job.context, job.evaluator.tasks()};
   if (job.split.validation.dataset) refining.judge = std::bind_front(judge_step, job);

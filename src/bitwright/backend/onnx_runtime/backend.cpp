@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "bitwright/backend/onnx_runtime/audit.h"
@@ -15,7 +14,8 @@ bool needs_runtime_1_23(const Model& model) {
   return std::ranges::any_of(model.nodes(), [&](NodeId id) {
     const Node& node = model[id];
     const Tensor* source = node.is("Cast") ? model.constant(node.input(0)) : nullptr;
-    return node.op == "GatherBlockQuantized" || (source && source->type() == ElemType::int4);
+    return node.op == "GatherBlockQuantized" || (node.op == "MatMulNBits" && node.get_int("bits", 4) != 4) ||
+           (source && source->type() == ElemType::int4);
   });
 }
 
@@ -82,13 +82,13 @@ class SessionExecutable : public Executable {
     try {
       return refusing([&] { return Session(context.runtime, model, wanted); });
     } catch (const Refused&) {
-      const std::string version = context.runtime.version();
       // A search that profiles can do without these precisions.
-      if (options.profiles || strverscmp(version.c_str(), "1.23") >= 0 || !needs_runtime_1_23(model)) throw;
+      if (options.profiles || context.runtime.has_all_block_kernels() || !needs_runtime_1_23(model)) throw;
       fail(
-          "w4a8 and tables in 4 bits need ONNX Runtime 1.23, and this is {}; upgrade it, or give another precision and "
+          "w4a8, w8-blocks, w2 and tables in blocks need ONNX Runtime 1.23, and this is {}; upgrade it, or give "
+          "another precision and "
           "--without narrowing",
-          version);
+          context.runtime.version());
     }
   }
 
@@ -108,7 +108,7 @@ class OnnxRuntimeBackend : public Backend {
   std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const override {
     return std::make_shared<SessionExecutable>(model, options, context_);
   }
-  std::optional<std::uint64_t> memory_of(const Model& model, const Feeds& feeds) const override {
+  std::optional<std::uint64_t> memory_of(const Model& model, std::span<const Feeds> feeds) const override {
     return resident_bytes(model, feeds, context_);
   }
   std::optional<Audit> audit(const Lowered& lowered) const override { return audit_optimized_graph(lowered, context_); }

@@ -1,0 +1,185 @@
+#include "bitwright/language/matrix_sensitivity.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "bitwright/core/convert.h"
+#include "bitwright/core/kernels.h"
+#include "bitwright/measure/task_metric.h"
+
+namespace bitwright {
+namespace {
+
+/// Returns the noise of a format, beside that of 4 bits in blocks of 32.
+double usual_noise(const Config& config) {
+  const Precision precision = config.precision_or_float();
+  if (!has_blocks(precision)) return is_quantized(precision) ? 1e-5 : 0;
+  const auto [bits, size] = BlockFormat::of(config);
+  return std::pow(15.0 / ((1 << bits) - 1), 2) * std::pow(size / 32.0, 0.35);
+}
+
+Config probed_format(const Matrix& matrix, const Formats& options) {
+  return Config{.precision = Precision::w4, .block_size = matrix.takes_blocks_of(32) ? 32 : 16}.over(options.at(0));
+}
+
+/// Returns some of its channels, as [channels, depth].
+Tensor some_channels(const Matrix& matrix) {
+  const std::int64_t count = std::min<std::int64_t>(matrix.channels(), 192);
+  const Tensor floats = convert(matrix.weights, ElemType::float32);
+  const auto values = floats.values<float>();
+  std::vector<float> some;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t channel = i * matrix.channels() / count;
+    for (std::int64_t input = 0; input < matrix.depth(); ++input)
+      some.push_back(
+          values[matrix.channel_axis == 0 ? channel * matrix.depth() + input : input * matrix.channels() + channel]);
+  }
+  return {{count, matrix.depth()}, std::move(some)};
+}
+
+/// The kernels round each block of their input to 8 bits. Returns the noise that this adds to one output channel.
+double input_noise(const Tensor& channels, const Tensor& inputs, int block) {
+  const std::int64_t depth = channels.shape()[1];
+  double noise = 0;
+  for (std::int64_t first = 0; first < depth; first += block) {
+    const auto blocks_of = [&](const Tensor& rows, const auto& measure) {
+      double sum = 0;
+      for (std::int64_t row = 0; row < rows.shape()[0]; ++row)
+        sum += measure(rows.values<float>().subspan(row * depth + first, std::min<std::int64_t>(block, depth - first)));
+      return sum / static_cast<double>(rows.shape()[0]);
+    };
+    noise += blocks_of(channels, [](std::span<const float> weights) { return sum_errors(weights, weights).signal; }) *
+             blocks_of(inputs, [](std::span<const float> values) {
+               const auto [low, high] = std::ranges::minmax(values);
+               return std::pow(std::max(-low, high) / 127, 2) / 12;
+             });
+  }
+  return noise;
+}
+
+double mean_kl(const Tensor& expected, const Tensor& actual) {
+  const std::array floats{single_precision(expected), single_precision(actual)};
+  const auto width = static_cast<std::size_t>(expected.shape().back());
+  const std::size_t rows = expected.size() / width;
+  // The first tokens have too little context to be like the others.
+  const std::size_t first = rows / 8;
+  double sum = 0;
+  for (std::size_t row = first; row < rows; ++row)
+    sum += divergence_of_logits(floats[0].values<float>().subspan(row * width, width),
+                                floats[1].values<float>().subspan(row * width, width))
+               .kl;
+  return std::isfinite(sum) ? sum / static_cast<double>(rows - first) : lost_nats;
+}
+
+/// It runs all trials through one stage before any enters the next.
+class SensitivityPass {
+ public:
+  SensitivityPass(const FittingJob& job, const std::vector<Formats>& options, const FloatInputs& observed,
+                  std::span<const Sequence> fitting, std::span<const Sequence> probes)
+      : job_(job),
+        options_(options),
+        observed_(observed),
+        cache_(job.cache_budget()),
+        fitting_(cache_, job.model, fitting),
+        exact_(cache_, job.model, probes),
+        losses_(guess_sensitivity(options)),
+        kls_(options.size(), std::vector<double>(probes.size())) {}
+
+  void run(const ModelStage& stage, bool is_last) {
+    const int workers = job_.context.workers();
+    const Hessian hessian = stage.products.empty() ? Hessian(0) : hessian_at(job_, stage, fitting_);
+    for (const auto& [matrix, residual] : stage.products) weigh_options(matrix, stage, hessian);
+    const Session plain = stage.open(job_.matrices, {}, job_.context);
+    std::map<std::size_t, Session> changed;
+    for (const auto& [id, matrix] : stage.readers) {
+      if (options_[matrix].size() < 2 || changed.contains(matrix)) continue;
+      changed.emplace(matrix, stage.open(job_.matrices, {{matrix, quantizer_of(matrix, hessian)}}, job_.context));
+      const auto [trial, is_new] = trials_.try_emplace(matrix, cache_, exact_.size());
+      for (std::size_t i = 0; is_new && i < exact_.size(); ++i) trial->second.set(i, exact_[i]);
+    }
+    if (!is_last) fitting_.advance(stage, plain, workers);
+    exact_.advance(stage, plain, workers);
+    const std::vector<std::size_t> started = transformed(trials_, [](const auto& entry) { return entry.first; });
+    for_each_task(started.size() * exact_.size(), workers, "probing", silent(), [&](std::size_t task) {
+      const std::size_t matrix = started[task / exact_.size()];
+      const std::size_t i = task % exact_.size();
+      Frontier next = stage.run(changed.contains(matrix) ? changed.at(matrix) : plain, trials_.at(matrix)[i]);
+      if (is_last) kls_[matrix][i] = mean_kl(exact_[i].at(0), next.at(0));
+      trials_.at(matrix).set(i, is_last ? Frontier{} : std::move(next));
+    });
+  }
+
+  std::vector<std::vector<double>> finish() && {
+    for (std::size_t matrix = 0; matrix < losses_.size(); ++matrix) {
+      // A matrix that these samples do not reach may still matter a little.
+      const double kl =
+          std::max(std::reduce(kls_[matrix].begin(), kls_[matrix].end()) / static_cast<double>(exact_.size()), 1e-7);
+      for (double& loss : losses_[matrix]) loss *= kl;
+    }
+    return std::move(losses_);
+  }
+
+ private:
+  /// A table is read again by later stages, and keeps its quantizer.
+  Quantizer quantizer_of(std::size_t index, const Hessian& hessian) {
+    const Matrix& matrix = job_.matrices[index];
+    const Config format = probed_format(matrix, options_[index]);
+    if (!matrix.is_table()) return fit_matrix(job_, matrix, format, &hessian).quantizer;
+    const Hessian* tied = observed_.of_tied.contains(index) ? &observed_.of_tied.at(index) : nullptr;
+    if (!tables_.contains(index)) tables_[index] = fit_matrix(job_, matrix, format, tied).quantizer;
+    return tables_[index];
+  }
+
+  void weigh_options(std::size_t index, const ModelStage& stage, const Hessian& hessian) {
+    const Formats& options = options_[index];
+    if (options.size() < 2) return;
+    const Matrix sample{some_channels(job_.matrices[index])};
+    const Tensor inputs = rows_at(exact_, 0, exact_.size(), stage.input, sample.depth());
+    Formats formats = options;
+    formats.push_back(probed_format(job_.matrices[index], options));
+    std::vector<double> noises(formats.size());
+    for_each_task(formats.size(), job_.context.workers(), "probing", silent(), [&](std::size_t i) {
+      if (!has_blocks(formats[i].precision_or_float())) return;
+      const Effort effort = job_.options.effort;
+      const BlockFitting fitting{BlockFormat::of(formats[i]), formats[i].takes(Step::clipping, effort),
+                                 formats[i].takes(Step::rounding, effort)};
+      if (const auto fitted = fit_blocks(sample.weights, 0, hessian, fitting, job_.products, 1))
+        noises[i] = fitted->noise + input_noise(sample.weights, inputs, fitting.format.size);
+    });
+    for (std::size_t i = 0; i < options.size(); ++i) {
+      if (noises[i] > 0 && noises.back() > 0) losses_[index][i] = noises[i] / noises.back();
+    }
+  }
+
+  const FittingJob& job_;
+  const std::vector<Formats>& options_;
+  const FloatInputs& observed_;
+  ActivationCache cache_;
+  Activations fitting_;
+  Activations exact_;
+  std::map<std::size_t, Activations> trials_;
+  std::map<std::size_t, Quantizer> tables_;
+  std::vector<std::vector<double>> losses_;
+  std::vector<std::vector<double>> kls_;
+};
+
+}  // namespace
+
+std::vector<std::vector<double>> guess_sensitivity(const std::vector<Formats>& options) {
+  return transformed(options, [](const Formats& own) { return transformed(own, usual_noise); });
+}
+
+std::vector<std::vector<double>> measure_sensitivity(const FittingJob& job, const std::vector<Formats>& options,
+                                                     const FloatInputs& observed, std::span<const Sequence> fitting,
+                                                     std::span<const Sequence> probes) {
+  SensitivityPass pass(job, options, observed, fitting, probes);
+  const std::vector<ModelStage>& stages = job.model.stages();
+  for (std::size_t done = 0; const ModelStage& stage : stages) {
+    job.context.monitor().progress("probing", done++, stages.size());
+    pass.run(stage, done == stages.size());
+  }
+  return std::move(pass).finish();
+}
+
+}  // namespace bitwright
