@@ -34,6 +34,7 @@ from .page import Report
 from .plans import Layer, Plan
 from .results import (
     CheckResult,
+    Generation,
     InspectedNode,
     Inspection,
     MetricValue,
@@ -78,6 +79,7 @@ __all__ = [
     "Layer",
     "Mapping",
     "MetricValue",
+    "Generation",
     "OutputTask",
     "MissingRuntimeError",
     "Model",

@@ -49,7 +49,7 @@ class Job:
         self.folders: dict[str, _core.Folder] = {}
         self.reads(*inputs, *files)
         self.monitor = _core.Monitor()
-        # Callbacks that native code only borrows.
+        # Callbacks and files that native code only borrows.
         self.kept: list[object] = []
         self._engine: _core.Engine | None = None
         self._bar = Bar(self.monitor.line)

@@ -20,9 +20,12 @@ def text_for(
     job: Job, name: str, data: SampleSource | None, eval_data: SampleSource | None = None, **unfit: object
 ) -> _core.TextData | None:
     """Returns the samples if that model is to generate on them. It cannot have the `unfit` arguments then."""
-    if name not in job.folders or any(source and not source.path for source in (data, eval_data)):
+    if name not in job.folders:
         return None
-    text = _core.TextData(data.path if data else None, eval_data.path if eval_data else None, job.settings)
+    paths = [source.path_for(job.folders[name].main(), job) if source else None for source in (data, eval_data)]
+    if (data and not paths[0]) or (eval_data and not paths[1]):
+        return None
+    text = _core.TextData(paths[0], paths[1], job.settings)
     if not job.folders[name].takes(text):
         return None
     for keyword, value in unfit.items():

@@ -41,11 +41,6 @@ class SampleSource:
         self._stacked = isinstance(data, Mapping) or hasattr(data, "__dlpack__")
         if _arguments.is_path(data):
             self._data: Any = _arguments.path(name, data)
-        elif isinstance(data, list | tuple) and data and all(map(_is_text, data)):
-            # The file lasts as long as this object.
-            self._folder = tempfile.TemporaryDirectory()
-            self._data = Path(self._folder.name, f"{name}.jsonl")
-            self._data.write_text("".join(json.dumps(text) + "\n" for text in data))
         elif self._stacked or isinstance(data, list | tuple):
             self._data = data
         elif hasattr(data, "get_next") and not isinstance(data, type):
@@ -55,14 +50,22 @@ class SampleSource:
         else:
             self._data = iter(data)
 
-    @property
-    def path(self) -> Path | None:
-        return self._data if isinstance(self._data, Path) else None
+    def path_for(self, model: _core.Model, job: Job) -> Path | None:
+        """Texts go through a file that lasts as long as the job, unless the model itself takes strings."""
+        takes_strings = any(type == "string" for _, type, _ in model.inputs())
+        if takes_strings or not (
+            isinstance(self._data, list | tuple) and self._data and all(map(_is_text, self._data))
+        ):
+            return self._data if isinstance(self._data, Path) else None
+        job.kept.append(folder := tempfile.TemporaryDirectory())
+        file = Path(folder.name, f"{self._name}.jsonl")
+        file.write_text("".join(json.dumps(text) + "\n" for text in self._data))
+        return file
 
     def open(self, model: _core.Model, job: Job) -> _core.Samples:
         fitting = (model, job.settings, job.monitor)
-        if _arguments.is_path(self._data):
-            samples = _core.Samples.of_path(self._data, *fitting)
+        if path := self.path_for(model, job):
+            samples = _core.Samples.of_path(path, *fitting)
             job.reads(*samples.files())
             return samples
         # Imported late: a job on files alone need not wait for NumPy.

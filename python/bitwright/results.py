@@ -150,11 +150,11 @@ class Trial:
 
 @dataclass(frozen=True)
 class Step:
-    """One way of winning accuracy back that was tried, and what it gained on held-out samples."""
+    """One way of winning accuracy back that was tried, and what it gained on held-out samples if that was measured."""
 
     step: str
     kept: bool
-    gain_db: float
+    gain_db: float | None
     layers: int
 
 

@@ -1,5 +1,6 @@
 #include "bitwright/core/spill.h"
 
+#include <array>
 #include <fstream>
 
 #include "bitwright/core/error.h"
@@ -40,6 +41,11 @@ void spill(std::span<Tensor* const> tensors) {
   auto copies = transformed(tensors, [](const Tensor* tensor) { return *tensor; });
   copies = SpilledTensors(copies, folder.path() / "tensors").map();
   for (std::size_t i = 0; i < copies.size(); ++i) *tensors[i] = copies[i];
+}
+
+Tensor spilled_if_large(Tensor tensor) {
+  if (tensor.bytes().size() > std::size_t{1} << 20) spill(std::array{&tensor});
+  return tensor;
 }
 
 }  // namespace bitwright

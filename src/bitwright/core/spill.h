@@ -30,5 +30,7 @@ class SpilledTensors {
 
 /// Replaces the tensors by such mapped ones.
 void spill(std::span<Tensor* const> tensors);
+/// Returns a mapped copy of a tensor that is worth a file of its own, and else the tensor.
+Tensor spilled_if_large(Tensor tensor);
 
 }  // namespace bitwright

@@ -138,9 +138,9 @@ void compare_weights_of(CompareResult& result, const ModelFolder& a, const Model
   const std::vector<std::size_t> other = Architecture(b).running();
   for (std::size_t i = 0; i < own.size() && own.size() == other.size(); ++i) {
     const Model& changed = b.files[other[i]].model;
-    if (metadata(changed, transformed_key)) {
+    if (metadata(changed, rotation_key)) {
       context.monitor().note(
-          fmt::format("the weights of {} were rotated or scaled, so only its outputs compare", changed.source.name));
+          fmt::format("the weights of {} were rotated, so only its outputs compare", changed.source.name));
       continue;
     }
     const Context quiet{context.runtime, context.threads, silent(), context.stop};
@@ -177,7 +177,8 @@ QuantizeResult quantize(const ModelFolder& model, const TextData& data, const Qu
     Deadline never(monitor);
     found = choose_formats(builder, recipe.mapping, recipe.target, options.refining.effort == Effort::high, never);
   } else {
-    if (has_blocks(global_precision(recipe.mapping))) builder.transform();
+    const Precision precision = global_precision(recipe.mapping);
+    if (has_blocks(precision) || is_dynamic(precision)) builder.transform(info(precision).weights.bits < 8);
     found.candidate = builder.fit(builder.formats_under(recipe.mapping));
   }
 

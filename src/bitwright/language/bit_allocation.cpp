@@ -30,8 +30,8 @@ std::vector<Formats> options_under(const LanguageBuilder& builder, const std::ve
         if (is_open) config.block_size = size;
         while (has_blocks(precision) && !matrix.takes_blocks_of(BlockFormat::of(config).size))
           config.block_size = BlockFormat::of(config).size / 2;
-        // The shortest blocks have no fast kernel for 2 bits, and gain nothing with 8.
-        if ((size != 16 || precision == Precision::w4) && std::ranges::count(own, config) == 0) own.push_back(config);
+        // The shortest blocks have no fast kernel for 2 bits.
+        if ((size != 16 || precision != Precision::w2) && std::ranges::count(own, config) == 0) own.push_back(config);
       }
     }
   }
@@ -260,7 +260,7 @@ std::vector<Precision> language_candidates(const Target& target) {
 Allocation allocate_bits(LanguageBuilder& builder, const SearchObjective& objective, Deadline& deadline) {
   Monitor& monitor = builder.context().monitor();
   monitor.phase(0.1, 4);
-  deadline.ignoring([&] { builder.transform(); });
+  deadline.ignoring([&] { builder.transform(true); });
   Allocator allocator(builder, objective);
   std::optional<Assignment> mix;
   std::string stopped_by;
@@ -289,6 +289,7 @@ Allocation choose_formats(LanguageBuilder& builder, const Mapping& mapping, cons
   // The steps take about this share off the KL of 4 bits that are merely rounded.
   constexpr double usual_gain = 5;
   target.require(Precision::w8_blocks);
+  builder.transform(false);
   Allocation found{builder.round(builder.formats_under(with_precision(mapping, Precision::w8_blocks)))};
   if (builder.split().validation.empty()) return found;
   // Other text than the samples' must keep to the floor too.

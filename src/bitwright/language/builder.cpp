@@ -1,8 +1,7 @@
 #include "bitwright/language/builder.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
+#include <cmath>
 
 #include "bitwright/core/error.h"
 #include "bitwright/graph/fingerprint.h"
@@ -62,8 +61,10 @@ LanguageBuilder::LanguageBuilder(const ModelFolder& original, const Architecture
     if (is_quantized(file.model)) fail("{} is quantized already; give the float model", file.model.source.name);
     Prepared own = prepare_model(file.model, recipe_.target, recipe_.rewrites, context_);
     file.model = std::move(own.model);
+    preparations_.push_back(std::move(own.preparation));
     std::ranges::move(own.changes, back_inserter(changes_));
   }
+  rewritten_ = prepared_;
   restart();
   rules_by_file(recipe_.mapping);
 }
@@ -153,28 +154,45 @@ FittingJob LanguageBuilder::fitting_job() {
   return {*staged_, matrices_, products_, recipe_.refining, context_};
 }
 
-const FloatInputs& LanguageBuilder::observed() {
+const TiedHessians& LanguageBuilder::observed() {
   const FittingJob job = fitting_job();
-  return observed_
-             ? *observed_
-             : observed_.emplace(observe_float_inputs(job, spread(split_.fitting, architecture_.encoder ? 128 : 32)));
+  return observed_ ? *observed_ : observed_.emplace(observe_tied_matrices(job, some_sequences(32)));
 }
 
-void LanguageBuilder::transform() {
-  // Other files and branches would have to follow.
+void LanguageBuilder::transform(bool few_bits) {
+  const Config global = recipe_.mapping.global_config();
+  if (split_.fitting.empty()) return;
+  if (!transformations_.empty()) {
+    transformations_.clear();
+    for (Preparation& preparation : preparations_) preparation.factors.clear();
+    prepared_ = rewritten_;
+    restart();
+  }
+  // Other files and branches would have to be rotated too.
   const bool is_one_graph = prepared_.files.size() == 1 && std::ranges::all_of(matrices_, [&](const Matrix& matrix) {
                               return prepared_.main()[matrix.readers[0].use.node].scope == GraphId::main;
                             });
-  if (std::exchange(is_transformed_, true) || !is_one_graph || split_.fitting.empty()) return;
-  const auto take = [&](Step step, const auto& change) {
-    if (!recipe_.mapping.global_config().takes(step, recipe_.refining.effort)) return;
-    const std::size_t layers = change(prepared_.files[0].model);
-    if (layers == 0) return;
-    transformations_.push_back({.step = step, .kept = true, .layers = layers});
-    restart();
-  };
-  take(Step::rotation, [&](Model& model) { return rotate_residual_stream(model, products_, context_); });
-  take(Step::smoothing, [&](Model& model) { return scale_salient_inputs(model, matrices_, observed()); });
+  if (few_bits && is_one_graph && global.takes(Step::rotation, recipe_.refining.effort))
+    adopt(Step::rotation, rotate_residual_stream(prepared_.files[0].model, products_, context_));
+  if (!global.takes(Step::smoothing, recipe_.refining.effort)) return;
+  const FittingJob job = fitting_job();
+  const Config format = Config{few_bits ? Precision::w4 : Precision::w8_blocks}.over(global);
+  const Smoothing smoothing = smooth_matrices(prepared_, job, format, some_sequences(few_bits ? 32 : 16));
+  for (std::size_t file = 0; file < prepared_.files.size(); ++file) {
+    context_.monitor().progress("scaling", file, prepared_.files.size());
+    apply_factors(prepared_.files[file].model, preparations_[file].factors = smoothing.factors[file], true);
+  }
+  adopt(Step::smoothing, smoothing.layers);
+}
+
+void LanguageBuilder::adopt(Step step, std::size_t layers) {
+  if (layers == 0) return;
+  transformations_.push_back({.step = step, .kept = true, .gain_db = NAN, .layers = layers});
+  restart();
+}
+
+std::vector<Sequence> LanguageBuilder::some_sequences(std::size_t windows) const {
+  return spread(split_.fitting, architecture_.encoder && !architecture_.hears ? 4 * windows : windows);
 }
 
 LanguageCandidate LanguageBuilder::fit(const Formats& formats) {
@@ -183,9 +201,9 @@ LanguageCandidate LanguageBuilder::fit(const Formats& formats) {
                                                        config.takes(Step::clipping, recipe_.refining.effort));
   }));
   if (layers == 0 || split_.fitting.empty()) return round(formats);
-  const FloatInputs& inputs = observed();
+  const TiedHessians& inputs = observed();
   LanguageCandidate candidate = build(formats, fit_matrices(fitting_job(), formats, inputs, split_.fitting));
-  candidate.steps.push_back({.step = Step::rounding, .kept = true, .layers = layers});
+  candidate.steps.push_back({.step = Step::rounding, .kept = true, .gain_db = NAN, .layers = layers});
   return candidate;
 }
 
@@ -197,8 +215,8 @@ std::vector<std::vector<double>> LanguageBuilder::sensitivity(const std::vector<
   const bool has_sentences = architecture_.encoder && !architecture_.hears;
   std::vector<Sequence> probes = spread(split_.validation, (is_thorough ? 6 : 4) * (has_sentences ? 4 : 1));
   for (Sequence& probe : probes) probe.tokens.resize(std::min(probe.tokens.size(), most_probe_tokens));
-  const FloatInputs& inputs = observed();
-  return measure_sensitivity(fitting_job(), options, inputs, spread(split_.fitting, has_sentences ? 128 : 32), probes);
+  const TiedHessians& inputs = observed();
+  return measure_sensitivity(fitting_job(), options, inputs, some_sequences(32), probes);
 }
 
 const Quality& LanguageBuilder::evaluate(LanguageCandidate& candidate, bool generates) {
@@ -208,7 +226,6 @@ const Quality& LanguageBuilder::evaluate(LanguageCandidate& candidate, bool gene
 }
 
 const Statistics* LanguageBuilder::statistics_of(std::size_t file) {
-  constexpr std::size_t most_sequences = 16;
   if (split_.fitting.empty()) return nullptr;
   if (statistics_.contains(file)) return &statistics_.at(file);
   fitting_sequences();
@@ -219,7 +236,7 @@ const Statistics* LanguageBuilder::statistics_of(std::size_t file) {
     driven.decoder = std::max(driven.first_decoder, architecture_.decoder - 1);
   }
   const Generator reference(driven, prepared_, judge_.backend(), {.is_input = true});
-  const std::vector<Sequence> sequences = spread(split_.fitting, most_sequences * (architecture_.encoder ? 4 : 1));
+  const std::vector<Sequence> sequences = some_sequences(16);
   std::vector<Feeds> pending;
   const auto next = [&, read = std::size_t{0}]() mutable -> std::optional<Batch> {
     while (pending.empty() && read < sequences.size())
@@ -235,7 +252,7 @@ const Statistics* LanguageBuilder::statistics_of(std::size_t file) {
 
 LanguageCandidate LanguageBuilder::build(const Formats& formats, const FittedMatrices& fitted) {
   if (recipe_.int8_cache && cache_scales_.empty())
-    cache_scales_ = calibrate_caches(judge_.reference(), spread(split_.fitting, 32), context_);
+    cache_scales_ = calibrate_caches(judge_.reference(), some_sequences(32), context_);
   Config global = recipe_.mapping.global_config();
   // What has no kernel for blocks is a small share, and is not worth an error.
   if (!global.precision || has_blocks(*global.precision))
@@ -267,10 +284,9 @@ LanguageCandidate LanguageBuilder::build(const Formats& formats, const FittedMat
     adapt(model, plan, recipe_.target, recipe_.rewrites, context_.runtime);
     Model lowered = judge_.backend().write(model, plan).model;
     if (recipe_.int8_cache) quantize_caches(lowered, architecture_, cache_scales_);
-    if (!transformations_.empty())
-      set_metadata(lowered, transformed_key,
-                   fmt::to_string(fmt::join(
-                       transformed(transformations_, [](const StepReport& own) { return to_string(own.step); }), " ")));
+    std::ranges::count(transformations_, Step::rotation, &StepReport::step) > 0
+        ? set_metadata(lowered, rotation_key, "1")
+        : publish_rescaling(lowered, preparations_[file]);
     lowered.source.keeps_external_data = !prepared_.files[file].data_file.empty();
     candidate.folder.files[file].model = as_new_model(std::move(lowered), "the quantized model");
     std::erase_if(plan.kernels, std::not_fn(&Kernel::is_layer));

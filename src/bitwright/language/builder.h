@@ -5,13 +5,14 @@
 #include "bitwright/language/fitting.h"
 #include "bitwright/language/judge.h"
 #include "bitwright/observe/statistics.h"
+#include "bitwright/plan/portable.h"
 #include "bitwright/quant/rules.h"
 #include "bitwright/rewrite/schedule.h"
 
 namespace bitwright {
 
-/// A result has this entry in its metadata if its weights no longer compare with the float model's. It lists the steps.
-constexpr const char* transformed_key = "bitwright.transformed";
+/// A result has this entry in its metadata if it was rotated, so that its weights no longer compare with float's.
+constexpr const char* rotation_key = "bitwright.rotation";
 
 struct LanguageCandidate {
   Formats formats;
@@ -54,11 +55,11 @@ class LanguageBuilder {
   /// Returns rules that give these formats.
   Mapping mapping_for(const Formats& formats) const;
 
-  /// Takes the steps that change the float weights and leave the results. It does so once, before anything is fitted.
-  void transform();
+  /// Takes the steps that change the float weights and leave the results. Rotation is only for `few_bits`.
+  void transform(bool few_bits);
   /// Rounds each weight to the nearest. This has the size and the speed of a fitted candidate.
   LanguageCandidate round(const Formats& formats) { return build(formats, FittedMatrices(formats.size())); }
-  /// Takes the steps too, if there are samples for them and they gain.
+  /// Takes the steps too, if there are samples for them.
   LanguageCandidate fit(const Formats& formats);
   /// Returns the KL that each option of each matrix causes.
   std::vector<std::vector<double>> sensitivity(const std::vector<Formats>& options);
@@ -69,8 +70,11 @@ class LanguageBuilder {
   bool is_vocabulary(const Matrix& matrix) const;
   std::span<const Sequence> fitting_sequences();
   FittingJob fitting_job();
-  const FloatInputs& observed();
+  const TiedHessians& observed();
   void restart();
+  void adopt(Step step, std::size_t layers);
+  /// Returns about as many tokens as that many windows of text have.
+  std::vector<Sequence> some_sequences(std::size_t windows) const;
   const Statistics* statistics_of(std::size_t file);
   LanguageCandidate build(const Formats& formats, const FittedMatrices& fitted);
 
@@ -80,14 +84,16 @@ class LanguageBuilder {
   LanguageJudge& judge_;
   Context context_;
   Products products_;
+  ModelFolder rewritten_;
+  /// Each says how one file was made of the user's.
+  std::vector<Preparation> preparations_;
   ModelFolder prepared_;
   std::vector<RewriteEvent> changes_;
   std::vector<Matrix> matrices_;
-  bool is_transformed_ = false;
   std::vector<StepReport> transformations_;
   /// These are made when they are first needed.
   std::optional<StagedModel> staged_;
-  std::optional<FloatInputs> observed_;
+  std::optional<TiedHessians> observed_;
   std::map<std::size_t, Statistics> statistics_;
   CacheScales cache_scales_;
 };

@@ -149,53 +149,51 @@ Hessian hessian_at(const FittingJob& job, const ModelStage& stage, const Activat
   return sums.hessian();
 }
 
-FloatInputs observe_float_inputs(const FittingJob& job, std::span<const Sequence> sequences) {
+void walk_float_model(const FittingJob& job, std::span<const Sequence> sequences, std::string_view title,
+                      const std::function<void(const ModelStage&, const Activations&)>& visit) {
   ActivationCache cache(job.cache_budget());
   Activations exact(cache, job.model, sequences);
-  FloatInputs observed;
   const std::vector<ModelStage>& stages = job.model.stages();
   for (std::size_t done = 0; const ModelStage& stage : stages) {
-    job.context.monitor().progress("observing layers", done++, stages.size());
-    for (const auto& [index, residual] : stage.products) {
-      const Matrix& matrix = job.matrices[index];
-      if (matrix.is_table()) observed.of_tied.try_emplace(index, hessian_at(job, stage, exact));
-      std::vector<float>& energies = observed.energies[index] = std::vector<float>(matrix.depth());
-      for (std::size_t i = 0; i < exact.size(); ++i) {
-        const Tensor rows = rows_at(exact, i, 1, stage.input, matrix.depth());
-        const float share = 1 / static_cast<float>(rows.shape()[0] * std::ssize(sequences));
-        const auto values = rows.values<float>();
-        AxisSplit(rows.shape(), 1).for_each([&](std::size_t at, std::size_t channel) {
-          energies[channel] += share * values[at] * values[at];
-        });
-      }
-    }
+    job.context.monitor().progress(title, done++, stages.size());
+    if (!stage.products.empty()) visit(stage, exact);
     if (done < stages.size()) exact.advance(stage, stage.open(job.matrices, {}, job.context), job.context.workers());
   }
-  return observed;
+}
+
+TiedHessians observe_tied_matrices(const FittingJob& job, std::span<const Sequence> sequences) {
+  TiedHessians hessians;
+  if (std::ranges::none_of(job.matrices, [](const Matrix& matrix) { return matrix.is_table() && matrix.is_product(); }))
+    return hessians;
+  walk_float_model(job, sequences, "observing layers", [&](const ModelStage& stage, const Activations& exact) {
+    for (const ModelStage::Product& product : stage.products) {
+      if (job.matrices[product.matrix].is_table()) hessians.try_emplace(product.matrix, hessian_at(job, stage, exact));
+    }
+  });
+  return hessians;
 }
 
 FittedBlocks fit_matrix(const FittingJob& job, const Matrix& matrix, const Config& config, const Hessian* hessian,
                         const InheritedError* inherited) {
-  const Effort effort = job.options.effort;
-  const BlockFitting fitting{BlockFormat::of(config), config.takes(Step::clipping, effort),
-                             config.takes(Step::rounding, effort), inherited};
+  BlockFitting fitting = job.fitting_for(config);
+  fitting.inherited = inherited;
   auto fitted =
       hessian && (fitting.searches_scales || fitting.compensates)
           ? fit_blocks(matrix.weights, matrix.channel_axis, *hessian, fitting, job.products, job.context.workers())
           : std::nullopt;
   if (!fitted) return {block_quantizer(matrix.weights, matrix.channel_axis, fitting.format)};
-  if (auto& codes = fitted->quantizer.codes; codes && codes->size() > 1 << 20) spill(std::array{&*codes});
+  if (auto& codes = fitted->quantizer.codes; codes) codes = spilled_if_large(*codes);
   return *std::move(fitted);
 }
 
-FittedMatrices fit_matrices(const FittingJob& job, const Formats& formats, const FloatInputs& observed,
+FittedMatrices fit_matrices(const FittingJob& job, const Formats& formats, const TiedHessians& observed,
                             std::span<const Sequence> sequences) {
   FittedMatrices fitted(job.matrices.size());
   for (std::size_t i = 0; i < fitted.size(); ++i) {
-    const auto tied = observed.of_tied.find(i);
+    const auto tied = observed.find(i);
     if (job.matrices[i].is_table() && has_blocks(formats[i].precision_or_float()))
-      fitted[i] = fit_matrix(job, job.matrices[i], formats[i], tied == observed.of_tied.end() ? nullptr : &tied->second)
-                      .quantizer;
+      fitted[i] =
+          fit_matrix(job, job.matrices[i], formats[i], tied == observed.end() ? nullptr : &tied->second).quantizer;
   }
   const bool propagates =
       std::ranges::any_of(formats, [&](const Config& own) { return own.takes(Step::propagation, job.options.effort); });

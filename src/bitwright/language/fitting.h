@@ -14,6 +14,10 @@ struct FittingJob {
   RefineOptions options;
   const Context& context;
 
+  BlockFitting fitting_for(const Config& config) const {
+    return {BlockFormat::of(config), config.takes(Step::clipping, options.effort),
+            config.takes(Step::rounding, options.effort)};
+  }
   /// Activations may take this much memory, and the rest go to disk.
   std::uint64_t cache_budget() const { return options.memory_budget / 2; }
 };
@@ -24,15 +28,14 @@ Tensor rows_at(const Activations& activations, std::size_t first, std::size_t co
 /// Returns the Hessian of the stage's input.
 Hessian hessian_at(const FittingJob& job, const ModelStage& stage, const Activations& activations);
 
-/// This is what one pass of the float model shows.
-struct FloatInputs {
-  /// A matrix that is a table too must be fitted before the first stage, so it needs this early. The key is its
-  /// position.
-  std::map<std::size_t, Hessian> of_tied;
-  /// For each matrix, this has the mean square of each input channel.
-  std::map<std::size_t, std::vector<float>> energies;
-};
-FloatInputs observe_float_inputs(const FittingJob& job, std::span<const Sequence> sequences);
+/// Runs the float model, and calls `visit` before each stage that has products.
+void walk_float_model(const FittingJob& job, std::span<const Sequence> sequences, std::string_view title,
+                      const std::function<void(const ModelStage&, const Activations&)>& visit);
+
+/// A matrix that is a table too must be fitted before the first stage, so it needs its Hessian early. The key is its
+/// position.
+using TiedHessians = std::map<std::size_t, Hessian>;
+TiedHessians observe_tied_matrices(const FittingJob& job, std::span<const Sequence> sequences);
 
 /// Fits one matrix as the config's steps say, or rounds it to the nearest if there is no Hessian of use.
 FittedBlocks fit_matrix(const FittingJob& job, const Matrix& matrix, const Config& config, const Hessian* hessian,
@@ -40,7 +43,7 @@ FittedBlocks fit_matrix(const FittingJob& job, const Matrix& matrix, const Confi
 
 /// Runs the float model and the quantized one side by side. Each matrix is fitted on the quantized one's inputs, so
 /// that its outputs come closest to the float one's.
-FittedMatrices fit_matrices(const FittingJob& job, const Formats& formats, const FloatInputs& observed,
+FittedMatrices fit_matrices(const FittingJob& job, const Formats& formats, const TiedHessians& observed,
                             std::span<const Sequence> sequences);
 
 }  // namespace bitwright

@@ -115,7 +115,7 @@ Speed best_speed(const std::array<const Generator*, 2>& models, const std::array
 
 }  // namespace
 
-double kl_floor_of(const Architecture& architecture) { return architecture.encoder ? 0.002 : 0.02; }
+double kl_floor_of(const Architecture& architecture) { return architecture.encoder ? 0.0005 : 0.02; }
 
 std::uint64_t size_of(const ModelFolder& folder, const Architecture& architecture) {
   std::uint64_t bytes = 0;

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "bitwright/core/convert.h"
 #include "bitwright/core/kernels.h"
+#include "bitwright/language/matrix_noise.h"
 #include "bitwright/measure/task_metric.h"
 
 namespace bitwright {
@@ -21,41 +21,6 @@ double usual_noise(const Config& config) {
 
 Config probed_format(const Matrix& matrix, const Formats& options) {
   return Config{.precision = Precision::w4, .block_size = matrix.takes_blocks_of(32) ? 32 : 16}.over(options.at(0));
-}
-
-/// Returns some of its channels, as [channels, depth].
-Tensor some_channels(const Matrix& matrix) {
-  const std::int64_t count = std::min<std::int64_t>(matrix.channels(), 192);
-  const Tensor floats = convert(matrix.weights, ElemType::float32);
-  const auto values = floats.values<float>();
-  std::vector<float> some;
-  for (std::int64_t i = 0; i < count; ++i) {
-    const std::int64_t channel = i * matrix.channels() / count;
-    for (std::int64_t input = 0; input < matrix.depth(); ++input)
-      some.push_back(
-          values[matrix.channel_axis == 0 ? channel * matrix.depth() + input : input * matrix.channels() + channel]);
-  }
-  return {{count, matrix.depth()}, std::move(some)};
-}
-
-/// The kernels round each block of their input to 8 bits. Returns the noise that this adds to one output channel.
-double input_noise(const Tensor& channels, const Tensor& inputs, int block) {
-  const std::int64_t depth = channels.shape()[1];
-  double noise = 0;
-  for (std::int64_t first = 0; first < depth; first += block) {
-    const auto blocks_of = [&](const Tensor& rows, const auto& measure) {
-      double sum = 0;
-      for (std::int64_t row = 0; row < rows.shape()[0]; ++row)
-        sum += measure(rows.values<float>().subspan(row * depth + first, std::min<std::int64_t>(block, depth - first)));
-      return sum / static_cast<double>(rows.shape()[0]);
-    };
-    noise += blocks_of(channels, [](std::span<const float> weights) { return sum_errors(weights, weights).signal; }) *
-             blocks_of(inputs, [](std::span<const float> values) {
-               const auto [low, high] = std::ranges::minmax(values);
-               return std::pow(std::max(-low, high) / 127, 2) / 12;
-             });
-  }
-  return noise;
 }
 
 double mean_kl(const Tensor& expected, const Tensor& actual) {
@@ -75,7 +40,7 @@ double mean_kl(const Tensor& expected, const Tensor& actual) {
 /// It runs all trials through one stage before any enters the next.
 class SensitivityPass {
  public:
-  SensitivityPass(const FittingJob& job, const std::vector<Formats>& options, const FloatInputs& observed,
+  SensitivityPass(const FittingJob& job, const std::vector<Formats>& options, const TiedHessians& observed,
                   std::span<const Sequence> fitting, std::span<const Sequence> probes)
       : job_(job),
         options_(options),
@@ -126,7 +91,7 @@ class SensitivityPass {
     const Matrix& matrix = job_.matrices[index];
     const Config format = probed_format(matrix, options_[index]);
     if (!matrix.is_table()) return fit_matrix(job_, matrix, format, &hessian).quantizer;
-    const Hessian* tied = observed_.of_tied.contains(index) ? &observed_.of_tied.at(index) : nullptr;
+    const Hessian* tied = observed_.contains(index) ? &observed_.at(index) : nullptr;
     if (!tables_.contains(index)) tables_[index] = fit_matrix(job_, matrix, format, tied).quantizer;
     return tables_[index];
   }
@@ -134,19 +99,13 @@ class SensitivityPass {
   void weigh_options(std::size_t index, const ModelStage& stage, const Hessian& hessian) {
     const Formats& options = options_[index];
     if (options.size() < 2) return;
-    const Matrix sample{some_channels(job_.matrices[index])};
-    const Tensor inputs = rows_at(exact_, 0, exact_.size(), stage.input, sample.depth());
+    const Tensor channels = some_channels(job_.matrices[index]);
+    const Tensor inputs = rows_at(exact_, 0, exact_.size(), stage.input, channels.shape()[1]);
     Formats formats = options;
     formats.push_back(probed_format(job_.matrices[index], options));
     std::vector<double> noises(formats.size());
-    for_each_task(formats.size(), job_.context.workers(), "probing", silent(), [&](std::size_t i) {
-      if (!has_blocks(formats[i].precision_or_float())) return;
-      const Effort effort = job_.options.effort;
-      const BlockFitting fitting{BlockFormat::of(formats[i]), formats[i].takes(Step::clipping, effort),
-                                 formats[i].takes(Step::rounding, effort)};
-      if (const auto fitted = fit_blocks(sample.weights, 0, hessian, fitting, job_.products, 1))
-        noises[i] = fitted->noise + input_noise(sample.weights, inputs, fitting.format.size);
-    });
+    for_each_task(formats.size(), job_.context.workers(), "probing", silent(),
+                  [&](std::size_t i) { noises[i] = noise_of(job_, channels, formats[i], hessian, inputs); });
     for (std::size_t i = 0; i < options.size(); ++i) {
       if (noises[i] > 0 && noises.back() > 0) losses_[index][i] = noises[i] / noises.back();
     }
@@ -154,7 +113,7 @@ class SensitivityPass {
 
   const FittingJob& job_;
   const std::vector<Formats>& options_;
-  const FloatInputs& observed_;
+  const TiedHessians& observed_;
   ActivationCache cache_;
   Activations fitting_;
   Activations exact_;
@@ -171,7 +130,7 @@ std::vector<std::vector<double>> guess_sensitivity(const std::vector<Formats>& o
 }
 
 std::vector<std::vector<double>> measure_sensitivity(const FittingJob& job, const std::vector<Formats>& options,
-                                                     const FloatInputs& observed, std::span<const Sequence> fitting,
+                                                     const TiedHessians& observed, std::span<const Sequence> fitting,
                                                      std::span<const Sequence> probes) {
   SensitivityPass pass(job, options, observed, fitting, probes);
   const std::vector<ModelStage>& stages = job.model.stages();

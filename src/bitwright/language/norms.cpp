@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "bitwright/core/convert.h"
-#include "bitwright/core/spill.h"
 #include "bitwright/graph/operators.h"
 #include "bitwright/graph/parameters.h"
 #include "bitwright/plan/blocks.h"
@@ -50,22 +48,6 @@ std::optional<std::vector<NodeId>> layers_reading(const Model& model, ValueId va
     std::ranges::copy(*own, back_inserter(layers));
   }
   return layers;
-}
-
-Tensor scaled_along(const Tensor& tensor, int axis, std::span<const float> factors) {
-  std::vector<float> values = to_vector<float>(tensor);
-  AxisSplit(tensor.shape(), axis).for_each([&](std::size_t index, std::size_t slice) {
-    values[index] *= factors[slice];
-  });
-  return {tensor.shape(), std::move(values)};
-}
-
-void replace_constant(Model& model, Use use, const Tensor& tensor) {
-  const ValueId old = model[use.node].input(use.slot);
-  Tensor own = convert(tensor, model[old].type.elem);
-  if (own.size() > 1 << 18) spill(std::array{&own});
-  model.set_input(use, model.add_constant(model[old].scope, model[old].name, std::move(own)));
-  model.drop_if_unused(old);
 }
 
 }  // namespace bitwright

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "bitwright/core/convert.h"
+#include "bitwright/core/spill.h"
 #include "bitwright/data/dataset.h"
 #include "bitwright/graph/operators.h"
 #include "bitwright/graph/parameters.h"
@@ -130,6 +131,14 @@ Tensor rotation_of_size(std::int64_t size) {
   return {{size, size}, std::move(values)};
 }
 
+/// Gives the input a constant of its own, of its old type.
+void replace_constant(Model& model, Use use, const Tensor& tensor) {
+  const ValueId old = model[use.node].input(use.slot);
+  model.set_input(use, model.add_constant(model[old].scope, model[old].name,
+                                          spilled_if_large(convert(tensor, model[old].type.elem))));
+  model.drop_if_unused(old);
+}
+
 class Rotator {
  public:
   Rotator(Model& model, std::int64_t width, const Products& products, int workers)
@@ -162,7 +171,13 @@ class Rotator {
   const Tensor& constant_at(Use use) const { return *model_.constant(model_[use.node].input(use.slot)); }
 
   Tensor with_gains(const std::optional<Use>& gain) const {
-    return gain ? scaled_along(rotation_, 0, to_vector<float>(constant_at(*gain))) : rotation_;
+    if (!gain) return rotation_;
+    const std::vector<float> gains = to_vector<float>(constant_at(*gain));
+    std::vector<float> values = to_vector<float>(rotation_);
+    AxisSplit(rotation_.shape(), 0).for_each([&](std::size_t index, std::size_t row) {
+      values[index] *= gains.at(row);
+    });
+    return {rotation_.shape(), std::move(values)};
   }
 
   Tensor times(const Tensor& tensor, const Tensor& square) const {

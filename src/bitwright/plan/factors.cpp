@@ -6,11 +6,12 @@
 
 #include "bitwright/core/convert.h"
 #include "bitwright/core/error.h"
+#include "bitwright/core/spill.h"
 
 namespace bitwright {
 namespace {
 
-void scale_constant(Model& model, Use use, const Tensor& multipliers) {
+void scale_constant(Model& model, Use use, const Tensor& multipliers, bool spills) {
   const ValueId old = model[use.node].inputs[use.slot];
   const Tensor& constant = *model.constant(old);
   const auto shape = broadcast_shape(constant.shape(), multipliers.shape());
@@ -18,7 +19,9 @@ void scale_constant(Model& model, Use use, const Tensor& multipliers) {
   std::vector<float> values = to_vector<float>(broadcast_to(constant, *shape));
   const Tensor spread = broadcast_to(multipliers, *shape);
   std::ranges::transform(values, spread.values<float>(), values.begin(), std::multiplies());
-  const ValueId scaled = model.add_constant(model[old].scope, model[old].name, {*shape, std::move(values)});
+  const Tensor product(*shape, std::move(values));
+  const ValueId scaled =
+      model.add_constant(model[old].scope, model[old].name, spills ? spilled_if_large(product) : product);
   model.pass_names_on(old, scaled);
   model.set_input(use, scaled);
   model.drop_if_unused(old);
@@ -40,7 +43,7 @@ Tensor multipliers_of(const Tensor& exponents) {
   return {exponents.shape(), std::move(values)};
 }
 
-void apply_factors(Model& model, std::span<const Factor> factors) {
+void apply_factors(Model& model, std::span<const Factor> factors, bool spills) {
   const std::vector<NodeId> nodes = model.nodes();
   // Layers that read one value, such as Q, K and V, share its Mul.
   std::map<std::pair<ValueId, std::string_view>, NodeId> multiplications;
@@ -55,7 +58,7 @@ void apply_factors(Model& model, std::span<const Factor> factors) {
       const NodeId multiplication = add_multiplication(model, value, multipliers, "_restored");
       model.replace_uses(value, model[multiplication].output(), multiplication);
     } else if (model.constant(value)) {
-      scale_constant(model, use, multipliers);
+      scale_constant(model, use, multipliers, spills);
     } else {
       const auto [known, is_new] = multiplications.try_emplace({value, factor.exponents.bytes()});
       if (is_new) known->second = add_multiplication(model, value, multipliers, "_rescaled");

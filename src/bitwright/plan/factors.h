@@ -24,7 +24,8 @@ struct Factor {
 /// The numbers that the exponents stand for.
 Tensor multipliers_of(const Tensor& exponents);
 
-/// Nodes and values keep their ids. Throws `Error` for a factor that does not fit.
-void apply_factors(Model& model, std::span<const Factor> factors);
+/// Nodes and values keep their ids. Throws `Error` for a factor that does not fit. If it `spills`, large weights go to
+/// disk as they are scaled.
+void apply_factors(Model& model, std::span<const Factor> factors, bool spills = false);
 
 }  // namespace bitwright

@@ -19,6 +19,19 @@ void CrossProducts::add(MatrixView<const float> a, MatrixView<const float> b, co
   });
 }
 
+void CrossProducts::scale(std::span<const float> factors) {
+  for (std::int64_t row = 0; row < rows_; ++row) {
+    for (std::int64_t column = row; column < columns_; ++column)
+      sums_[row * columns_ + column] *= factors[row] * factors[column];
+  }
+}
+
+Hessian Hessian::scaled(std::span<const float> factors) const {
+  Hessian other = *this;
+  for (std::size_t i = 0; i < parts_.size(); ++i) other.parts_[i].scale(factors.subspan(i * deepest_part));
+  return other;
+}
+
 Hessian::Hessian(std::int64_t depth) {
   for (std::int64_t first = 0; first < depth; first += deepest_part) {
     const std::int64_t size = std::min(deepest_part, depth - first);

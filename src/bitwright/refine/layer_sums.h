@@ -18,6 +18,8 @@ class CrossProducts {
 
   /// The sums do not depend on the number of workers.
   void add(MatrixView<const float> a, MatrixView<const float> b, const Products& products, int workers);
+  /// Makes a symmetric one that of inputs which are multiplied by these factors.
+  void scale(std::span<const float> factors);
   MatrixView<const float> view() const { return {sums_.data(), rows_, columns_}; }
 
  private:
@@ -34,6 +36,9 @@ class Hessian {
 
   explicit Hessian(std::int64_t depth);
   void add(MatrixView<const float> rows, const Products& products, int workers);
+
+  /// Returns that of inputs which are multiplied by these factors.
+  [[nodiscard]] Hessian scaled(std::span<const float> factors) const;
 
   std::int64_t rows() const { return rows_; }
   const std::vector<CrossProducts>& parts() const { return parts_; }

@@ -12,21 +12,6 @@
 namespace bitwright {
 namespace {
 
-void spill_scaled_weights(Refinement& state, const std::vector<NodeId>& nodes) {
-  std::map<ValueId, Tensor> weights;
-  for (const Factor& factor : state.factors) {
-    const ValueId id =
-        factor.slot == Factor::output ? ValueId::none : state.model[nodes[factor.node]].input(factor.slot);
-    if (const Tensor* tensor = state.model.constant(id)) weights.emplace(id, *tensor);
-  }
-  std::vector<Tensor*> tensors;
-  std::uint64_t bytes = 0;
-  for (auto& [id, tensor] : weights) bytes += tensors.emplace_back(&tensor)->bytes().size();
-  if (bytes < least_spilled_bytes) return;
-  spill(tensors);
-  for (auto& [id, tensor] : weights) state.model.set_constant(id, std::move(tensor));
-}
-
 void write_ranges(Refinement& state, const ChannelScaling& scaling) {
   if (!state.ranges) return;
   std::map<ValueId, Range> ranges;
@@ -197,9 +182,8 @@ std::size_t StepContext::apply(Refinement& state, const ChannelScaling& scaling)
   if (factors.empty()) return 0;
   std::ranges::copy(factors, back_inserter(state.factors));
   state.model = model;
-  apply_factors(state.model, state.factors);
+  apply_factors(state.model, state.factors, model.source.bytes > least_spilled_bytes);
   const std::vector<NodeId> nodes = model.nodes();
-  spill_scaled_weights(state, nodes);
   const std::vector<float> gains = to_vector<float>(multipliers_of(Tensor::list(scaling.exponents)));
   for (const auto& [id, group_ids] : scaling.groups.inputs) {
     std::vector<float>& own = state.gains.try_emplace(id, group_ids.size(), 1.0F).first->second;

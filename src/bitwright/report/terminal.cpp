@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "bitwright/core/text.h"
@@ -101,9 +103,11 @@ std::string trials_text(const std::vector<Trial>& trials) {
 std::string steps_text(const std::vector<StepReport>& steps) {
   std::vector<Row> rows;
   for (const StepReport& step : steps)
-    rows.push_back({to_string(step.step), fmt::format("{:+.1f} dB", step.gain_db), counted(step.layers, "layer"),
-                    step.kept ? "kept" : "not kept", std::string(info(step.step).method)});
-  return table("Steps, on held-out samples", rows);
+    rows.push_back({to_string(step.step), std::isnan(step.gain_db) ? "" : fmt::format("{:+.1f} dB", step.gain_db),
+                    counted(step.layers, "layer"), step.kept ? "kept" : "not kept",
+                    std::string(info(step.step).method)});
+  const bool are_judged = std::ranges::none_of(steps, [](const StepReport& step) { return std::isnan(step.gain_db); });
+  return table(are_judged ? "Steps, on held-out samples" : "Steps", rows);
 }
 
 /// "2 Conv, 1 Gemm".
