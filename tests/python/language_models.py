@@ -56,7 +56,7 @@ def weights(blocks):
     """As in trained models, the table is nearly of low rank, and a few channels of each norm are far larger."""
     rng = np.random.default_rng(5)
     table = rng.normal(size=(VOCABULARY, 8)) @ rng.normal(size=(8, WIDTH)) / 3
-    found = {"table": (table + rng.normal(size=table.shape) / 3) / 3, "last": rng.uniform(0.3, 0.9, WIDTH)}
+    found = {"table": (table + rng.normal(size=table.shape) / 3) / 3, "last": rng.normal(size=WIDTH)}
     for block in blocks:
         gain = np.where(rng.random(WIDTH) < 0.08, 4, rng.uniform(0.3, 1, WIDTH))
         found |= {f"{block}_{name}": rng.normal(size=(WIDTH, WIDTH)) / 20 for name in "qkvo"}

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import soundfile
+from language_models import optimum_decoder, write_text
 from PIL import Image
 from support import ROOT, build, outputs, save_samples
 
@@ -49,6 +50,8 @@ def lay_out_examples():
     for name in ("small.onnx", "theirs.onnx"):
         quantized.save(name)
     Path("candidates.yaml").write_text(blocks(ROOT / "docs" / "compare.md", "yaml")[0])
+    optimum_decoder("llm")
+    write_text(lines=60)
     Path("miou.py").write_text("print(0.7)")
     return {"bitwright": bitwright} | dict.fromkeys(("samples", "held_out", "more", "data_loader"), samples)
 

@@ -24,7 +24,7 @@ RENAMED = {
 @pytest.mark.parametrize("job", ["quantize", "tune", "compare", "shadow", "optimize", "calibrate", "inspect", "demo"])
 def test_each_option_is_a_keyword(job):
     flags = re.findall(
-        r"^ +(?:-\w, +)?--([a-z-]+)", re.sub(r"^ {30}.*", "", run(job, "--help").stdout, flags=re.M), re.M
+        r"^ +(?:-\w, +)?--([a-z0-9-]+)", re.sub(r"^ {30}.*", "", run(job, "--help").stdout, flags=re.M), re.M
     )
     names = {flag.replace("-", "_") for flag in flags if not flag.startswith("save-")} - ONLY_ON_THE_COMMAND_LINE
     assert "threads" in names

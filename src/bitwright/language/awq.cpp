@@ -82,7 +82,7 @@ std::vector<std::int8_t> best_exponents(const FittingJob& job, const ModelStage&
                          [](float energy, float size) { return std::isfinite(energy / size) ? energy / size : 0; });
   if (BlockFormat::of(format).bits == 8) return exponents_for(ratios, 0.25F);
 
-  constexpr std::array powers{0.0F, 0.07F, 0.14F, 0.22F};
+  constexpr std::array powers{0.0F, 0.13F, 0.22F};
   const Hessian hessian = hessian_at(job, stage, exact);
   const Tensor inputs = rows_at(exact, 0, std::min<std::size_t>(exact.size(), 2), stage.input, depth);
   std::array<double, powers.size()> losses{};
@@ -95,9 +95,8 @@ std::vector<std::int8_t> best_exponents(const FittingJob& job, const ModelStage&
                                         with_columns_scaled(inputs, shrinks)));
   });
   // A smaller gain is within what a few channels can tell.
-  losses[0] -= 0.02 * static_cast<double>(channels.size());
+  losses[0] -= 0.005 * static_cast<double>(channels.size());
   const std::size_t best = std::ranges::min_element(losses) - losses.begin();
-  if (std::getenv("V")) fmt::print(stderr, "{} {} {}\n", stage.products[0].matrix, best, losses[0] - losses[best]);
   return best == 0 ? std::vector<std::int8_t>{} : exponents_for(ratios, powers.at(best));
 }
 

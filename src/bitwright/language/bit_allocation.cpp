@@ -294,7 +294,7 @@ Allocation choose_formats(LanguageBuilder& builder, const Mapping& mapping, cons
   if (builder.split().validation.empty()) return found;
   // Other text than the samples' must keep to the floor too.
   SearchObjective objective{.goals = {{Goal::Kind::of_metric, kl_floor_of(builder.architecture()), "", "kl", true}},
-                            .margin = {.least_db = 1}};
+                            .margin = {.least_db = 2}};
   const auto is_within = [&](LanguageCandidate& candidate, double factor) {
     const bool holds =
         judge_goals(objective.goals, builder.evaluate(candidate), {}, objective.margin).at(0).with_margin <=

@@ -55,11 +55,12 @@ class SensitivityPass {
     const int workers = job_.context.workers();
     const Hessian hessian = stage.products.empty() ? Hessian(0) : hessian_at(job_, stage, fitting_);
     for (const auto& [matrix, residual] : stage.products) weigh_options(matrix, stage, hessian);
-    const Session plain = stage.open(job_.matrices, {}, job_.context);
+    const Session plain = stage.open(exact_[0], job_.matrices, {}, job_.context);
     std::map<std::size_t, Session> changed;
     for (const auto& [id, matrix] : stage.readers) {
       if (options_[matrix].size() < 2 || changed.contains(matrix)) continue;
-      changed.emplace(matrix, stage.open(job_.matrices, {{matrix, quantizer_of(matrix, hessian)}}, job_.context));
+      changed.emplace(matrix,
+                      stage.open(exact_[0], job_.matrices, {{matrix, quantizer_of(matrix, hessian)}}, job_.context));
       const auto [trial, is_new] = trials_.try_emplace(matrix, cache_, exact_.size());
       for (std::size_t i = 0; is_new && i < exact_.size(); ++i) trial->second.set(i, exact_[i]);
     }

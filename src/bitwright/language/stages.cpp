@@ -146,8 +146,8 @@ class StageCutter {
 
 }  // namespace
 
-Session ModelStage::open(const std::vector<Matrix>& matrices, const std::map<std::size_t, Quantizer>& quantized,
-                         const Context& context) const {
+Session ModelStage::open(const Frontier& frontier, const std::vector<Matrix>& matrices,
+                         const std::map<std::size_t, Quantizer>& quantized, const Context& context) const {
   Plan plan;
   for (const auto& [id, matrix] : readers) {
     if (!quantized.contains(matrix)) continue;
@@ -156,7 +156,9 @@ Session ModelStage::open(const std::vector<Matrix>& matrices, const std::map<std
     plan.kernels.push_back({.node = id, .precision = block_precision(quantizer.encoding.block_bits())});
     plan.uses[{id, slot}] = plan.add(matrices[matrix].for_reader(quantizer, {.channel_axis = axis}));
   }
-  return context.open(plan.kernels.empty() ? model : lower(model, plan).model, {.keeps_memory = false});
+  Model typed = model;
+  for (std::size_t i = 0; i < inputs.size(); ++i) typed.retype_input(i, {frontier.at(inputs[i]).type()});
+  return context.open(plan.kernels.empty() ? typed : lower(typed, plan).model, {.keeps_memory = false});
 }
 
 Frontier ModelStage::run(const Session& session, const Frontier& frontier) const {

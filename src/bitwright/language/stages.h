@@ -29,9 +29,10 @@ struct ModelStage {
   std::vector<std::size_t> inputs;
   std::vector<std::size_t> next;
 
-  /// Opens it with these matrices quantized, on the kernels that they are deployed on.
-  Session open(const std::vector<Matrix>& matrices, const std::map<std::size_t, Quantizer>& quantized,
-               const Context& context) const;
+  /// Opens it with these matrices quantized, on the kernels that they are deployed on. Inference cannot type what the
+  /// runtime's own operators give, so the types of its inputs come from a frontier.
+  Session open(const Frontier& frontier, const std::vector<Matrix>& matrices,
+               const std::map<std::size_t, Quantizer>& quantized, const Context& context) const;
   Frontier run(const Session& session, const Frontier& frontier) const;
 };
 

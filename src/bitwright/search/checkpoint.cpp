@@ -60,6 +60,8 @@ std::string digest(std::string_view text) { return fmt::format("{:016x}", hash_o
 std::string target_key(Target target, const Model& model) {
   // Stored checkpoints predate this operator of the built-in targets, and still hold for models without it.
   if (std::ranges::count(model.origins, "Attention", &Origin::op) == 0) target.operators.erase("Attention");
+  // They also predate these precisions. The candidates that a search really uses have a fingerprint of their own.
+  std::erase_if(target.precisions, [](Precision own) { return own == Precision::w8_blocks || own == Precision::w2; });
   return digest(serialize(target));
 }
 
