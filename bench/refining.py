@@ -66,17 +66,6 @@ class Refining(Bench):
             ]
         yield ["Median", "", "", f"{statistics.median(leads):.1f}", *[""] * 6]
 
-    def language(self, names: list[str]) -> Iterator[Row]:
-        yield ["Workload", "Made by", "Perplexity", "Float's", "Times smaller", "Speed", "Job, s", "Peak MB"]
-        for name in names or [DECODER]:
-            workload = self.workload(name)
-            model, cost = self.refined(workload)
-            peer, peer_cost = self.peer("ort-w4", workload)
-            costs = {"Bitwright": (cost.seconds, cost.peak_mb), "ort-w4": (peer_cost["seconds"], peer_cost["peak_mb"])}
-            for maker, score in zip(costs, self.judge(workload, model, peer, limit=MOST_JUDGED.get(name)), strict=True):
-                figures = (f"{score[key]:.2f}" for key in ("perplexity", "float_perplexity", "size_ratio", "speedup"))
-                yield [name, maker, *figures, *(f"{each:.0f}" for each in costs[maker])]
-
     def efforts(self, names: list[str]) -> Iterator[Row]:
         yield ["Workload", "Job", "SQNR, dB", "Job, s", "Peak MB"]
         for name in names or ["resnet18"]:
@@ -107,7 +96,7 @@ class Refining(Bench):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", default="ort-cpu", help="of Bitwright's jobs")
-    print_tables(Refining, "leads language efforts steps", parser)
+    print_tables(Refining, "leads efforts steps", parser)
 
 
 if __name__ == "__main__":

@@ -51,11 +51,10 @@ class SampleSource:
             self._data = iter(data)
 
     def path_for(self, model: _core.Model, job: Job) -> Path | None:
-        """Texts go through a file that lasts as long as the job, unless the model itself takes strings."""
-        takes_strings = any(type == "string" for _, type, _ in model.inputs())
-        if takes_strings or not (
-            isinstance(self._data, list | tuple) and self._data and all(map(_is_text, self._data))
-        ):
+        """Texts go through a file that lasts as long as the job, if the model takes tokens."""
+        takes_tokens = any(name.endswith("input_ids") for name, _, _ in model.inputs())
+        is_texts = isinstance(self._data, list | tuple) and self._data and all(map(_is_text, self._data))
+        if not (takes_tokens and is_texts):
             return self._data if isinstance(self._data, Path) else None
         job.kept.append(folder := tempfile.TemporaryDirectory())
         file = Path(folder.name, f"{self._name}.jsonl")

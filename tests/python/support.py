@@ -230,7 +230,7 @@ def all_nodes(graph):
 
 
 def operators(path="out.onnx"):
-    return Counter(node.op_type for node in all_nodes(onnx.load(path).graph))
+    return Counter(node.op_type for node in all_nodes(onnx.load(path, load_external_data=False).graph))
 
 
 def kernels(path="out.onnx"):

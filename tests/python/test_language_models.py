@@ -92,7 +92,8 @@ def test_rotation_and_smoothing_leave_the_float_results(lay_out):
     lay_out()
     Path("config.yaml").write_text("{global: w4, op_types: {MatMul: float, Gather: float}}")
     steps = report_of("quantize", *JOB, "--no-verify", "--config", "config.yaml")["steps"]
-    assert {"rotation", "smoothing"} <= {step["step"] for step in steps if step["kept"]} and kl() < 1e-4
+    # Only the matrix that the rotation puts before the head is quantized, to 8 bits.
+    assert {"rotation", "smoothing"} <= {step["step"] for step in steps if step["kept"]} and kl() < 3e-4
 
 
 @pytest.mark.parametrize("precision", ["w4", "w2"])
@@ -300,6 +301,7 @@ def test_compare_and_the_report_take_folders():
     assert metrics_of(report)["kl"] == pytest.approx(kl(), rel=0.3)
     layers = {layer["name"]: layer for layer in report["layers"]}
     assert layers["/b0/up/MatMul"]["precision"] == "w4" and 8 < layers["/b0/up/MatMul"]["weight_sqnr_db"] < 25
+    assert "/MatMul" in run("compare", "model", "out", "--data", "text.txt").stdout.partition("by weight error")[2]
 
 
 def test_python_takes_a_folder_and_a_list_of_texts():

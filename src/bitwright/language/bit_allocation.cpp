@@ -11,6 +11,9 @@
 namespace bitwright {
 namespace {
 
+/// Users compare an encoder-decoder's whole texts with float's, and one changed token changes the rest.
+double default_kl_goal(const Architecture& architecture) { return architecture.encoder ? 0.0005 : language_kl_floor; }
+
 /// Returns the formats that the rules of the slots allow. A block size that they leave open is searched too.
 std::vector<Formats> options_under(const LanguageBuilder& builder, const std::vector<Mapping>& slots) {
   std::vector<Formats> options(builder.matrices().size());
@@ -118,7 +121,7 @@ class Allocator {
   void meet_goals() {
     constexpr std::size_t usual_trials = 4;
     const Goal* kl = goal_for(objective_.goals, "kl", builder_.judge().tasks().outputs[0].output);
-    double budget = kl ? kl->value : kl_floor_of(builder_.architecture());
+    double budget = kl ? kl->value : default_kl_goal(builder_.architecture());
     for (std::size_t trial = 0; trial < std::min(objective_.most_trials, usual_trials); ++trial) {
       const Assignment mix = knapsack_.cheapest_within(budget);
       if (std::ranges::count(points_, mix, &Measured::mix) > 0) break;
@@ -292,8 +295,8 @@ Allocation choose_formats(LanguageBuilder& builder, const Mapping& mapping, cons
   builder.transform(false);
   Allocation found{builder.round(builder.formats_under(with_precision(mapping, Precision::w8_blocks)))};
   if (builder.split().validation.empty()) return found;
-  // Other text than the samples' must keep to the floor too.
-  SearchObjective objective{.goals = {{Goal::Kind::of_metric, kl_floor_of(builder.architecture()), "", "kl", true}},
+  // Other text than the samples' must keep to the goal too.
+  SearchObjective objective{.goals = {{Goal::Kind::of_metric, default_kl_goal(builder.architecture()), "", "kl", true}},
                             .margin = {.least_db = 2}};
   const auto is_within = [&](LanguageCandidate& candidate, double factor) {
     const bool holds =

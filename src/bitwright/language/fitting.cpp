@@ -3,7 +3,6 @@
 #include <malloc.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "bitwright/core/convert.h"
 #include "bitwright/core/kernels.h"
@@ -36,30 +35,6 @@ std::vector<float> difference(const Tensor& a, const Tensor& b) {
   return values;
 }
 
-/// A few tokens, such as a text's first, have activations a hundred times the others'. The norms that follow take that
-/// size off again, so such a row must not count by it. Lowers each row's weight to what that leaves.
-void limit_weights(std::vector<float>& weights, const Tensor& rows) {
-  const float most_over_median = std::getenv("C") ? std::atof(std::getenv("C")) : 3;
-  const MatrixView<const float> view = view_of(rows);
-  std::vector<float> norms;
-  for (std::int64_t i = 0; i < view.rows; ++i)
-    norms.push_back(static_cast<float>(std::sqrt(sum_errors(view.row(i), view.row(i)).signal)));
-  std::vector<float> sorted = norms;
-  std::ranges::sort(sorted);
-  const float limit = most_over_median * sorted[sorted.size() / 2];
-  for (std::size_t i = 0; i < norms.size(); ++i) {
-    if (limit > 0 && norms[i] > limit) weights[i] = std::min(weights[i], limit / norms[i]);
-  }
-}
-
-std::vector<float> weighted(std::vector<float> rows, const std::vector<float>& weights) {
-  const std::size_t width = rows.size() / weights.size();
-  for (std::size_t i = 0; i < weights.size(); ++i) {
-    for (float& value : std::span(rows).subspan(i * width, weights[i] < 1 ? width : 0)) value *= weights[i];
-  }
-  return rows;
-}
-
 /// It gathers the sums for the matrices of one stage.
 class StageSums {
  public:
@@ -80,32 +55,23 @@ class StageSums {
   void gather(const Activations& exact, const Activations& rounded) {
     const int workers = job_.context.workers();
     for_each_wave(rounded, stage_.input, depth_, [&](std::size_t first, std::size_t count, std::size_t wave) {
-      const auto rows_of = [&](const Activations& side, std::size_t position, std::int64_t width) {
-        return rows_at(side, first, count, position, width);
-      };
-      Tensor inputs = rows_of(rounded, stage_.input, depth_);
-      const std::int64_t rows = inputs.shape()[0];
-      std::vector<float> weights(rows, 1);
-      limit_weights(weights, inputs);
-      for (const ModelStage::Product& product : stage_.products) {
-        if (const auto residual = residual_of(product, exact[first]))
-          limit_weights(weights, rows_of(exact, *residual, job_.matrices[product.matrix].channels()));
-      }
-      inputs = {inputs.shape(), weighted(to_vector<float>(inputs), weights)};
       const auto lack_at = [&](std::size_t position, std::int64_t width) {
-        return weighted(difference(rows_of(exact, position, width), rows_of(rounded, position, width)), weights);
+        return difference(rows_at(exact, first, count, position, width),
+                          rows_at(rounded, first, count, position, width));
       };
+      const Tensor inputs = rows_at(rounded, first, count, stage_.input, depth_);
+      const std::int64_t rows = inputs.shape()[0];
       hessian_.add(view_of(inputs), job_.products, workers);
       if (!shared_ && own_.empty()) return;
       const std::vector<float> lack = lack_at(stage_.input, depth_);
       if (shared_)
         shared_->halves.at(wave % 2).add(view_of(inputs), {lack.data(), rows, depth_}, job_.products, workers);
-      for (const ModelStage::Product& product : stage_.products) {
-        const std::size_t index = product.matrix;
+      for (const auto& [index, residual] : stage_.products) {
         if (!own_.contains(index)) continue;
         const std::int64_t width = job_.matrices[index].channels();
-        const auto residual = residual_of(product, exact[first]);
-        std::vector<float> errors = residual ? lack_at(*residual, width) : std::vector<float>(rows * width);
+        const bool has_residual =
+            residual && exact[first].at(*residual).size() * depth_ == exact[first].at(stage_.input).size() * width;
+        std::vector<float> errors = has_residual ? lack_at(*residual, width) : std::vector<float>(rows * width);
         add_product({errors.data(), rows, width}, {lack.data(), rows, depth_}, index);
         own_.at(index).halves.at(wave % 2).add(view_of(inputs), {errors.data(), rows, width}, job_.products, workers);
       }
@@ -118,12 +84,6 @@ class StageSums {
   }
 
  private:
-  /// What the result is added to may be something else that broadcasts, such as a mask.
-  std::optional<std::size_t> residual_of(const ModelStage::Product& product, const Frontier& frontier) const {
-    const std::int64_t results = frontier.at(stage_.input).size() / depth_ * job_.matrices[product.matrix].channels();
-    return product.residual && frontier.at(*product.residual).size() == results ? product.residual : std::nullopt;
-  }
-
   void add_product(MatrixView<float> sums, MatrixView<const float> rows, std::size_t index) {
     constexpr std::int64_t band = 256;
     const Matrix& matrix = job_.matrices[index];

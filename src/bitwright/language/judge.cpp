@@ -115,8 +115,6 @@ Speed best_speed(const std::array<const Generator*, 2>& models, const std::array
 
 }  // namespace
 
-double kl_floor_of(const Architecture& architecture) { return architecture.encoder ? 0.0005 : 0.02; }
-
 std::uint64_t size_of(const ModelFolder& folder, const Architecture& architecture) {
   std::uint64_t bytes = 0;
   for (const std::size_t position : architecture.running()) {
@@ -189,7 +187,7 @@ Quality LanguageJudge::score(const Generator& candidate, std::span<Sequence> seq
   Quality quality = quality_of(std::move(scores), tasks());
   // Softmax ignores what all logits share, so their SQNR says little.
   for (MetricValue& own : quality.metrics)
-    own.floor = own.metric == "kl" ? std::optional(kl_floor_of(architecture_)) : std::nullopt;
+    own.floor = own.metric == "kl" ? std::optional(language_kl_floor) : std::nullopt;
   return quality;
 }
 

@@ -6,9 +6,8 @@
 
 namespace bitwright {
 
-/// Returns the worst KL that the default accepts. An encoder-decoder has a lower one, since users compare its whole
-/// texts with float's, and one changed token changes the rest.
-double kl_floor_of(const Architecture& architecture);
+/// A result with a higher KL than this is called inaccurate.
+inline constexpr double language_kl_floor = 0.02;
 
 /// Returns the bytes of the files that run.
 std::uint64_t size_of(const ModelFolder& folder, const Architecture& architecture);

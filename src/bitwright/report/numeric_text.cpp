@@ -20,7 +20,9 @@ std::string sqnr_text(const std::optional<ErrorSums>& error) { return error ? de
 
 std::string worst_layers_text(const CompareResult& result) {
   using enum Track::Kind;
-  const bool has_run = result.verdict.quality.has_value();
+  // A language model runs as a whole, and its layers are compared by their weights alone.
+  const bool has_samples = result.verdict.quality.has_value();
+  const bool has_run = has_samples && result.verdict.generations.empty();
   const Track::Kind key = has_run ? local_output : weight;
   std::vector<const LayerComparison*> layers;
   for (const LayerComparison& layer : result.layers) {
@@ -37,8 +39,8 @@ std::string worst_layers_text(const CompareResult& result) {
     rows.push_back({layer->a.name, layer->a.op, precision ? to_string(*precision) : "", sqnr_text(layer->error(weight)),
                     sqnr_text(layer->error(local_output)), sqnr_text(layer->error(node_output))});
   }
-  return table(fmt::format("The worst of {} by {}", matched,
-                           has_run ? "local error" : "weight error; --data compares activations too"),
+  return table(fmt::format("The worst of {} by {} error{}", matched, has_run ? "local" : "weight",
+                           has_samples ? "" : "; --data compares activations too"),
                rows);
 }
 

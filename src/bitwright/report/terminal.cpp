@@ -80,10 +80,14 @@ void add_speeds(std::vector<Row>& rows, const Verdict& verdict) {
 }
 
 std::string generations_text(const std::vector<Generation>& generations) {
+  const auto on_one_line = [](const std::string& text) {
+    return fmt::format("{}", fmt::join(split(text, '\n'), "\\n"));
+  };
   std::vector<Row> rows;
   for (const auto& [prompt, float_text, text] : generations)
-    rows.insert(rows.end(),
-                {{"From", prompt}, {"  float", float_text}, {"  quantized", text == float_text ? "(the same)" : text}});
+    rows.insert(rows.end(), {{"From", on_one_line(prompt)},
+                             {"  float", on_one_line(float_text)},
+                             {"  quantized", text == float_text ? "(the same)" : on_one_line(text)}});
   return table("Generations", rows);
 }
 
