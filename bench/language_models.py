@@ -30,16 +30,23 @@ print(repr(tokenizer.decode(generator.get_sequence(0))))
 
 
 def write_large_decoder(folder: Path, like: Path) -> int:
-    """It has the graph of `like` with wider feed-forward blocks, and random weights. Returns their bytes."""
-    rng, inner = np.random.default_rng(0), 18432
-    model = onnx.load(like / "model.onnx")
-    del model.graph.value_info[:]
+    """It is `like` with three times the heads and the widths, and random weights. Returns their bytes."""
+    rng, factor = np.random.default_rng(0), 3
+    model, config = onnx.load(like / "model.onnx"), json.loads((like / "genai_config.json").read_bytes())
+    graph, vocabulary = model.graph, config["model"]["vocab_size"]
+    del graph.value_info[:]
+    for attribute in (each for node in graph.node for each in node.attribute if each.name.endswith("num_heads")):
+        attribute.i *= factor
+    for port in (each for each in [*graph.input, *graph.output] if each.name.endswith((".key", ".value"))):
+        port.type.tensor_type.shape.dim[1].dim_value *= factor
+    for field in ("hidden_size", "num_attention_heads", "num_key_value_heads"):
+        config["model"]["decoder"][field] *= factor
     folder.mkdir()
     with (folder / "model.onnx.data").open("wb") as data:
-        for tensor in model.graph.initializer:
-            if ".mlp." in tensor.name:
-                tensor.dims[0 if "down" in tensor.name else 1] = inner
-                tensor.raw_data = (rng.standard_normal(tensor.dims, np.float32) / 200).tobytes()
+        for tensor in graph.initializer:
+            if tensor.name.endswith("weight"):
+                tensor.dims[:] = [size if size == vocabulary else factor * size for size in tensor.dims]
+                tensor.raw_data = (rng.standard_normal(tensor.dims, np.float32) / 50 + (len(tensor.dims) == 1)).tobytes()
             if len(tensor.raw_data) > 4096:
                 onnx.external_data_helper.set_external_data(
                     tensor, "model.onnx.data", data.tell(), len(tensor.raw_data)
@@ -47,8 +54,8 @@ def write_large_decoder(folder: Path, like: Path) -> int:
                 data.write(tensor.raw_data)
                 tensor.ClearField("raw_data")
     onnx.save(model, folder / "model.onnx")
-    for name in ("genai_config.json", "tokenizer.json"):
-        (folder / name).symlink_to(like / name)
+    (folder / "genai_config.json").write_text(json.dumps(config))
+    (folder / "tokenizer.json").symlink_to(like / "tokenizer.json")
     return (folder / "model.onnx.data").stat().st_size
 
 
@@ -149,11 +156,7 @@ class LanguageModels(Bench):
         def tool(name: str, *arguments: object) -> str:
             return cost_of((self.llama or Path()) / f"llama-{name}", *arguments).printed
 
-        def tokens_a_second(model: Path) -> float:
-            printed = tool("bench", "-m", model, "-t", 1, "-p", 0, "-n", 32, "-d", 128, "-o", "jsonl")
-            return float(re.findall(r'"avg_ts": ([\d.]+)', printed)[0])
-
-        yield ["llama.cpp", "MB", "KL", "Speed"]
+        yield ["llama.cpp", "MB", "KL"]
         plain, importance, logits, text = (
             self.scratch / name for name in ("f32.gguf", "importance.gguf", "logits", "test.txt")
         )
@@ -178,8 +181,7 @@ class LanguageModels(Bench):
             model = self.scratch / f"{kind}.gguf"
             tool("quantize", "--imatrix", importance, plain, model, kind)
             kl = re.findall(r"Mean +KLD: +([\d.]+)", tool("perplexity", "-m", model, *scoring, "--kl-divergence"))[0]
-            speed = tokens_a_second(model) / tokens_a_second(plain)
-            yield [kind, f"{model.stat().st_size / 1e6:.1f}", f"{float(kl):.4f}", f"{speed:.2f}"]
+            yield [kind, f"{model.stat().st_size / 1e6:.1f}", f"{float(kl):.4f}"]
 
 
 def main() -> None:

@@ -176,15 +176,6 @@ class Bench:
                 figures = [f"{verdict['sqnr_db']:.1f}", f"{verdict['agreement']:.1%}", f"{score['agreement']:.1%}"]
                 yield [name, target, str(len(report["violations"])), "yes" if verdict["simulated"] else "no", *figures]
 
-    def emulator(self, names: list[str]) -> Iterator[Row]:
-        yield ["Workload", "Verdict, dB", "On the emulator", "Operators left on the CPU"]
-        for name in names or CNNS.split():
-            workload = self.workload(name)
-            model, _, report = self.quantize(workload, "--target", "qnn", "--precision", "w8a8")
-            score = json.loads(self.script("runtimes.py", "htp", workload, model, "--limit", 32)[-1])
-            figures = [f"{each['sqnr_db']:.1f}" for each in (report["verdict"], score)]
-            yield [name, *figures, ", ".join(score["on_cpu"]) or "none"]
-
     def numeric(self, names: list[str]) -> Iterator[Row]:
         yield ["Workload", "Job", "Plain inference, s", "Job, s", "Ratio", "Peak MB", "At 10 times"]
         config = self.scratch / "candidates.yaml"
@@ -239,7 +230,7 @@ def print_tables(bench: Callable[..., Bench], titles: str, parser: argparse.Argu
 def main() -> None:
     print_tables(
         Bench,
-        "default python ort optimize targets emulator imports numeric",
+        "default python ort optimize targets imports numeric",
         argparse.ArgumentParser(description=__doc__),
     )
 

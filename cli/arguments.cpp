@@ -16,6 +16,7 @@ constexpr auto commands = std::to_array<std::pair<const char*, const char*>>({
     {"shadow", "Try every candidate config of every layer"},
     {"optimize", "Rewrite a float or quantized model's graph for a target"},
     {"rewrites", "List the rewrites, and which of them a target runs"},
+    {"backends", "List the runtimes that are installed, and how to get the others"},
     {"calibrate", "Observe a model on samples, and save the statistics"},
     {"merge", "Join the statistics of several shards of samples"},
     {"inspect", "Show a model's inputs, outputs, paths and what can be quantized"},

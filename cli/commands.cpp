@@ -63,7 +63,7 @@ class Command {
   Command(Arguments arguments, Monitor& monitor)
       : arguments_(std::move(arguments)), monitor_(monitor), outputs_(outputs_of(arguments_)) {
     protect({files_.model, files_.stats, files_.config, files_.target, arguments_.runtime.library, files_.encodings,
-             files_.plan, files_.other});
+             files_.plan, files_.other, arguments_.runtime.provider_library});
     protect(files_.shards);
     protect(arguments_.runtime.custom_ops);
     QuantizeOptions& options = arguments_.quantizing;
@@ -166,6 +166,7 @@ class Command {
   }
 
   void list_rewrites() { finish(bitwright::list_rewrites(target(), arguments_.quantizing.rewrites)); }
+  void list_backends() { finish(bitwright::list_backends(arguments_.runtime)); }
   void import_plan() { finish(bitwright::import_plan(model(), monitor_)); }
 
   void lower() {
@@ -330,11 +331,11 @@ class Command {
 
 Outcome run_command(const Arguments& arguments, Monitor& monitor) {
   const std::map<std::string, void (Command::*)()> commands{
-      {"quantize", &Command::quantize},  {"calibrate", &Command::calibrate}, {"merge", &Command::merge},
-      {"inspect", &Command::inspect},    {"optimize", &Command::optimize},   {"rewrites", &Command::list_rewrites},
-      {"import", &Command::import_plan}, {"lower", &Command::lower},         {"check", &Command::check},
-      {"demo", &Command::demo},          {"compare", &Command::compare},     {"shadow", &Command::shadow},
-      {"tune", &Command::tune}};
+      {"quantize", &Command::quantize},  {"calibrate", &Command::calibrate},   {"merge", &Command::merge},
+      {"inspect", &Command::inspect},    {"optimize", &Command::optimize},     {"rewrites", &Command::list_rewrites},
+      {"import", &Command::import_plan}, {"lower", &Command::lower},           {"check", &Command::check},
+      {"demo", &Command::demo},          {"compare", &Command::compare},       {"shadow", &Command::shadow},
+      {"tune", &Command::tune},          {"backends", &Command::list_backends}};
   Command command(arguments, monitor);
   (command.*commands.at(arguments.command))();
   return command.outcome();

@@ -134,7 +134,7 @@ void add_outputs(OptionTable& table, Settings& settings) {
       .only("quantize tune optimize import lower");
   table.path("--json", "FILE", files.json, "Also write the result as JSON; - prints it in place of the text")
       .not_in_python()
-      .only("demo quantize tune compare shadow optimize rewrites calibrate merge inspect check import lower");
+      .only("demo quantize tune compare shadow optimize rewrites backends calibrate merge inspect check import lower");
   table.path("--report", "FILE.html", files.report, "Also write a report: one page, which works offline")
       .python_parameter()
       .only("quantize tune compare shadow");
@@ -358,8 +358,35 @@ void add_running(OptionTable& table, Settings& settings) {
   table.integer("--threads", "N", settings.threads, "Batches to run at once (default: one per core, up to 8)")
       .between(1, 1024)
       .only(jobs + " rewrites merge import");
-  table.path("--runtime", "PATH", options.library, "The ONNX Runtime library to use, or its folder");
-  table.word("--provider", "NAME", options.provider, std::identity(), "Its execution provider (default: cpu)");
+  table.path("--runtime", "PATH", options.library, "The ONNX Runtime library to use, or its folder")
+      .only(jobs + " backends");
+  table.word("--provider", "NAME", options.provider, std::identity(),
+             "Its execution provider, built in or a plug-in (default: cpu)");
+  const auto set_provider_option = [&options](const std::string& word) {
+    // A value may hold an equals sign too.
+    const std::size_t sign = word.find('=');
+    if (sign == 0 || sign == std::string::npos) fail("'{}' is no pair; give KEY=VALUE, as in soc_model=60", word);
+    options.provider_options[word.substr(0, sign)] = word.substr(sign + 1);
+  };
+  table.add(Kind::pairs, "--provider-option", "KEY=VALUE", set_provider_option,
+            "An option of the provider; may be repeated");
+  table.path("--provider-library", "PATH", options.provider_library,
+             "The provider's plug-in (default: the one that pip has installed)");
+  const char* judging_jobs = "quantize tune compare verify";
+  table
+      .word("--runner", "COMMAND", options.runner, std::identity(),
+            "Judge on a device, by running COMMAND MODEL INPUTS OUTPUTS")
+      .only(judging_jobs);
+  const auto parse_timeout = [](const std::string& word) {
+    const double seconds = parse_number(word);
+    if (!(seconds > 0)) fail("it is {}; give a number above 0", word);
+    return seconds;
+  };
+  table
+      .word("--runner-timeout", "SECONDS", options.runner_timeout, parse_timeout,
+            "Stop a call of the runner that takes longer (default: 300)")
+      .only(judging_jobs)
+      .kind = Kind::number;
   table.add(Kind::paths, "--custom-ops", "LIBRARY", OptionTable::onto(options.custom_ops, std::identity()),
             "A library with the model's custom operators");
 }

@@ -16,13 +16,16 @@ shared_codes: false
 subgraphs: false
 unsupported: [If, Loop, Scan]
 
+# These put other operators in place of the forms that the kernels lack.
+rewrites: {enable: [expand-pool-padding, shift-pad-fill, split-clip]}
+
 operators:
   Conv: &convolving {precisions: &both [w8a8, w8a16], per_channel: true, absorbs: [Relu, Clip]}
   ConvTranspose: *convolving
   Add: &absorbing {precisions: *both, anywhere: true, any_operands: true, absorbs: [Relu, Clip]}
   Div: *absorbing
   Gemm: *absorbing
-  MatMul: *absorbing
+  MatMul: {precisions: *both, anywhere: true, any_operands: true, absorbs: [Relu, Clip], lacks: [wide-constant-left]}
   Mul: *absorbing
   Sub: *absorbing
   Sigmoid:
@@ -34,8 +37,8 @@ operators:
     anywhere: true
     fixed_output: {w8a16: {scale: 0.000030517578125, zero_point: 32768}}  # 1 / 32768
   Abs: &plain {precisions: *both, anywhere: true, any_operands: true}
-  AveragePool: *plain
-  Clip: *plain
+  AveragePool: {precisions: *both, anywhere: true, any_operands: true, lacks: [overhanging-windows]}
+  Clip: {precisions: *both, anywhere: true, any_operands: true, lacks: [bounds-without-zero]}
   Concat: *plain
   Elu: *plain
   Exp: *plain
@@ -44,17 +47,17 @@ operators:
   HardSigmoid: *plain
   HardSwish: *plain
   LeakyRelu: *plain
-  Log: *plain
+  Log: {precisions: [w8a8], anywhere: true, any_operands: true}  # The kernel for 16 bits gives wrong values.
   LogSoftmax: *plain
   Max: *plain
   Min: *plain
   Neg: *plain
-  Pad: *plain
+  Pad: {precisions: *both, anywhere: true, any_operands: true, lacks: [fill-outside-input]}
   PRelu: *plain
   ReduceMean: *plain
   ReduceSum: *plain
   Relu: *plain
-  Resize: *plain
+  Resize: {precisions: *both, anywhere: true, any_operands: true, lacks: [unusual-rounding]}
   # The kernel's codes count from 0, whatever its output's zero point says.
   Softmax: {precisions: *both, anywhere: true, any_operands: true, output_min: 0}
   Sqrt: *plain

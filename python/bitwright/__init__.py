@@ -6,7 +6,7 @@ result.save("small.onnx")
 """
 
 from . import _core, metrics, ort
-from .commands import calibrate, check, demo, inspect, merge, optimize, quantize, rewrites
+from .commands import backends, calibrate, check, demo, inspect, merge, optimize, quantize, rewrites
 from .comparisons import (
     Candidate,
     ComparedLayer,
@@ -33,7 +33,9 @@ from .observers import insert_observers, observe
 from .page import Report
 from .plans import Layer, Plan
 from .results import (
+    BackendInfo,
     CheckResult,
+    Fallback,
     Generation,
     InspectedNode,
     Inspection,
@@ -60,6 +62,7 @@ __version__ = _core.version()
 
 __all__ = [
     "UNMATCHABLE",
+    "BackendInfo",
     "Candidate",
     "CheckResult",
     "CompareResult",
@@ -68,7 +71,9 @@ __all__ = [
     "Encodings",
     "EngineError",
     "Error",
+    "Fallback",
     "Finding",
+    "Generation",
     "Imported",
     "InputError",
     "InputTypeError",
@@ -79,8 +84,6 @@ __all__ = [
     "Layer",
     "Mapping",
     "MetricValue",
-    "Generation",
-    "OutputTask",
     "MissingRuntimeError",
     "Model",
     "MultiMapping",
@@ -88,6 +91,7 @@ __all__ = [
     "NodeName",
     "OptimizeResult",
     "OutputQuality",
+    "OutputTask",
     "Plan",
     "Port",
     "QuantizeResult",
@@ -111,6 +115,7 @@ __all__ = [
     "Violation",
     "WorstSample",
     "add_comparison",
+    "backends",
     "calibrate",
     "check",
     "compare",

@@ -18,7 +18,7 @@ from . import _arguments, _core
 from ._messages import in_python_terms, logger
 from ._options import check_keywords, native_settings
 from ._progress import Bar, someone_watches
-from ._runtime import runtime_library
+from ._runtime import package_folders, runtime_library
 from ._saving import files_behind, remember_inputs
 from .errors import EngineError, InputError, MissingRuntimeError
 
@@ -86,7 +86,7 @@ class Job:
         library = runtime_library(self._named_runtime())
         self.reads(library)
         try:
-            context = _core.Context(self.monitor, self.settings, library)
+            context = _core.Context(self.monitor, self.settings, library, package_folders())
         except InputError as error:
             raise MissingRuntimeError(*error.args) from None
         if self._engine:

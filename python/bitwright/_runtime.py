@@ -2,9 +2,10 @@
 
 import importlib.util
 import os
+import sys
 from pathlib import Path
 
-from bitwright_command import RUNTIME_VARIABLE
+from bitwright_command import PACKAGES_VARIABLE, RUNTIME_VARIABLE
 
 from .errors import MissingRuntimeError
 
@@ -17,6 +18,12 @@ def installed_runtime() -> Path | None:
         return None
     folders = spec.submodule_search_locations if spec else None
     return Path(next(iter(folders)), "capi") if folders else None
+
+
+def package_folders() -> list[Path]:
+    """Other runtimes and the providers' plug-ins are looked for in these."""
+    named = os.environ.get(PACKAGES_VARIABLE)
+    return [Path(folder) for folder in (sys.path if named is None else named.split(":")) if folder]
 
 
 def runtime_library(named: Path | None) -> Path:

@@ -11,12 +11,22 @@ from ._job import Job
 from ._language import completed, in_its_folder, text_for
 from ._options import takes_options_of
 from ._recipe import set_recipe
+from ._runtime import package_folders, runtime_library
 from ._samples import Data, SampleSource
 from .errors import InputError
 from .exchange import Encodings
 from .mapping import MappingLike, TargetLike, native_mapping, native_target
 from .model import ModelLike, Shapes, native_model, with_shapes
-from .results import CheckResult, Inspection, OptimizeResult, QuantizeResult, RewriteInfo, rewrite_infos
+from .results import (
+    BackendInfo,
+    CheckResult,
+    Inspection,
+    OptimizeResult,
+    QuantizeResult,
+    RewriteInfo,
+    backend_infos,
+    rewrite_infos,
+)
 from .rewriting import Rewrites
 from .statistics import Statistics, StatisticsLike, native_statistics
 
@@ -122,6 +132,12 @@ def rewrites(
     job = Job(options, of=globals()["rewrites"])
     set_recipe(job, target, rewrites)
     return rewrite_infos(_core.rewrites(job.settings))
+
+
+def backends(*, runtime: PathLike | None = None) -> list[BackendInfo]:
+    """The runtimes that results can be judged on, and whether each is installed."""
+    library = runtime_library(None if runtime is None else _arguments.path("runtime", runtime))
+    return backend_infos(_core.backends(library, package_folders()))
 
 
 @takes_options_of("check")

@@ -93,6 +93,14 @@ class Generation:
 
 
 @dataclass(frozen=True)
+class Fallback:
+    """A node that the execution provider left to the CPU."""
+
+    name: str
+    op: str
+
+
+@dataclass(frozen=True)
 class Verdict(_Document):
     """What quantizing cost and gained, on the real runtime. `sqnr_db` is the worst output's, and stops at 300."""
 
@@ -121,6 +129,11 @@ class Verdict(_Document):
     provider: str
     cpu: str
     simulated: bool
+    emulated: bool
+    backend: str
+    machine: str
+    fallbacks: list[Fallback] | None
+    cycles: float | None
 
     @staticmethod
     def _of(report: _core.Report) -> Verdict:
@@ -129,6 +142,7 @@ class Verdict(_Document):
         fields["tasks"] = [OutputTask(**task) for task in fields["tasks"]]
         fields["metrics"] = [MetricValue(**metric) for metric in fields["metrics"]]
         fields["generations"] = [Generation(**generation) for generation in fields["generations"]]
+        fields["fallbacks"] = fields["fallbacks"] and [Fallback(**node) for node in fields["fallbacks"]]
         return Verdict(report.text, report.json, **fields)
 
 
@@ -304,6 +318,21 @@ class RewriteInfo:
     after: list[str]
     excludes: list[str]
     records_only: bool
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    """A runtime that results can be judged on. It has no `version` if it is not installed."""
+
+    name: str
+    use: str
+    version: str | None
+    providers: list[str]
+    install: str
+
+
+def backend_infos(report: _core.Report) -> list[BackendInfo]:
+    return [BackendInfo(**backend) for backend in _fields(report)["backends"]]
 
 
 def rewrite_infos(report: _core.Report) -> list[RewriteInfo]:

@@ -8,6 +8,7 @@ import sys
 from importlib.machinery import PathFinder
 
 RUNTIME_VARIABLE = "BITWRIGHT_RUNTIME"
+PACKAGES_VARIABLE = "BITWRIGHT_PACKAGES"
 
 
 def main() -> None:
@@ -16,4 +17,5 @@ def main() -> None:
     if runtime and runtime.submodule_search_locations and not os.environ.get(RUNTIME_VARIABLE):
         os.environ[RUNTIME_VARIABLE] = f"{runtime.submodule_search_locations[0]}/capi"
     os.environ.setdefault("BITWRIGHT_PYTHON", sys.executable)
+    os.environ.setdefault(PACKAGES_VARIABLE, ":".join(sys.path))
     os.execv(f"{__path__[0]}/../bitwright/bin/bitwright", ["bitwright", *sys.argv[1:]])

@@ -52,12 +52,14 @@ void bind_context(const nb::module_& module) {
   nb::class_<Context>(module, "Context")
       .def(
           "__init__",
-          [](Context* self, PolledMonitor& monitor, const Settings& settings, const Path& library) {
+          [](Context* self, PolledMonitor& monitor, const Settings& settings, const Path& library,
+             const std::vector<Path>& packages) {
             RuntimeOptions options = settings.runtime;
             options.library = library;
+            options.packages = packages;
             new (self) Context{Runtime(options), settings.threads, monitor, monitor.stop.get_token()};
           },
-          "monitor"_a, "settings"_a, "library"_a, nb::keep_alive<1, 2>());
+          "monitor"_a, "settings"_a, "library"_a, "packages"_a, nb::keep_alive<1, 2>());
 }
 
 }  // namespace bitwright::python

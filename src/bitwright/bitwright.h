@@ -2,6 +2,7 @@
 #pragma once
 
 // IWYU pragma: begin_exports
+#include "bitwright/backends.h"
 #include "bitwright/calibrate.h"
 #include "bitwright/check.h"
 #include "bitwright/compare.h"

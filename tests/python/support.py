@@ -1,6 +1,7 @@
 """Builds small jobs in the current folder, and judges results with ONNX Runtime, the ONNX checker and NumPy alone."""
 
 import copy
+import importlib.util
 import json
 import re
 import subprocess
@@ -24,6 +25,10 @@ onnxruntime.set_default_logger_severity(3)
 
 def needs_runtime(release):
     return pytest.mark.skipif(release > RUNTIME_RELEASE, reason=f"needs ONNX Runtime 1.{release}")
+
+
+def needs(package):
+    return pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"needs {package}")
 
 
 def build(graph, opset=17, domains=(), **constants):

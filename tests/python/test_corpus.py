@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BITWRIGHT, ROOT, SHARED, decibels, report_of, run, streamed
+from support import needs, BITWRIGHT, ROOT, SHARED, decibels, report_of, run, streamed
 
 pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="there is no corpus beside the project")
 
@@ -30,10 +30,6 @@ def python(*arguments):
 
 def script(path, *arguments):
     return python(SHARED / path, *arguments)
-
-
-def needs(package):
-    return pytest.mark.skipif(not importlib.util.find_spec(package), reason=f"needs {package}")
 
 
 def prepared(name):

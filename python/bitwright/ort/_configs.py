@@ -10,6 +10,7 @@ from typing import Any
 from .. import _arguments
 from .._samples import Data
 from ..model import ModelLike, is_proto, load
+from ._providers import Providers
 from ._settings import calibration_options
 from ._types import CalibrationMethod, QuantFormat, QuantType
 
@@ -41,7 +42,7 @@ class StaticQuantConfig(QuantConfig):
     per_channel: bool = False
     reduce_range: bool = False
     use_external_data_format: bool = False
-    calibration_providers: Iterable[str] | None = None
+    calibration_providers: Providers | None = None
     extra_options: dict[str, Any] | None = None
 
 
@@ -73,7 +74,7 @@ def get_qdq_config(
     keep_removable_activations: bool = False,
     min_real_range: float | None = None,
     tensor_quant_overrides: Mapping[str, Any] | None = None,
-    calibration_providers: Iterable[str] | None = None,
+    calibration_providers: Providers | None = None,
     op_types_to_quantize: Iterable[str] | None = None,
     nodes_to_exclude: Iterable[str] | Callable[[Any, Any], bool] | None = None,
     extra_options: Mapping[str, Any] | None = None,

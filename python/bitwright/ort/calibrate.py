@@ -7,12 +7,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .. import _arguments, commands
+from .. import commands
 from .._arguments import PathLike
 from .._samples import Data
 from ..errors import InputError
 from ..model import ModelLike, load
 from ..statistics import Statistics
+from ._providers import Providers, first_available
 from ._settings import Settings, calibration_options
 from ._types import CalibrationDataReader, CalibrationMethod
 
@@ -36,17 +37,16 @@ class CalibraterBase:
         self._calibrator = settings.config["calibrator"]
         self._choice = method, extra_options
         self._model = load(model)
-        self._provider: str | None = None
+        self._provider: dict[str, Any] = {}
         self._statistics: Statistics | None = None
 
-    def set_execution_providers(self, execution_providers: Iterable[str] | None = None) -> None:
-        """The first of these runs the model."""
-        names = [] if execution_providers is None else _arguments.texts("execution_providers", execution_providers)
-        self._provider = names[0] if names else None
+    def set_execution_providers(self, execution_providers: Providers | None = None) -> None:
+        """The first of these that the runtime has is used."""
+        self._provider = first_available("execution_providers", execution_providers)
 
     def collect_data(self, data_reader: Data) -> None:
         """Adds all of the reader's samples to those seen so far."""
-        seen = commands.calibrate(self._model, data_reader, calibrator=self._calibrator, provider=self._provider)
+        seen = commands.calibrate(self._model, data_reader, calibrator=self._calibrator, **self._provider)
         self._statistics = seen if self._statistics is None else commands.merge(self._statistics, seen)
 
     def compute_data(self) -> TensorsData:
@@ -62,7 +62,7 @@ def create_calibrator(
     augmented_model_path: PathLike = "augmented_model.onnx",
     calibrate_method: enum.Enum = CalibrationMethod.MinMax,
     use_external_data_format: bool = False,
-    providers: Iterable[str] | None = None,
+    providers: Providers | None = None,
     extra_options: Mapping[str, Any] | None = None,
 ) -> CalibraterBase:
     """A calibrator of all the model's tensors, which writes no augmented model."""

@@ -16,6 +16,7 @@ from ..errors import InputError
 from ..model import ModelLike
 from ..statistics import Statistics
 from ._configs import DynamicQuantConfig, QuantConfig, StaticQuantConfig, get_qdq_config
+from ._providers import Providers, first_available
 from ._quantization import Quantization
 from ._selection import Selection
 from ._settings import Settings
@@ -46,7 +47,7 @@ def quantize_static(
     nodes_to_exclude: Iterable[str] | None = None,
     use_external_data_format: bool = False,
     calibrate_method: enum.Enum = CalibrationMethod.MinMax,
-    calibration_providers: Iterable[str] | None = None,
+    calibration_providers: Providers | None = None,
     extra_options: Mapping[str, Any] | None = None,
     calibration_cache_path: PathLike | None = None,
 ) -> None:
@@ -58,7 +59,7 @@ def quantize_static(
     settings = Settings.static(
         quant_format, activation_type, weight_type, per_channel, reduce_range, calibrate_method, extra_options
     )
-    provider = _first_provider(calibration_providers)
+    provider = first_available("calibration_providers", calibration_providers)
     cache = (
         None if calibration_cache_path is None else _arguments.path("calibration_cache_path", calibration_cache_path)
     )
@@ -75,7 +76,7 @@ def quantize_static(
         )
     else:
         data = _in_strides(calibration_data_reader, settings.stride) if settings.stride else calibration_data_reader
-        statistics = calibrate(job.model, data, calibrator=settings.config["calibrator"], provider=provider)
+        statistics = calibrate(job.model, data, calibrator=settings.config["calibrator"], **provider)
         if cache:
             statistics.save(cache)
     job.finish(statistics).save(model_output, external_data=use_external_data_format)
@@ -116,11 +117,6 @@ def quantize(model_input: ModelLike, model_output: PathLike, quant_config: Quant
 def _check_output(job: Quantization, output: PathLike, external_data: bool) -> None:
     _arguments.flag("use_external_data_format", external_data)
     _arguments.output("model_output", _arguments.path("model_output", output), "onnx", *job.model._inputs)
-
-
-def _first_provider(providers: Any) -> str | None:
-    names = [] if providers is None else _arguments.texts("calibration_providers", providers)
-    return names[0] if names else None
 
 
 def _load_cache(cache: Path) -> Statistics:

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "bitwright/backend/runner/backend.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
 
@@ -20,12 +21,27 @@ bool register_backend(std::string_view name, BackendFactory factory) noexcept {
 }
 
 std::unique_ptr<Backend> backend_for(const Target& target, const Context& context) {
-  std::vector<std::string> names;
-  for (const auto& [name, factory] : backend_factories()) {
-    if (name == target.backend) return factory(context_for(target, context));
-    names.push_back(name);
-  }
-  fail("the target '{}' has the backend '{}'; use one of {}", target.name, target.backend, quoted_list(names));
+  const auto& factories = backend_factories();
+  if (!factories.contains(target.backend))
+    fail("the target '{}' has the backend '{}'; use one of {}", target.name, target.backend,
+         quoted_list(transformed(factories, [](const auto& entry) { return entry.first; })));
+  const Context own = context_for(target, context);
+  if (!own.runtime.options().runner.empty()) return make_runner(own);
+  // A provider is one of ONNX Runtime's.
+  return factories.at(own.runtime.on_cpu() ? target.backend : std::string(default_backend))(own);
+}
+
+std::unique_ptr<Backend> host_backend(const Context& context) {
+  Context own = context;
+  own.runtime = context.runtime.on_host();
+  return backend_factories().at(std::string(default_backend))(own);
+}
+
+std::string to_string(const Machine& machine) {
+  if (machine.backend == runner_backend) return "the runner's device";
+  if (machine.backend == "openvino") return fmt::format("OpenVINO {}, {}", machine.runtime, machine.cpu);
+  return fmt::format("ONNX Runtime {}, provider {}, {}{}", machine.runtime, machine.provider,
+                     machine.emulated ? "emulated on " : "", machine.cpu);
 }
 
 }  // namespace bitwright

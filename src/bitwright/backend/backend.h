@@ -1,6 +1,7 @@
 /// The runtime that a model is deployed on. Every figure of a verdict comes through this interface.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -27,16 +28,25 @@ struct KernelRun {
 /// For each run, it lists the kernels in the order in which they ended.
 using Profile = std::vector<std::vector<KernelRun>>;
 
+/// A back end may tell this of the runs so far.
+struct RunReport {
+  std::optional<std::vector<Fallback>> fallbacks;
+  std::optional<double> cycles;
+};
+
 /// Each call of a loaded model runs on one thread, and calls may overlap.
 class Executable {
  public:
   virtual ~Executable() = default;
   /// Returns the model's outputs, in order.
   virtual std::vector<Tensor> run(const Feeds& feeds) const = 0;
-  /// Returns the seconds that one run takes.
+  /// Returns the seconds that one run takes, or infinity if the back end does not tell.
   virtual double time(const Feeds& feeds) const = 0;
   /// Returns the profile of the runs so far, and stops keeping one. It is empty if the back end has no profiler.
   virtual Profile end_profile() const { return {}; }
+  /// Says that these feeds are about to be run, for a back end that pays for each call.
+  virtual void announce(std::size_t /*count*/, const std::function<Feeds(std::size_t)>& /*feeds*/) const {}
+  virtual RunReport report() const { return {}; }
 };
 
 struct LoadOptions {
@@ -49,6 +59,8 @@ struct LoadOptions {
   /// It may keep the memory of one run for the next, which adds up over many models.
   bool keeps_memory = true;
   bool profiles = false;
+  /// The model is one of many that are compared, so it goes to the back end for screening.
+  bool screens = false;
 };
 
 /// The runtime has not fused this Q and its DQ into any kernel, so they cost time and gain nothing.
@@ -71,7 +83,17 @@ struct Machine {
   std::string cpu;
   /// The target's hardware is not here. The CPU computes what it would, and speed is not measured.
   bool simulated = false;
+  /// The vendor's emulator stands in for the hardware. Its results count as real, and its times do not.
+  bool emulated = false;
+  std::string backend{default_backend};
+  /// This holds what else decides its results, such as options. It is never shown, since it may hold a secret.
+  std::string settings;
+
+  bool is_timed() const { return !simulated && !emulated; }
 };
+
+/// Returns the runtime, its version and the hardware, as a verdict names them.
+std::string to_string(const Machine& machine);
 
 class Backend {
  public:
@@ -87,13 +109,18 @@ class Backend {
   }
   /// Reports what the runtime really makes of the model, if it shows that.
   virtual std::optional<Audit> audit(const Lowered& /*lowered*/) const { return std::nullopt; }
+  /// One whose models are slow to load or to run returns the host's back end, and gets only a search's finalists.
+  virtual const Backend& for_screening() const { return *this; }
+  bool screens_itself() const { return &for_screening() == this; }
 };
 
 using BackendFactory = std::unique_ptr<Backend> (*)(const Context&);
 
 /// Lets target files name a back end. Each calls this from its own folder, when the library is loaded.
 bool register_backend(std::string_view name, BackendFactory factory) noexcept;
-/// Throws `Error` if no back end has the name that the target gives.
+/// Returns the context's runner if it has one. Throws `Error` if no back end has the name that the target gives.
 std::unique_ptr<Backend> backend_for(const Target& target, const Context& context);
+/// Returns ONNX Runtime on this machine, whatever provider or runner the context has.
+std::unique_ptr<Backend> host_backend(const Context& context);
 
 }  // namespace bitwright

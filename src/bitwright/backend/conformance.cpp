@@ -11,6 +11,7 @@
 #include "bitwright/plan/weights.h"
 #include "bitwright/quant/converters.h"
 #include "bitwright/quant/import.h"
+#include "bitwright/quant/operator_forms.h"
 #include "bitwright/rewrite/schedule.h"
 
 namespace bitwright {
@@ -30,7 +31,9 @@ class Checker {
   void check(NodeId id) {
     id_ = id;
     const Node& node = model_[id];
-    if (has(node, Trait::quantized) || records_.absorbed.contains(id)) return;
+    if (has(node, Trait::quantized)) return;
+    check_form();
+    if (records_.absorbed.contains(id)) return;
     const Precision precision = records_.precision(id);
     if (!target_.subgraphs && node.scope != GraphId::main && records_.has_any(model_, id))
       report("it is quantized inside a sub-graph");
@@ -104,6 +107,15 @@ class Checker {
     if (const auto complaint = nonconformity(own, scheme)) report("'{}' {}", model_[id].name, *complaint);
   }
 
+  void check_form() {
+    const Node& node = model_[id_];
+    const auto rules = target_.operators.find(node.op);
+    if (rules == target_.operators.end() || !records_.has_any(model_, id_)) return;
+    if (const auto form = lacked_form(model_, node, rules->second, encoding(records_.read({id_, 0})),
+                                      encoding(records_.written(node.output()))))
+      report("{}", *form);
+  }
+
   void check_activations() {
     const Node& node = model_[id_];
     for (const int slot : data_slots(node)) {
@@ -130,7 +142,8 @@ class Checker {
     if (!target_.pair_sum_limit || weights.type != ElemType::int8 || layer.depthwise() ||
         widths_of(precision) != Widths{{8}, NumberFormat{8}})
       return;
-    if (const int sum = largest_pair_sum(layer, encode(layer.weights, weights)); sum > *target_.pair_sum_limit)
+    if (const int sum = largest_pair_sum(layer, encode(layer.weights, weights), target_.pairs_per_position);
+        sum > *target_.pair_sum_limit)
       report("two neighbouring weight codes sum to {}, over {}, so its products can saturate", sum,
              *target_.pair_sum_limit);
   }

@@ -10,6 +10,7 @@
 namespace bitwright {
 
 struct Speed {
+  /// It is NaN if a device cannot run the float model.
   double float_seconds = 0;
   double seconds = 0;
   double speedup() const { return float_seconds / seconds; }

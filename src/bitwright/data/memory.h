@@ -31,7 +31,7 @@ BatchStream stream_of(std::function<std::optional<Arrays>()> next, const Model& 
 /// Reads the stream to its end, into a temporary file that has no name and so cannot be left behind.
 std::unique_ptr<Dataset> spool(const BatchStream& stream, Monitor& monitor = silent());
 
-/// The contents of an .npz file that holds these float tensors, as float32.
-std::string npz_of(const std::map<std::string, Tensor>& tensors);
+/// The contents of an .npz file that holds these tensors, as float32 unless it `keeps_types`.
+std::string npz_of(const std::map<std::string, Tensor>& tensors, bool keeps_types = false);
 
 }  // namespace bitwright

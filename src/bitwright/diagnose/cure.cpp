@@ -45,12 +45,12 @@ class CureSearch {
   void try_most_exact_mix() {
     constexpr double enough_db = 5;
     const Precision precision = global_precision(start_.mapping);
-    if (cure_.gain_over(start_) > enough_db || job_.backend().machine().simulated || !job_.split.validation.dataset ||
+    if (cure_.gain_over(start_) > enough_db || !job_.evaluator.times_screened() || !job_.split.validation.dataset ||
         runs_as_float(precision))
       return;
     // Where integers are far faster than float, no layer that matters can leave them within the limit.
     constexpr double most_speedup = 1.8;
-    const double speedup = job_.evaluator.time(*start_.model, job_.split.timing).speedup();
+    const double speedup = job_.evaluator.time(*start_.model, job_.split.timing).value_or(Speed{1, 1}).speedup();
     if (speedup > most_speedup) return;
     SearchObjective objective;
     for (const Precision each : usual_candidates(job_.target, Aim::latency, false, false)) {
@@ -107,7 +107,7 @@ bool Attempt::beats(const Attempt& other) const {
 
 Attempts::Attempts(Evaluator& evaluator, const Model& in_hand, Samples judged)
     : evaluator_(evaluator), judged_(std::move(judged)) {
-  score(in_hand_, evaluator.load(in_hand, {.is_input = true, .keeps_memory = false}));
+  score(in_hand_, evaluator.load(in_hand, {.is_input = true, .keeps_memory = false, .screens = true}));
 }
 
 Attempt Attempts::attempt(const Job& job, Mapping mapping, const std::vector<StepReport>* decided) {
@@ -116,13 +116,14 @@ Attempt Attempts::attempt(const Job& job, Mapping mapping, const std::vector<Ste
     const Candidate candidate = lower_candidate(job, refine_candidate(job, tried.mapping, {}, decided));
     tried.steps = candidate.steps;
     tried.bytes = static_cast<double>(candidate.verdict.bytes);
-    if (candidate.verdict.simulated && !macs_) macs_ = count_macs(job.prepared.model, judged_.spread(1), job.context);
+    if (!job.evaluator.times_screened() && !macs_)
+      macs_ = count_macs(job.prepared.model, judged_.spread(1), job.context);
     if (macs_) tried.bit_ops = macs_->bit_ops(job.prepared.model, candidate.plan);
     for (const Kernel& kernel : candidate.plan.kernels) {
       if (kernel.is_layer && is_storage_only(kernel.precision))
         tried.stored.set_name(candidate.model.label(kernel.node), Config{kernel.precision});
     }
-    score(tried, evaluator_.load(candidate.lowered.model, {.keeps_memory = false}));
+    score(tried, evaluator_.load(candidate.lowered.model, {.keeps_memory = false, .screens = true}));
   } catch (const Refused&) {
     tried.model.reset();
   }
@@ -140,7 +141,7 @@ Attempt Attempts::with_rules(const Job& job, const Attempt& base, const Mapping&
 
 Remedy Attempts::report(Mapping rules, const Attempt& tried, const Attempt& before, Monitor& monitor) const {
   Remedy remedy{std::move(rules), tried.sqnr_db, tried.gain_over(before)};
-  if (tried.model && !evaluator_.backend().machine().simulated)
+  if (tried.model && evaluator_.times_screened())
     remedy.speed = time_against(*in_hand_.model, *tried.model, judged_, monitor).speedup();
   return remedy;
 }

@@ -86,6 +86,26 @@ Positions positions_of(const Cut& cut, std::int64_t extent) {
   return {first, span <= 0 ? 0 : 1 + std::abs((span - 1) / cut.step)};
 }
 
+std::optional<double> fill_of(const Model& model, const Node& pad) {
+  return pad.input(2) == ValueId::none ? pad.get("value", 0.0F) : number_of(model, pad.input(2));
+}
+
+bool has_overhanging_windows(const Model& model, const Node& pool) {
+  const Ints kernel = pool.get("kernel_shape", Ints{});
+  Ints pads = pool.get("pads", Ints{});
+  Ints strides = pool.get("strides", Ints{});
+  pads.resize(2 * kernel.size());
+  strides.resize(kernel.size(), 1);
+  for (std::size_t i = 0; i < kernel.size(); ++i) {
+    const std::int64_t after = pads[i + kernel.size()];
+    if (2 * std::max(pads[i], after) > kernel[i]) return true;
+    if (pool.get_int("ceil_mode") == 0 || strides[i] <= 1) continue;
+    const auto extent = extent_of(model, pool.input(0), static_cast<std::int64_t>(i) + 2);
+    if (!extent || (*extent + pads[i] + after - kernel[i]) % strides[i] != 0) return true;
+  }
+  return false;
+}
+
 bool pads_input(const Model& model, const Node& node) {
   const auto any_above = [](const Ints& numbers, std::int64_t bound) {
     return std::ranges::any_of(numbers, [&](std::int64_t number) { return number > bound; });

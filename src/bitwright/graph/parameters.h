@@ -44,6 +44,12 @@ struct Positions {
 };
 Positions positions_of(const Cut& cut, std::int64_t extent);
 
+/// Returns what a Pad fills with, unless that is computed.
+std::optional<double> fill_of(const Model& model, const Node& pad);
+
+/// Returns true for a pool whose last window may reach past its padding, or that pads by more than half a window.
+bool has_overhanging_windows(const Model& model, const Node& pool);
+
 /// Whether a convolution or a pool may read beyond the edges of its input.
 bool pads_input(const Model& model, const Node& node);
 

@@ -72,7 +72,7 @@ class Comparison {
     const SideBySide models(first_, second_, matching_, options_.logging.inputs, context_);
     const auto second = evaluator_.load(b_, {.is_input = true});
     const Quality quality = measure(models, *second, samples, known.outputs.empty());
-    if (options_.profile && !result_.verdict.simulated) {
+    if (options_.profile && evaluator_.times_screened()) {
       const Feeds feeds = samples.dataset->read(samples.indices.at(0)).inputs;
       result_.times_a = profile_kernels(a_, feeds, evaluator_.backend());
       result_.times_b = profile_kernels(b_, feeds, evaluator_.backend());
@@ -136,12 +136,14 @@ class Comparison {
                           if (is_plain) scores[position] = score_batch(tasks, outputs.a, outputs.b, batch);
                         });
     const Quality tapped = quality_of(std::move(scores), tasks);
-    const bool reruns = !is_plain || second.shares_ranges() || samples.indices.size() < least_whole_batches ||
-                        taps_matter(models, second, samples);
+    const bool is_host = verdict.backend == default_backend && context_.runtime.on_cpu();
+    const bool reruns = !is_plain || !is_host || second.shares_ranges() ||
+                        samples.indices.size() < least_whole_batches || taps_matter(models, second, samples);
     const Quality& quality = verdict.quality.emplace(reruns ? evaluator_.score(second, samples, "verifying") : tapped);
     if (is_plain && !quality.batching) warn_if_taps_mislead(quality.sqnr_db.value_or(0), tapped.sqnr_db.value_or(0));
-    if (!verdict.simulated) verdict.speed = evaluator_.time(second, samples);
-    if (!verdict.simulated && measures_memory) verdict.memory = evaluator_.memory(b_, samples);
+    verdict.run = second.report();
+    verdict.speed = evaluator_.time(second, samples);
+    if (measures_memory) verdict.memory = evaluator_.memory(b_, samples);
     return quality;
   }
 

@@ -47,15 +47,12 @@ void judge_limits(TuneResult& result, const TuneOptions& options, bool kept_them
 
 }  // namespace
 
-std::optional<std::vector<GoalResult>> final_check(const Job& job, const TuneOptions& options,
-                                                   const TuneRequest& request, SearchResult& found) {
+std::optional<std::vector<GoalResult>> final_check(const Job& job, const TuneOptions& options, SearchResult& found) {
   Candidate& candidate = found.choice.candidate;
   measure_quality(job, candidate, true);
   const Quality quality = candidate.verdict.quality.value_or(Quality{});
-  if (request.is_timed) {
-    measure_speed(job, candidate);
-    measure_memory(job, candidate);
-  }
+  measure_speed(job, candidate);
+  measure_memory(job, candidate);
   std::optional<Scored> scored = found.point.scored;
   // The metric may have changed under its name since the checkpoint was made.
   if (scored && (options.final_metric || (found.point.is_resumed && found.stopped_by.empty()))) {
@@ -92,7 +89,7 @@ void judge_outcome(TuneResult& result, const TuneOptions& options, SearchResult 
   result.goal_met = result.shortfalls.empty();
   if (!result.stopped_by.empty())
     result.warnings.push_back(fmt::format("{} ended the search, so a better model may exist", result.stopped_by));
-  if (result.goal_met && !options.goals.empty() && result.stopped_by.empty() && !result.verdict.simulated &&
+  if (result.goal_met && !options.goals.empty() && result.stopped_by.empty() && result.verdict.is_timed() &&
       all_layers_are_float(result))
     result.warnings.emplace_back("nothing that was tried is both accurate and of use, so the result is in float");
   for (const std::string& shortfall : result.shortfalls) result.warnings.push_back("the goal is missed: " + shortfall);

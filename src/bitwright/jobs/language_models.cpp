@@ -20,6 +20,8 @@ struct LanguageJob {
               const Context& context)
       : architecture(model), judge(model, architecture, target, context) {
     require_drivable(architecture, model);
+    if (!context.runtime.options().runner.empty())
+      fail("a --runner would be called once for each token of a language model; leave it out");
     if (data.data.empty() && data.eval_data.empty()) return;
     const Tokenizer& own = tokenizer.emplace(model.main(), data.reading);
     const auto read = [&](const Path& path) {

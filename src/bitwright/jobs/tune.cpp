@@ -45,7 +45,11 @@ std::string checkpoint_scope(const Job& job, const TuneOptions& options) {
                                  (job.evaluator.tasks().outputs[0].axis != -1 &&
                                   std::ranges::count(options.goals, Goal::Kind::min_agreement, &Goal::kind) > 0) ||
                                  std::ranges::count(options.goals, Goal::Kind::of_metric, &Goal::kind) > 0;
-  return fmt::format("{} batches for {}: {}{}", job.split.widest.indices.size(), target_key(job.target, job.original()),
+  // Other back ends and providers give other outputs too, and not only other times.
+  const Machine machine = job.backend().machine();
+  const bool is_host = machine.backend == default_backend && machine.provider == "cpu";
+  return fmt::format("{} batches for {}{}: {}{}", job.split.widest.indices.size(),
+                     target_key(job.target, job.original()), is_host ? "" : machine_key(job.backend()),
                      job.evaluator.tasks().key(), needs_all_metrics ? "all metrics, " : "");
 }
 
@@ -55,13 +59,13 @@ TuneResult tune(const Model& model, Dataset& data, Dataset* eval_data, const Tun
                 const Context& context) {
   Deadline deadline(context.monitor());
   const Context timed{context.runtime, context.threads, deadline, context.stop, context.engine};
-  TuneRequest request(model, options, timed);
+  Evaluator evaluator(model, options.recipe.target, timed, {.repeats = true});
+  TuneRequest request(model, options, evaluator.can_time(data), timed);
   for (Dataset* samples : {&data, eval_data}) require_labels(options, samples);
   Checkpoint checkpoint = open_checkpoint(model, data, options, timed);
 
   const Target& target = request.searched_target;
   timed.monitor().phase(0.05, 4);
-  Evaluator evaluator(model, target, timed, {.repeats = true});
   // The very same samples cannot check the search, so a part of them is kept for that.
   const bool is_data =
       eval_data && (eval_data == &data || (!data.files().empty() && data.files() == eval_data->files()));
@@ -86,7 +90,7 @@ TuneResult tune(const Model& model, Dataset& data, Dataset* eval_data, const Tun
         found.choice.mapping.global_config().takes(Step::attention, options.recipe.refining.effort))
       try_fused_attention(job, found.choice.candidate);
     timed.monitor().phase(1, 3);
-    const auto goals = final_check(job, options, request, found);
+    const auto goals = final_check(job, options, found);
 
     TuneResult result{summarize(
         job, std::exchange(found.choice, {}), request.target,

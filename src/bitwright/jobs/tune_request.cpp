@@ -52,8 +52,10 @@ Aim cost_to_search_by(const TuneOptions& options, bool is_timed) {
                       : options.minimize.value_or(is_timed && !is_by_group ? Aim::latency : Aim::bit_ops);
   if (is_by_group && aim != Aim::bit_ops) fail("a search by group minimizes bitops; leave out --minimize, or --search");
   if (!is_timed && (aim == Aim::latency || options.min_speedup))
-    fail("{} is not this machine, so its models cannot be timed; minimize bitops or size, without --min-speedup",
-         options.recipe.target.name);
+    fail(
+        "{} is not this machine, so its models cannot be timed; minimize bitops or size, without --min-speedup, or "
+        "give a --runner that times them and the float model",
+        options.recipe.target.name);
   if (!is_timed && options.max_memory)
     fail("{} is not this machine, so memory cannot be measured; use --max-size", options.recipe.target.name);
   return aim;
@@ -128,10 +130,8 @@ std::vector<Precision> candidate_precisions(const TuneOptions& options, const st
   });
 }
 
-TuneRequest::TuneRequest(const Model& model, const TuneOptions& options, const Context& context)
-    : target(options.recipe.target),
-      is_timed(target.hardware != Hardware::accelerator && !backend_for(target, context)->machine().simulated) {
-  is_timed |= !context.runtime.on_cpu();
+TuneRequest::TuneRequest(const Model& model, const TuneOptions& options, bool can_time, const Context& context)
+    : target(options.recipe.target), is_timed(can_time) {
   objective = objective_for(options, is_timed);
   if (is_quantized(model)) fail("{} is quantized already; tune the float model", model.source.name);
   const bool is_by_group = options.search != Search::quick;

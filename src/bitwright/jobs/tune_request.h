@@ -18,7 +18,7 @@ struct TuneRequest {
   Strategy strategy;
 
   /// Throws `Error` for options that fit neither each other nor the model.
-  TuneRequest(const Model& model, const TuneOptions& options, const Context& context);
+  TuneRequest(const Model& model, const TuneOptions& options, bool can_time, const Context& context);
 };
 
 /// Returns the goals, the limits and the cost. Throws `Error` for options that do not fit each other.
@@ -33,8 +33,7 @@ void require_labels(const TuneOptions& options, Dataset* samples);
 Checkpoint open_checkpoint(const Model& model, Dataset& data, const TuneOptions& options, const Context& context);
 
 /// Measures the choice on the test samples, and by the final metric. Returns nothing if the metric gave no score.
-std::optional<std::vector<GoalResult>> final_check(const Job& job, const TuneOptions& options,
-                                                   const TuneRequest& request, SearchResult& found);
+std::optional<std::vector<GoalResult>> final_check(const Job& job, const TuneOptions& options, SearchResult& found);
 
 /// Fills in what the search found, whether the goals and limits hold, and the warnings about that.
 void judge_outcome(TuneResult& result, const TuneOptions& options, SearchResult found,

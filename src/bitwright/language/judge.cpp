@@ -256,7 +256,7 @@ Verdict LanguageJudge::verdict_on(const Generator& candidate, std::span<Sequence
   verdict.tasks = tasks();
   verdict.quality = score(candidate, sequences, true, "verifying");
   verdict.generations = generations(candidate, sequences, *tokenizer);
-  if (verdict.simulated) return verdict;
+  if (!verdict.is_timed()) return verdict;
   time(verdict, candidate, sequences);
   const std::array models{&reference(), &candidate};
   std::array<std::optional<std::uint64_t>, 2> bytes;

@@ -1,6 +1,7 @@
 #include "bitwright/measure/evaluator.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "bitwright/core/error.h"
 #include "bitwright/data/rows.h"
@@ -60,39 +61,48 @@ Evaluator::Evaluator(const Model& original, const Target& target, const Context&
       backend_(backend_for(target, context)),
       tasks_(Tasks::plain(original)),
       outputs_(options.repeats ? 16 << 20 : 0, options.repeats ? 1 << 30 : 0) {
-  if (options.is_original_exact && is_quantized(original) && !backend_->machine().simulated)
-    simulation_ = backend_for(target, {context.runtime.simulating(), 0, context.listener, context.stop});
+  const Machine machine = backend_->machine();
+  const bool is_host = machine.backend == default_backend && context.runtime.on_cpu();
+  const bool simulates = options.is_original_exact && is_quantized(original);
+  if (!is_host || (simulates && !machine.simulated)) {
+    Context exact = context_for(target, context);
+    if (simulates) exact.runtime = exact.runtime.simulating();
+    exact_backend_ = host_backend(exact);
+  }
 }
 
 const Executable& Evaluator::reference() const {
   const std::scoped_lock lock(loading_);
-  if (!reference_) {
-    const LoadOptions options{.is_input = true, .from_source = true};
-    exact_reference_ = (simulation_ ? simulation_ : backend_)->load(original_, options);
-    reference_ = simulation_ ? backend_->load(original_, options) : exact_reference_;
-  }
+  if (!reference_)
+    reference_ = (exact_backend_ ? exact_backend_ : backend_)->load(original_, {.is_input = true, .from_source = true});
   return *reference_;
 }
 
-const Executable& Evaluator::exact_reference() const {
-  reference();
-  return *exact_reference_;
+const Executable& Evaluator::timed_reference() const {
+  if (!exact_backend_) return reference();
+  const std::scoped_lock lock(loading_);
+  if (!timed_reference_) timed_reference_ = backend_->load(original_, {.is_input = true, .from_source = true});
+  return *timed_reference_;
+}
+
+bool Evaluator::can_time(Dataset& data) const {
+  if (!backend_->machine().is_timed()) return false;
+  return backend_->screens_itself() || std::isfinite(timed_reference().time(data.read(0).inputs));
 }
 
 std::shared_ptr<JudgedModel> Evaluator::judged_original(const Tasks& tasks) const {
   reference();
   Model model = original_;
   const auto positions = add_stand_ins(model, tasks);
+  const Backend& exact = exact_backend_ ? *exact_backend_ : *backend_;
   return std::make_shared<JudgedModel>(
-      reference_,
-      has_stand_ins(tasks) ? (simulation_ ? simulation_ : backend_)->load(model, {.is_input = true}) : exact_reference_,
-      positions, false);
+      reference_, has_stand_ins(tasks) ? exact.load(model, {.is_input = true}) : reference_, positions, false);
 }
 
 Dataset* Evaluator::with_states(Dataset* data, Monitor& monitor) {
   if (!data || !may_have_state(original_)) return data;
   if (!streams_.contains(data)) {
-    Streams streams = record_streams(original_, *data, exact_reference(), monitor);
+    Streams streams = record_streams(original_, *data, reference(), monitor);
     tasks_.states.merge(streams.states);
     streams_[data] = streams.recorded;
     if (streams.recorded) streams_[streams.recorded.get()] = streams.recorded;
@@ -105,7 +115,7 @@ bool Evaluator::has_independent_rows(Dataset& data) {
   const RowInputs inputs(original_);
   const std::vector<Batch> rows = tasks_.states.empty() ? single_rows(data, inputs) : std::vector<Batch>{};
   if (rows.empty()) return false;
-  const Executable& model = exact_reference();
+  const Executable& model = reference();
   try {
     return has_independent_rows_.emplace(run_alike_when_joined(model, rows, inputs));
   } catch (const Error&) {
@@ -141,13 +151,14 @@ void Evaluator::set_tasks(Tasks tasks) {
 std::shared_ptr<JudgedModel> Evaluator::load(const Model& result, const LoadOptions& options) const {
   try {
     Model model = with_float_ports(result, original_);
+    const Backend& backend = options.screens ? backend_->for_screening() : *backend_;
     const bool watches = has_stand_ins(tasks_) && !options.profiles;
     std::shared_ptr<Executable> plain;
-    if (!watches || options.as_saved || options.is_input) plain = backend_->load(model, options);
+    if (!watches || options.as_saved || options.is_input) plain = backend.load(model, options);
     const std::vector<std::size_t> order = port_order(original_.outputs(), model.outputs());
     auto positions = add_stand_ins(model, tasks_);
     std::ranges::copy(order, positions.begin());
-    const auto watched = watches ? backend_->load(model, {.is_input = options.is_input, .keeps_memory = false}) : plain;
+    const auto watched = watches ? backend.load(model, {.is_input = options.is_input, .keeps_memory = false}) : plain;
     const bool shares_ranges = std::ranges::any_of(model.nodes(), [&](NodeId id) {
       return model[id].op.starts_with("DynamicQuantize") || model[id].op == "QAttention";
     });
@@ -161,18 +172,22 @@ std::shared_ptr<JudgedModel> Evaluator::load(const Model& result, const LoadOpti
 
 std::vector<Tensor> Evaluator::expected(const Dataset* dataset, std::size_t index, const Batch& batch) {
   if (auto kept = outputs_.find({dataset, index})) return *std::move(kept);
-  std::vector<Tensor> outputs = (judged_reference_ ? *judged_reference_ : exact_reference()).run(batch.inputs);
+  std::vector<Tensor> outputs = (judged_reference_ ? *judged_reference_ : reference()).run(batch.inputs);
   outputs_.keep({dataset, index}, outputs);
   return outputs;
 }
 
-Speed Evaluator::time(const Executable& candidate, const Samples& samples) const {
-  return time_against(reference(), candidate, samples, context_.monitor());
+std::optional<Speed> Evaluator::time(const Executable& candidate, const Samples& samples) const {
+  if (!backend_->machine().is_timed()) return std::nullopt;
+  Speed speed = time_against(timed_reference(), candidate, samples, context_.monitor());
+  if (std::isinf(speed.float_seconds)) speed.float_seconds = NAN;
+  return std::isfinite(speed.seconds) ? std::optional(speed) : std::nullopt;
 }
 
 std::optional<Memory> Evaluator::memory(const Model& result, const Samples& samples) {
   // Two large models at once might not fit.
   constexpr std::uint64_t most_bytes_at_once = 128 << 20;
+  if (!backend_->machine().is_timed()) return std::nullopt;
   const Feeds feeds = samples.dataset->read(samples.indices.at(0)).inputs;
   Model model = with_float_ports(result, original_);
   // It still names the file of the model that it was made from.
@@ -182,7 +197,7 @@ std::optional<Memory> Evaluator::memory(const Model& result, const Samples& samp
                 "measuring memory", context_.monitor(), [&](std::size_t side) {
                   (side == 0 ? own : float_memory_) = backend_->memory_of(side == 0 ? model : original_, {&feeds, 1});
                 });
-  return own && float_memory_ ? std::optional(Memory{*float_memory_, *own}) : std::nullopt;
+  return own ? std::optional(Memory{float_memory_, *own}) : std::nullopt;
 }
 
 }  // namespace bitwright

@@ -24,6 +24,10 @@ class JudgedModel final : public Executable {
   std::vector<Tensor> run(const Feeds& feeds) const override;
   double time(const Feeds& feeds) const override { return plain_->time(feeds); }
   Profile end_profile() const override { return plain_->end_profile(); }
+  void announce(std::size_t count, const std::function<Feeds(std::size_t)>& feeds) const override {
+    watched_->announce(count, feeds);
+  }
+  RunReport report() const override { return plain_->report(); }
   /// It finds ranges at run time, each for a whole batch.
   bool shares_ranges() const { return shares_ranges_; }
 
@@ -35,7 +39,8 @@ class JudgedModel final : public Executable {
 };
 
 struct Memory {
-  std::uint64_t float_bytes = 0;
+  /// A device may not be able to run the float model.
+  std::optional<std::uint64_t> float_bytes;
   std::uint64_t bytes = 0;
 };
 
@@ -74,11 +79,19 @@ class Evaluator {
   Quality score_quickly(const JudgedModel& candidate, const Samples& samples, std::string_view stage);
   /// Scores the original against itself, which shows the metrics that these samples can measure.
   Quality score_original(const Samples& samples);
-  Speed time(const Executable& candidate, const Samples& samples) const;
+  /// These two return nothing if the back end cannot tell.
+  std::optional<Speed> time(const Executable& candidate, const Samples& samples) const;
   std::optional<Memory> memory(const Model& result, const Samples& samples);
 
-  /// Returns the original, which is loaded when it is first needed.
+  /// Returns true if speeds can be compared with the original's, on batches like the first of `data`.
+  bool can_time(Dataset& data) const;
+  /// Returns true if it can time the many models that are screened.
+  bool times_screened() const { return backend_->screens_itself() && backend_->machine().is_timed(); }
+
+  /// These return the original, which is loaded when it is first needed. ONNX Runtime on this machine gives its
+  /// outputs, and the back end its times.
   const Executable& reference() const;
+  const Executable& timed_reference() const;
   /// Returns its tensor for each task, on one batch of a dataset. Calls may overlap.
   std::vector<Tensor> expected(const Dataset* dataset, std::size_t index, const Batch& batch);
 
@@ -86,7 +99,6 @@ class Evaluator {
   /// Each batch has the scores of its parts.
   using Scores = std::vector<std::vector<BatchScore>>;
 
-  const Executable& exact_reference() const;
   std::shared_ptr<JudgedModel> judged_original(const Tasks& tasks) const;
   std::vector<BatchScore> score_one(const Samples& samples, std::size_t position, const Batch& batch,
                                     std::span<const Tensor> actual);
@@ -99,11 +111,12 @@ class Evaluator {
   const Model& original_;
   Context context_;
   std::unique_ptr<Backend> backend_;
-  std::unique_ptr<Backend> simulation_;
+  /// This gives the original's outputs, unless `backend_` does.
+  std::unique_ptr<Backend> exact_backend_;
   Tasks tasks_;
   mutable std::mutex loading_;
   mutable std::shared_ptr<Executable> reference_;
-  mutable std::shared_ptr<Executable> exact_reference_;
+  mutable std::shared_ptr<Executable> timed_reference_;
   std::shared_ptr<const Executable> judged_reference_;
   ActivationCache outputs_;
   std::map<const Dataset*, std::shared_ptr<Dataset>> streams_;

@@ -113,8 +113,9 @@ std::vector<KernelTimes> time_kernels(const Model& model, const std::map<NodeId,
   constexpr std::size_t least_runs = 4;
   constexpr std::size_t most_runs = 40;
   constexpr double enough_seconds = 0.15;
-  std::vector<const Executable*> running{&evaluator.reference()};
-  within(batch.source, [&] { running[0]->run(batch.inputs); });
+  std::vector<const Executable*> running{&evaluator.timed_reference()};
+  within(batch.source, [&] { evaluator.reference().run(batch.inputs); });
+  running[0]->time(batch.inputs);
   const Tagger tagger(model, sites);
   std::vector<std::shared_ptr<Executable>> loaded(lowered.size());
   for_each_task(lowered.size(), context.workers(), "loading", context.monitor(), [&](std::size_t i) {

@@ -103,6 +103,8 @@ Evaluator::Scores Evaluator::score_batches(const JudgedModel& candidate, const S
   const Samples all = with_past(samples, warm_up);
   const bool has_state =
       std::ranges::any_of(all.indices, [&](std::size_t index) { return samples.dataset->stream_start(index) < index; });
+  if (!has_state)
+    candidate.announce(all.indices.size(), [&](std::size_t i) { return all.dataset->read(all.indices[i]).inputs; });
   std::vector<Tensor> last;
   const auto run_one = [&](std::size_t step, const Batch& batch) {
     const std::size_t index = all.indices[step];

@@ -121,6 +121,16 @@ std::vector<std::string> Verdict::warnings(Chooser chooser) const {
         fmt::format("the result is slower than float, at {:.2f} times its speed; the precision w8 keeps float's",
                     speed->speedup()));
   }
+  const auto fallen = run.fallbacks.value_or(std::vector<Fallback>{});
+  // A provider leaves the arithmetic of shapes to the CPU on purpose, so only layers are worth a warning.
+  const auto layer = std::ranges::find_if(fallen, [](const Fallback& node) {
+    return has(Node{.op = node.op}, Trait::product) || node.op.starts_with("QLinear");
+  });
+  if (layer != fallen.end())
+    found.push_back(
+        fmt::format("the provider {} leaves layers such as {} '{}' to the CPU; choose the --target that is "
+                    "made for it, and see what 'bitwright check' says",
+                    provider, layer->op, layer->name));
   if (bytes >= float_bytes && !against_quantized) found.emplace_back("the result is no smaller than the float model");
   return found;
 }
@@ -146,7 +156,7 @@ Verdict measure_against(Evaluator& evaluator, const Model& result, Dataset* data
   if (!data) return verdict;
   verdict.tasks = evaluator.tasks();
   verdict.quality = evaluator.score(*executable, samples, "verifying");
-  if (verdict.simulated) return verdict;
+  verdict.run = executable->report();
   verdict.speed = evaluator.time(*executable, samples);
   verdict.memory = evaluator.memory(result, samples);
   return verdict;

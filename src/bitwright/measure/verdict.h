@@ -26,6 +26,7 @@ struct Verdict : Machine {
   std::optional<Memory> memory;
   std::optional<Quality> quality;
   std::optional<Speed> speed;
+  RunReport run;
   /// These three are for a language model. `speed` is then of one "token" or one whole "text", and `prefill` of reading
   /// a prompt.
   std::string timed_unit;

@@ -1,6 +1,7 @@
 /// What a runtime and its hardware can do with quantized graphs. A target is a data file; see docs/targets.md.
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 #include <set>
@@ -12,6 +13,18 @@
 #include "bitwright/plan/precision.h"
 
 namespace bitwright {
+
+enum class OperatorForm : std::uint8_t {
+  overhanging_windows,
+  fill_outside_input,
+  bounds_without_zero,
+  unusual_rounding,
+  wide_constant_left,
+};
+
+/// Target files spell the forms so.
+inline constexpr auto operator_form_names = std::to_array<std::string_view>(
+    {"overhanging-windows", "fill-outside-input", "bounds-without-zero", "unusual-rounding", "wide-constant-left"});
 
 struct OperatorSupport {
   /// The precisions at which it computes in integers.
@@ -40,6 +53,8 @@ struct OperatorSupport {
   std::optional<bool> symmetric_weights;
   std::optional<bool> per_channel;
   std::optional<bool> float_bias;
+  /// Its kernel refuses these forms of the operator, or computes them wrongly.
+  std::set<OperatorForm> lacks;
 };
 
 /// A rewrite's name, and where the file has it.
@@ -80,6 +95,8 @@ struct Target {
   bool per_channel = true;
   /// Neighbouring weight codes may sum to no more than this in size, or their products would saturate.
   std::optional<int> pair_sum_limit;
+  /// The pairs begin anew at each position of a kernel, which matters for an odd number of channels.
+  bool pairs_per_position = false;
   /// The runtime rewrites nodes between quantizers as ONNX Runtime does on a CPU, unless a no-op stands in its way.
   bool guard_float_layers = false;
   /// The runtime makes a float Gemm of a MatMul and its bias, unless the bias has the rank of the output.

@@ -114,6 +114,7 @@ void read_weights(const Field& table, Target& target) {
               {{"per_channel", flag_into(target.per_channel)},
                {"reduce_range", flag_into(target.weights.reduce_range)},
                {"stay_float", flag_into(target.notation.float_weights)},
+               {"pairs_per_position", flag_into(target.pairs_per_position)},
                {"pair_sum_limit", [&](const Field& field) {
                   if (field.is_null()) return;
                   target.pair_sum_limit = field.integer();
@@ -151,12 +152,19 @@ Range read_output_range(const Field& list) {
   return range;
 }
 
+OperatorForm read_operator_form(const Field& field) {
+  return field.word([](std::string_view name) {
+    return static_cast<OperatorForm>(position_of(name, operator_form_names, "form of an operator"));
+  });
+}
+
 OperatorSupport read_operator(const Field& table) {
   OperatorSupport support;
   Field::Readers readers{
       {"precisions", items_into(support.precisions, read_precision)},
       {"absorbs", items_into(support.absorbs, read_operator_name)},
       {"fuses", items_into(support.fuses, read_operator_name)},
+      {"lacks", items_into(support.lacks, read_operator_form)},
       {"fixed_output", [&](const Field& field) { read_fixed_outputs(field, support); }},
       {"output_min", [&](const Field& field) { support.output_min = read_output_min(field); }},
       {"output_range", [&](const Field& field) { support.output_range = read_output_range(field); }},
@@ -303,6 +311,8 @@ Json operator_json(const OperatorSupport& support) {
     json["fixed_output"][to_string(precision)] = {{"scale", fixed.scale}, {"zero_point", fixed.zero_point}};
   if (support.output_range) json["output_range"] = {support.output_range->min, support.output_range->max};
   if (support.output_min) json["output_min"] = *support.output_min;
+  for (const OperatorForm form : support.lacks)
+    json["lacks"].push_back(operator_form_names.at(static_cast<std::size_t>(form)));
   return json;
 }
 
@@ -353,6 +363,7 @@ std::string serialize(const Target& target) {
   for (const auto& [name, member] : target_flags()) json[name] = target.*member;
   // Stored checkpoints know a target by this text, which therefore has newer fields only where they are set.
   if (target.shared_codes) json.erase("shared_codes");
+  if (target.pairs_per_position) json["weights"]["pairs_per_position"] = true;
   if (target.backend != default_backend) json["backend"] = target.backend;
   for (const auto& [name, member] : cost_fields()) {
     if (target.costs != KernelCosts{}) json["costs"][name] = target.costs.*member;

@@ -16,11 +16,11 @@ constexpr float least_weight_scale = 0x1p-90F;
 /// Calls `visit(i, j, channel)` for the weights whose products one instruction adds: neighbours along the reduction,
 /// which for a convolution runs through the input channels at each kernel position in turn.
 template <class Visit>
-void for_each_pair(const Layer& layer, const Visit& visit) {
+void for_each_pair(const Layer& layer, const Visit& visit, bool pairs_per_position = false) {
   const AxisSplit split(layer.weights.shape(), layer.reduction_axis);
   const std::size_t block = split.channels * split.inner;
   for (std::size_t outer = 0; outer < split.outer; ++outer) {
-    if (layer.channel_axis < layer.reduction_axis) {
+    if (layer.channel_axis < layer.reduction_axis && !pairs_per_position) {
       std::size_t channel = 0;
       std::size_t tap = 0;
       const auto next = [&] {
@@ -40,7 +40,7 @@ void for_each_pair(const Layer& layer, const Visit& visit) {
     for (std::size_t row = 0; row + 1 < split.channels; row += 2) {
       const std::size_t start = outer * block + row * split.inner;
       for (std::size_t column = 0; column < split.inner; ++column)
-        visit(start + column, start + split.inner + column, column);
+        visit(start + column, start + split.inner + column, layer.channel_axis < layer.reduction_axis ? outer : column);
     }
   }
 }
@@ -229,12 +229,15 @@ Tensor decode(const Tensor& codes, const Encoding& encoding) {
   return {codes.shape(), std::move(values)};
 }
 
-int largest_pair_sum(const Layer& layer, const Tensor& codes) {
+int largest_pair_sum(const Layer& layer, const Tensor& codes, bool pairs_per_position) {
   const auto numbers = codes.values<std::int8_t>();
   int largest = 0;
-  for_each_pair(layer, [&](std::size_t i, std::size_t j, std::size_t) {
-    largest = std::max(largest, std::abs(numbers[i] + numbers[j]));
-  });
+  for_each_pair(
+      layer,
+      [&](std::size_t i, std::size_t j, std::size_t) {
+        largest = std::max(largest, std::abs(numbers[i] + numbers[j]));
+      },
+      pairs_per_position);
   return largest;
 }
 

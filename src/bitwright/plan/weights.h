@@ -66,6 +66,6 @@ Tensor encode_weights(const Layer& layer, const Quantizer& quantizer);
 Tensor decode(const Tensor& codes, const Encoding& encoding);
 
 /// The size of the largest sum of two neighbours among the int8 `codes` of the layer's weights.
-int largest_pair_sum(const Layer& layer, const Tensor& codes);
+int largest_pair_sum(const Layer& layer, const Tensor& codes, bool pairs_per_position = false);
 
 }  // namespace bitwright

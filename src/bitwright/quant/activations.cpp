@@ -234,7 +234,8 @@ class ActivationPlanner {
       const Summary summary = summarize(to_vector<float>(*constant));
       const TensorRule* rule = draft_.tensor_rule(operand);
       draft_.applied.insert(rule);
-      const Scheme& scheme = draft_.target.activations_at(precision_);
+      const bool is_narrow = slot == 0 && draft_.support(id).lacks.contains(OperatorForm::wide_constant_left);
+      const Scheme& scheme = is_narrow ? draft_.target.activations : draft_.target.activations_at(precision_);
       const Range range{summary.min, summary.max};
       Quantizer quantizer{Quantizer::Kind::weight,
                           ruled_encoding(model_[operand].name, rule ? *rule : TensorRule{}, scheme, range)};

@@ -6,6 +6,7 @@
 #include "bitwright/plan/weights.h"
 #include "bitwright/quant/bias_correction.h"
 #include "bitwright/quant/draft.h"
+#include "bitwright/quant/operator_forms.h"
 
 namespace bitwright {
 namespace {
@@ -73,6 +74,8 @@ Quantizer choose_quantizer(Draft& draft, NodeId id, const Weight& weight, const 
     return block_quantizer(tensor, weight.channel_axis,
                            BlockFormat::of(Config{precision.precision}.over(draft.rules.at(id).config)));
   Scheme scheme = precision.weights.bits == 4 ? four_bit_weights : draft.target.weights_of(op);
+  if (layer && precision.weights.bits == 8 && is_narrow(precision.precision) && has_other_pairs(*layer, draft.target))
+    scheme.reduce_range = true;
   const auto axis = !layer || takes_channel_scales(*layer) ? std::optional(weight.channel_axis) : std::nullopt;
   // Only 8-bit activations are summed in 16 bits.
   const auto pair_sum_limit = precision.activations.bits == 16 ? std::nullopt : draft.target.pair_sum_limit;

@@ -127,6 +127,13 @@ Kernel first_choice(const Draft& draft, NodeId id, const std::optional<std::stri
   return kernel;
 }
 
+/// A target without floats runs an operator in 8 bits if it has no wider kernel for it.
+void narrow_if_needed(NodeRule& rule, const std::string& op, const Target& target) {
+  if (!target.float_operators && is_static(rule.precision()) && !is_narrow(rule.precision()) &&
+      !target.kernel(op, rule.precision()) && target.kernel(op, target.first_static()))
+    rule.config.precision = target.first_static();
+}
+
 /// Whether an integer layer gives this node alone one operand, and the other is computed too. That one stays unrounded.
 bool leave_layer_operand_float(Draft& draft, NodeId id) {
   const Model& model = draft.model;
@@ -204,6 +211,7 @@ void place_kernels(Draft& draft) {
       draft.float_inputs.insert(draft.model[port.value].uses.begin(), draft.model[port.value].uses.end());
   }
   for (const NodeId id : draft.order) {
+    narrow_if_needed(draft.rules.at(id), draft.model[id].op, draft.target);
     const OperatorSupport* support = draft.target.kernel(draft.model[id].op, draft.rules.at(id).precision());
     const bool joins_layer = support && support->skip_input_only && leave_layer_operand_float(draft, id);
     draft.kernels[id] = first_choice(draft, id, opset_obstacle, vocabulary);

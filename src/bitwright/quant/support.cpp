@@ -10,6 +10,7 @@
 #include "bitwright/graph/parameters.h"
 #include "bitwright/onnx/check.h"
 #include "bitwright/quant/converters.h"
+#include "bitwright/quant/operator_forms.h"
 
 namespace bitwright {
 namespace {
@@ -131,6 +132,7 @@ std::optional<std::string> obstacle_to(Precision precision, const Model& model, 
   if (auto fault = target.guard_float_layers ? integer_kernel_fault(model, node) : std::nullopt) return fault;
   if (target.guard_float_layers && needs_channels_first(node)) return "the runtime cannot put its channels last";
   if (node.is("AveragePool") && node.attributes.contains("dilations")) return integer_kernel_fault(model, node);
+  if (auto form = lacked_form(model, node, *support)) return form;
   return operator_obstacle(model, node, *support);
 }
 

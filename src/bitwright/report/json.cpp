@@ -41,6 +41,8 @@ Json json_parts::verdict_json(const Verdict& verdict) {
                 {"float_value", or_null(own.float_value)},
                 {"floor", or_null(own.floor)}};
   };
+  const auto float_memory = verdict.memory.value_or(Memory{}).float_bytes;
+  const auto fallback_json = [](const Fallback& node) { return Json{{"name", node.name}, {"op", node.op}}; };
   return {{"sqnr_db", decibels(quality.sqnr_db)},
           {"cosine", or_null(quality.cosine)},
           {"agreement", or_null(quality.agreement)},
@@ -54,7 +56,7 @@ Json json_parts::verdict_json(const Verdict& verdict) {
           {"bytes", verdict.bytes},
           {"float_bytes", verdict.float_bytes},
           {"memory_mb", verdict.memory ? Json(static_cast<double>(verdict.memory->bytes) / 1e6) : Json()},
-          {"float_memory_mb", verdict.memory ? Json(static_cast<double>(verdict.memory->float_bytes) / 1e6) : Json()},
+          {"float_memory_mb", float_memory ? Json(static_cast<double>(*float_memory) / 1e6) : Json()},
           {"outputs", list_of(quality.outputs, output_json)},
           {"tasks", list_of(shown_tasks(verdict.tasks), task_json)},
           {"metrics", list_of(metrics, metric_json)},
@@ -65,7 +67,12 @@ Json json_parts::verdict_json(const Verdict& verdict) {
           {"runtime", verdict.runtime},
           {"provider", verdict.provider},
           {"cpu", verdict.cpu},
-          {"simulated", verdict.simulated}};
+          {"simulated", verdict.simulated},
+          {"emulated", verdict.emulated},
+          {"backend", verdict.backend},
+          {"machine", to_string(verdict)},
+          {"fallbacks", verdict.run.fallbacks ? list_of(*verdict.run.fallbacks, fallback_json) : Json()},
+          {"cycles", or_null(verdict.run.cycles)}};
 }
 
 Json json_parts::trial_json(const Trial& trial) {
@@ -190,6 +197,17 @@ std::string to_json(const RewriteList& result) {
                 {"excludes", pass.excludes}, {"records_only", pass.records_only}};
   };
   return document({{"target", result.target}, {"rewrites", list_of(result.passes, pass_json)}});
+}
+
+std::string to_json(const BackendList& result) {
+  const auto backend_json = [](const BackendInfo& own) {
+    return Json{{"name", own.name},
+                {"use", own.use},
+                {"version", or_null(own.version)},
+                {"providers", own.providers},
+                {"install", own.install}};
+  };
+  return document({{"backends", list_of(result.backends, backend_json)}});
 }
 
 std::string to_json(const ImportResult& result) {

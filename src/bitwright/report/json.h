@@ -14,6 +14,7 @@ std::string to_json(const Verdict& verdict);
 std::string to_json(const Inspection& inspection);
 std::string to_json(const OptimizeResult& result);
 std::string to_json(const RewriteList& result);
+std::string to_json(const BackendList& result);
 std::string to_json(const ImportResult& result);
 std::string to_json(const CheckResult& result);
 std::string to_json(const LowerResult& result);

@@ -98,6 +98,21 @@ struct RewriteList {
   std::vector<ScheduledPass> passes;
 };
 
+struct BackendInfo {
+  std::string name;
+  /// These options choose it.
+  std::string use;
+  /// It is empty if the back end is not installed.
+  std::optional<std::string> version;
+  std::vector<std::string> providers;
+  /// This command installs it.
+  std::string install;
+};
+
+struct BackendList {
+  std::vector<BackendInfo> backends;
+};
+
 struct ImportResult {
   /// It is in float.
   Model model;

@@ -70,13 +70,24 @@ void add_quality(std::vector<Row>& rows, const Verdict& verdict, const Quality& 
 
 void add_speeds(std::vector<Row>& rows, const Verdict& verdict) {
   const auto add = [&](const char* title, const Speed& speed, const std::string& unit) {
+    if (std::isnan(speed.float_seconds)) return rows.push_back({title, milliseconds(speed.seconds), "", "for one run"});
     rows.push_back({title, fmt::format("{:.2f}x", speed.speedup()), "",
-                    fmt::format("{} against {}{}, on one thread", milliseconds(speed.seconds),
-                                milliseconds(speed.float_seconds), unit)});
+                    fmt::format("{} against {}{}{}", milliseconds(speed.seconds), milliseconds(speed.float_seconds),
+                                unit, verdict.provider == "cpu" ? ", on one thread" : "")});
   };
   if (verdict.speed)
     add(verdict.prefill ? "Decoding" : "Speed", *verdict.speed, verdict.prefill ? " for a " + verdict.timed_unit : "");
   if (verdict.prefill) add("Prompt", *verdict.prefill, "");
+  if (verdict.simulated) rows.push_back({"Speed", "not measured", "", "the target's hardware is not here"});
+  if (verdict.emulated) rows.push_back({"Speed", "not measured", "", "an emulator's time is not the hardware's"});
+  if (const auto cycles = verdict.run.cycles) rows.push_back({"Cycles", fmt::format("{:.0f}", *cycles)});
+}
+
+Row fallbacks_row(const std::vector<Fallback>& fallbacks) {
+  if (fallbacks.empty()) return {"Fallbacks", "none", "", "the provider runs every node"};
+  const auto names =
+      transformed(fallbacks, [](const Fallback& node) { return node.name.empty() ? node.op : node.name; });
+  return {"Fallbacks", counted(names.size(), "node"), "", "the CPU runs " + quoted_list(names, 3)};
 }
 
 std::string generations_text(const std::vector<Generation>& generations) {
@@ -237,12 +248,13 @@ std::string to_text(const Verdict& verdict) {
     rows.push_back({"Accuracy", "not measured"});
   }
   add_speeds(rows, verdict);
-  if (verdict.simulated) rows.push_back({"Speed", "not measured", "", "the target's hardware is not here"});
+  if (const auto& fallbacks = verdict.run.fallbacks) rows.push_back(fallbacks_row(*fallbacks));
   rows.push_back({"Size", fmt::format("{:.2f}x smaller", verdict.size_ratio()), "",
                   fmt::format("{} against {}", byte_size(verdict.bytes), byte_size(verdict.float_bytes))});
   if (const auto& memory = verdict.memory)
     rows.push_back(
-        {"Memory", byte_size(memory->bytes), "", "against " + byte_size(memory->float_bytes) + ", loaded and running"});
+        {"Memory", byte_size(memory->bytes), "",
+         (memory->float_bytes ? "against " + byte_size(*memory->float_bytes) + ", " : "") + "loaded and running"});
   const Quality quality = verdict.quality.value_or(Quality{});
   std::string samples =
       verdict.quality ? " on " + counted(quality.samples, verdict.held_out == true ? "held-out sample" : "sample") : "";
@@ -252,10 +264,8 @@ std::string to_text(const Verdict& verdict) {
                        : quality.samples < least_samples_to_tell
                            ? "  With so few samples, it cannot tell how far these figures hold.\n"
                            : "  In brackets are 95% intervals.\n";
-  const std::string machine =
-      fmt::format("ONNX Runtime {}, provider {}, {}", verdict.runtime, verdict.provider, verdict.cpu);
   const std::string figures = table(fmt::format("{}{} ({})", verdict.simulated ? "Simulated verdict" : "Verdict",
-                                                samples, verdict.loaded ? machine : "not loaded or run"),
+                                                samples, verdict.loaded ? to_string(verdict) : "not loaded or run"),
                                     rows);
   return paragraphs({generations_text(verdict.generations), figures + legend});
 }
@@ -291,6 +301,15 @@ std::string to_text(const RewriteList& result) {
   for (const auto& [pass, enabled] : result.passes)
     rows.push_back({pass.name, enabled ? "on" : "off", pass.description});
   return table(fmt::format("Rewrites for {}, in running order", result.target), rows);
+}
+
+std::string to_text(const BackendList& result) {
+  std::vector<Row> rows;
+  for (const auto& [name, use, version, providers, install] : result.backends) {
+    const std::string listed = providers.empty() ? "" : fmt::format("; providers: {}", fmt::join(providers, ", "));
+    rows.push_back({name, version.value_or("missing"), version ? use + listed : install});
+  }
+  return table("Back ends", rows);
 }
 
 std::string to_text(const ImportResult& result) { return to_text(result.plan); }

@@ -15,6 +15,7 @@ std::string to_text(const Verdict& verdict);
 std::string to_text(const Inspection& inspection);
 std::string to_text(const OptimizeResult& result);
 std::string to_text(const RewriteList& result);
+std::string to_text(const BackendList& result);
 std::string to_text(const ImportResult& result);
 std::string to_text(const CheckResult& result);
 std::string to_text(const LowerResult& result);

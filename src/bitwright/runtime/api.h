@@ -23,6 +23,8 @@ struct RuntimeLibrary {
   OrtEnv* environment = nullptr;
   OrtMemoryInfo* cpu_memory = nullptr;
 
+  /// The table of a newer release goes on past the interface that we ask for.
+  bool is_at_least(const char* release) const;
   /// Throws `Error` with the runtime's message.
   void check(OrtStatus* status) const;
 

@@ -33,7 +33,8 @@ Session Context::open(const Loadable& model, SessionOptions options) const {
 
 Context context_for(const Target& target, const Context& context) {
   Context chosen = context;
-  if (context.runtime.on_cpu() && !runs_on(target.hardware)) chosen.runtime = context.runtime.simulating();
+  // ONNX Runtime's fusions are not those of another back end.
+  if (!runs_on(target.hardware) || target.backend != default_backend) chosen.runtime = context.runtime.simulating();
   return chosen;
 }
 

@@ -35,6 +35,8 @@ void write_request(const Path& folder, const Model& model, std::span<const Feeds
                         {"outputs", transformed(model.outputs(), &Port::name)},
                         {"library", runtime.library.string()},
                         {"provider", runtime.provider},
+                        {"provider_options", runtime.provider_options},
+                        {"provider_library", runtime.provider_library.string()},
                         {"custom_ops", transformed(runtime.custom_ops, [](const Path& path) { return path.string(); })},
                         {"feeds", nlohmann::json::array()}};
   for (const Feeds& feeds : runs) {
@@ -73,8 +75,11 @@ void run_memory_probe(const Path& folder) {
     for (const auto& [name, entry] : entries.items()) feeds[name] = request.tensor(entry);
   }
   const auto custom_ops = request["custom_ops"].get<std::vector<std::string>>();
-  const Runtime runtime(
-      {request["library"].get<std::string>(), request["provider"], {custom_ops.begin(), custom_ops.end()}});
+  const Runtime runtime({.library = request["library"].get<std::string>(),
+                         .provider = request["provider"],
+                         .custom_ops = {custom_ops.begin(), custom_ops.end()},
+                         .provider_options = request["provider_options"],
+                         .provider_library = request["provider_library"].get<std::string>()});
 
   const std::int64_t before = resident_now();
   const Session session = Session::of_file(runtime, request["model"].get<std::string>(), request["outputs"], {});

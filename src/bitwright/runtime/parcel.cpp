@@ -74,7 +74,7 @@ Loadable Unpacker::model(const nlohmann::json& entry) const {
 
 WorkerPool::WorkerPool(const Context& context, std::string_view service, Packer setup, nlohmann::json header)
     : engine_(*context.engine), width_(std::clamp(engine_.width(), 1, most_tasks_at_once)), setup_(std::move(setup)) {
-  const RuntimeOptions& options = context.runtime.options();
+  const RuntimeOptions options = context.runtime.on_host().options();
   std::vector<std::string> custom_ops;
   for (const Path& library : options.custom_ops) custom_ops.push_back(std::filesystem::absolute(library));
   header.update({{"service", service},

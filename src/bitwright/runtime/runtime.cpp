@@ -11,8 +11,9 @@
 
 #include "bitwright/core/build_info.h"
 #include "bitwright/core/error.h"
-#include "bitwright/core/text.h"
 #include "bitwright/runtime/api.h"
+#include "bitwright/runtime/packages.h"
+#include "bitwright/runtime/provider.h"
 
 namespace bitwright {
 namespace {
@@ -66,6 +67,8 @@ const RuntimeLibrary* shared_library(const Path& path) {
 
 }  // namespace
 
+bool RuntimeLibrary::is_at_least(const char* release) const { return strverscmp(version.c_str(), release) >= 0; }
+
 void RuntimeLibrary::check(OrtStatus* status) const {
   if (!status) return;
   const Owned<OrtStatus> owned(status, api.ReleaseStatus);
@@ -76,17 +79,28 @@ void RuntimeLibrary::check(OrtStatus* status) const {
 
 Runtime::Runtime(RuntimeOptions options)
     : options_(std::move(options)), library_(shared_library(find_library(options_.library))) {
-  constexpr std::string_view suffix = "ExecutionProvider";
-  std::string& provider = options_.provider;
-  if (provider.ends_with(suffix)) provider.resize(provider.size() - suffix.size());
-  for (const char* known : {"cpu", "cuda", "tensorrt"}) {
-    if (lower_case(provider) == known) provider = known;
-  }
+  options_.packages = package_folders(options_);
+  provider_ = find_provider(*library_, options_);
+}
+
+std::vector<std::string> Runtime::built_in_providers() const {
+  return transformed(built_in_provider_names(*library_), short_provider_name);
+}
+
+Runtime Runtime::on_host() const {
+  Runtime host = *this;
+  host.options_.runner.clear();
+  if (can_observe()) return host;
+  host.provider_ = {};
+  host.options_.provider = "cpu";
+  host.options_.provider_options.clear();
+  host.options_.provider_library.clear();
+  return host;
 }
 
 std::string Runtime::version() const { return library_->version; }
 
-bool Runtime::has_all_block_kernels() const { return strverscmp(library_->version.c_str(), "1.23") >= 0; }
+bool Runtime::has_all_block_kernels() const { return library_->is_at_least("1.23"); }
 
 std::string cpu_name() {
   std::ifstream facts("/proc/cpuinfo");

@@ -6,6 +6,7 @@
 #include "bitwright/onnx/save.h"
 #include "bitwright/runtime/api.h"
 #include "bitwright/runtime/fixed_draws.h"
+#include "bitwright/runtime/provider.h"
 
 namespace bitwright {
 namespace {
@@ -26,19 +27,6 @@ Owned<OrtValue> to_value(const RuntimeLibrary& library, const Tensor& tensor) {
   const auto texts = transformed(tensor.strings(), [](const std::string& text) { return text.c_str(); });
   library.check(api.FillStringTensor(value.get(), texts.data(), texts.size()));
   return value;
-}
-
-void add_provider(const RuntimeLibrary& library, OrtSessionOptions* options, const std::string& provider) {
-  const OrtApi& api = library.api;
-  if (provider == "cuda") {
-    const auto cuda = library.create(api.ReleaseCUDAProviderOptions, api.CreateCUDAProviderOptions);
-    library.check(api.SessionOptionsAppendExecutionProvider_CUDA_V2(options, cuda.get()));
-  } else if (provider == "tensorrt") {
-    const auto tensorrt = library.create(api.ReleaseTensorRTProviderOptions, api.CreateTensorRTProviderOptions);
-    library.check(api.SessionOptionsAppendExecutionProvider_TensorRT_V2(options, tensorrt.get()));
-  } else if (provider != "cpu") {
-    library.check(api.SessionOptionsAppendExecutionProvider(options, provider.c_str(), nullptr, nullptr, 0));
-  }
 }
 
 Owned<OrtSessionOptions> session_options(const Runtime& runtime, const SessionOptions& wanted) {
@@ -68,9 +56,9 @@ Owned<OrtSessionOptions> session_options(const Runtime& runtime, const SessionOp
       library.check(api.RegisterCustomOpsLibrary_V2(options.get(), std::filesystem::absolute(custom).c_str()));
     });
   }
-  const std::string& provider = runtime.options().provider;
-  within(fmt::format("this runtime has no provider '{}' (name one that has it with --runtime)", provider),
-         [&] { add_provider(library, options.get(), provider); });
+  if (wanted.is_deployed || runtime.can_observe())
+    within(fmt::format("the provider '{}'", runtime.options().provider),
+           [&] { append_provider(library, options.get(), runtime.provider()); });
   return options;
 }
 
@@ -123,7 +111,8 @@ struct Session::State {
         run_options(library.create(library.api.ReleaseRunOptions, library.api.CreateRunOptions)),
         stop(token),
         on_stop(token, [this] { library.check(library.api.RunOptionsSetTerminate(run_options.get())); }),
-        output_names(std::move(outputs)) {}
+        output_names(std::move(outputs)),
+        on_cpu(runtime.on_cpu()) {}
 
   std::vector<Owned<OrtValue>> run(const Feeds& feeds) const {
     std::vector<Owned<OrtValue>> owned_inputs;
@@ -152,6 +141,7 @@ struct Session::State {
   std::stop_token stop;
   std::stop_callback<std::function<void()>> on_stop;
   std::vector<std::string> output_names;
+  bool on_cpu;
   /// These outlive the session, which may point into them.
   std::shared_ptr<void> taps;
   std::vector<NamedTensor> weights;
@@ -185,7 +175,7 @@ Session Session::of_file(const Runtime& runtime, const Path& file, std::vector<s
   const RuntimeLibrary& library = runtime.library();
   const auto state = std::make_shared<State>(runtime, std::move(outputs), stop);
   state->session = library.create(library.api.ReleaseSession, library.api.CreateSession, library.environment,
-                                  file.c_str(), session_options(runtime, {}).get());
+                                  file.c_str(), session_options(runtime, {.is_deployed = true}).get());
   return Session(state);
 }
 
@@ -207,6 +197,10 @@ Path Session::end_profile() const {
   Path file = name;
   library.check(library.api.AllocatorFree(allocator, name));
   return file;
+}
+
+std::optional<std::vector<Fallback>> Session::fallbacks() const {
+  return state_->on_cpu ? std::nullopt : fallbacks_of(state_->library, state_->session.get());
 }
 
 double Session::time(const Feeds& feeds) const {

@@ -45,6 +45,14 @@ struct SessionOptions {
   Path profile_folder;
   /// The runtime keeps the memory of a run for the next. That adds up where there are many sessions.
   bool keeps_memory = true;
+  /// It runs on the chosen provider, even if that is not one that can observe.
+  bool is_deployed = false;
+};
+
+/// The provider left this node to the CPU.
+struct Fallback {
+  std::string name;
+  std::string op;
 };
 
 /// All that a session needs of a model. Its random operators have fixed draws.
@@ -66,7 +74,7 @@ class Session {
  public:
   Session(const Runtime& runtime, const Model& model, const SessionOptions& options = {});
   Session(const Runtime& runtime, const Loadable& model, const SessionOptions& options = {});
-  /// The runtime itself reads the file.
+  /// The runtime itself reads the file, and runs it on the chosen provider.
   static Session of_file(const Runtime& runtime, const Path& file, std::vector<std::string> outputs,
                          const std::stop_token& stop);
 
@@ -76,6 +84,8 @@ class Session {
   double time(const Feeds& feeds) const;
   /// Returns the file that the profile is in.
   Path end_profile() const;
+  /// Returns nothing for a session on the CPU provider, or if the runtime is too old to tell.
+  std::optional<std::vector<Fallback>> fallbacks() const;
 
  private:
   struct State;

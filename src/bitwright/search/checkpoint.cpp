@@ -67,7 +67,7 @@ std::string target_key(Target target, const Model& model) {
 
 std::string machine_key(const Backend& backend) {
   const Machine machine = backend.machine();
-  return " on " + digest(machine.runtime + machine.provider + machine.cpu);
+  return " on " + digest(machine.runtime + machine.provider + machine.cpu + machine.settings);
 }
 
 }  // namespace bitwright

@@ -124,7 +124,7 @@ Choice choose_mix(const Job& job, const Mapping& mapping) {
   const Target& target = job.target;
   if (!job.can_measure() || !has_floors(job)) return choose_unmeasured(job, mapping);
 
-  const bool is_here = !job.backend().machine().simulated && target.hardware != Hardware::accelerator;
+  const bool is_here = target.hardware != Hardware::accelerator && job.evaluator.can_time(*job.split.timing.dataset);
   const Aim aim = is_here ? Aim::latency : Aim::bit_ops;
   std::vector<Precision> precisions = usual_candidates(target, aim, false, job.can_calibrate());
   if (has_few_samples(job.split.widest) && !needs_integers(target)) {

@@ -140,9 +140,10 @@ Figures Trials::measure_figures(Candidate& candidate, const std::string& key, do
     if (objective_.max_memory) {
       measure_memory(job_, candidate);
       if (!candidate.verdict.memory)
-        fail(
-            "--max-memory: memory cannot be measured, as the program 'bitwright' does not run from beside the library; "
-            "install it again, or use --max-size");
+        fail("--max-memory: memory cannot be measured, as {}; or use --max-size",
+             candidate.verdict.backend == default_backend
+                 ? "the program 'bitwright' does not run from beside the library; install it again"
+                 : "this back end does not tell it; give a --runner that prints memory_mb");
       figures.memory = candidate.verdict.memory.value_or(Memory{}).bytes;
     }
   } catch (const Refused& fault) {

@@ -24,7 +24,8 @@ Candidate adapted(const Job& job, Refined refined) {
 Quality judge_step(const Job& job, const Model& model, Plan plan) {
   const std::size_t most_batches = job.calibration.options().effort == Effort::high ? 64 : 24;
   adapt(model, plan, job.target, job.prepared.rewrites, job.context.runtime);
-  const auto executable = job.evaluator.load(job.backend().write(model, plan).model, {.keeps_memory = false});
+  const auto executable =
+      job.evaluator.load(job.backend().write(model, plan).model, {.keeps_memory = false, .screens = true});
   // A stream must be run through anyway, so all of its samples are scored.
   const Samples& samples = job.split.validation;
   return job.evaluator.score_quickly(

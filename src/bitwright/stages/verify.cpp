@@ -23,7 +23,7 @@ void check_for_lucky_samples(const Job& job, Candidate& candidate) {
   const bool is_doubtful =
       sqnr->value - sqnr->interval->first > sure_reach_db || few.batch_count < least_batches_to_test;
   const bool is_quick = candidate.verdict.speed && candidate.verdict.speed->float_seconds < quick_seconds;
-  if (!is_doubtful && !is_quick) return;
+  if ((!is_doubtful && !is_quick) || !job.backend().screens_itself()) return;
   const Quality all =
       job.evaluator.score(load_candidate(job, candidate), job.split.all.spread(most_batches), "verifying");
   // An interval that reaches down to their figure has said as much already.
@@ -53,12 +53,12 @@ const JudgedModel& load_candidate(const Job& job, Candidate& candidate) {
 }
 
 void measure_speed(const Job& job, Candidate& candidate) {
-  if (!candidate.verdict.simulated && !candidate.verdict.speed)
+  if (candidate.verdict.is_timed() && !candidate.verdict.speed)
     candidate.verdict.speed = job.evaluator.time(load_candidate(job, candidate), job.split.timing);
 }
 
 void measure_memory(const Job& job, Candidate& candidate) {
-  if (!candidate.verdict.simulated && !candidate.verdict.memory)
+  if (!candidate.verdict.memory)
     candidate.verdict.memory = job.evaluator.memory(candidate.lowered.model, job.split.timing);
 }
 
@@ -74,6 +74,7 @@ void measure_quality(const Job& job, Candidate& candidate, bool was_chosen) {
   Verdict& verdict = candidate.verdict;
   verdict.tasks = job.evaluator.tasks();
   verdict.quality = job.evaluator.score(load_candidate(job, candidate), samples, "verifying");
+  verdict.run = load_candidate(job, candidate).report();
   verdict.held_out = !has_seen || (split.test.dataset && !split.overlaps);
 }
 
@@ -89,7 +90,7 @@ void try_fused_attention(const Job& job, Candidate& candidate) {
   constexpr double least_speedup = 1.03;
   constexpr double most_loss_db = 0.5;
   constexpr double as_good_as_exact_db = 80;
-  if (!job.target.attention_kernel || !job.can_measure() || candidate.verdict.simulated) return;
+  if (!job.target.attention_kernel || !job.can_measure() || !job.evaluator.times_screened()) return;
   Model probe = candidate.lowered.model;
   StepReport report{.step = Step::attention, .layers = static_cast<std::size_t>(fuse_attention(probe))};
   if (report.layers == 0) return;

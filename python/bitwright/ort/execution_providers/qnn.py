@@ -11,6 +11,7 @@ from ..._samples import Data
 from ...errors import InputError, UnsupportedError
 from ...model import ModelLike, fix_shapes
 from .._configs import StaticQuantConfig, get_qdq_config
+from .._providers import Providers
 from .._types import CalibrationMethod, QuantType
 from ..shape_inference import quant_pre_process
 
@@ -28,7 +29,7 @@ def get_qnn_qdq_config(
     weight_symmetric: bool | None = None,
     keep_removable_activations: bool = False,
     stride: int | None = None,
-    calibration_providers: Iterable[str] | None = None,
+    calibration_providers: Providers | None = None,
     op_types_to_quantize: Iterable[str] | None = None,
     nodes_to_exclude: Iterable[str] | None = None,
 ) -> StaticQuantConfig:

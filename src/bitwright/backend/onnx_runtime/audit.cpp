@@ -42,12 +42,11 @@ std::vector<SurvivingPair> pairs_in(const std::vector<NodeOutline>& nodes) {
 
 std::optional<Audit> audit_optimized_graph(const Lowered& lowered, const Context& context) {
   const Model& model = lowered.model;
-  if (context.runtime.options().simulates) return std::nullopt;
+  if (context.runtime.options().simulates || !context.runtime.on_cpu()) return std::nullopt;
   Audit found;
   if (lowered.fused_away.empty() &&
       std::ranges::none_of(model.nodes(), [&](NodeId id) { return model[id].op == "QuantizeLinear"; }))
     return found;
-  if (!context.runtime.on_cpu()) return std::nullopt;
   const TemporaryFolder folder;
   const Path optimized = folder.path() / "optimized.onnx";
   std::vector<NodeOutline> nodes;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "bitwright/backend/fixed_shapes.h"
 #include "bitwright/backend/onnx_runtime/audit.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/json.h"
@@ -53,6 +54,7 @@ class SessionExecutable : public Executable {
     return is_input_ ? session_.time(feeds) : refusing([&] { return session_.time(feeds); });
   }
   Profile end_profile() const override { return read_profile(session_.end_profile()); }
+  RunReport report() const override { return {session_.fallbacks()}; }
 
  private:
   template <class Call>
@@ -71,13 +73,14 @@ class SessionExecutable : public Executable {
                                 context.stop);
       } catch (const Error&) {
         // The runtime refuses some files that we can mend, such as those with repeated node names.
-        return context.open(model);
+        return context.open(model, {.is_deployed = true});
       }
     }
     const SessionOptions wanted{.as_saved = options.as_saved,
                                 .stop = context.stop,
                                 .profile_folder = folder_ ? folder_->path() : Path(),
-                                .keeps_memory = options.keeps_memory};
+                                .keeps_memory = options.keeps_memory,
+                                .is_deployed = true};
     if (options.is_input) return context.open(model, wanted);
     try {
       return refusing([&] { return Session(context.runtime, model, wanted); });
@@ -99,22 +102,36 @@ class SessionExecutable : public Executable {
 
 class OnnxRuntimeBackend : public Backend {
  public:
-  explicit OnnxRuntimeBackend(Context context) : context_(std::move(context)) {}
+  explicit OnnxRuntimeBackend(const Context& context)
+      : context_(context),
+        host_(context.runtime.can_observe() ? nullptr : host_backend(context)),
+        shapes_(context.runtime.provider().needs_fixed_shapes) {
+    if (!context.runtime.on_cpu()) context_.runtime = context.runtime.simulating(false);
+  }
 
   Machine machine() const override {
     const Runtime& runtime = context_.runtime;
-    return {runtime.version(), runtime.options().provider, cpu_name(), runtime.options().simulates};
+    const RuntimeOptions& options = runtime.options();
+    Machine machine{runtime.version(), options.provider, cpu_name(), options.simulates, runtime.provider().is_emulated};
+    for (const auto& [key, value] : options.provider_options) machine.settings += fmt::format("{}={} ", key, value);
+    return machine;
   }
   std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const override {
-    return std::make_shared<SessionExecutable>(model, options, context_);
+    const auto compile = [this, options](const Model& own) {
+      return std::make_shared<SessionExecutable>(own, options, context_);
+    };
+    return host_ ? shapes_.load(model, compile) : compile(model);
   }
   std::optional<std::uint64_t> memory_of(const Model& model, std::span<const Feeds> feeds) const override {
-    return resident_bytes(model, feeds, context_);
+    return resident_bytes(with_input_shapes(model, shapes_.latest()), feeds, context_);
   }
   std::optional<Audit> audit(const Lowered& lowered) const override { return audit_optimized_graph(lowered, context_); }
+  const Backend& for_screening() const override { return host_ ? *host_ : Backend::for_screening(); }
 
  private:
   Context context_;
+  std::unique_ptr<Backend> host_;
+  ShapeSpecializer shapes_;
 };
 
 std::unique_ptr<Backend> make_onnx_runtime(const Context& context) {

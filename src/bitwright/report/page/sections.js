@@ -40,16 +40,17 @@ function verdictSection(verdict, warnings) {
   const figures = [
     ...(verdict.metrics.length ? metricCards(verdict) : [figure("Accuracy", "not measured")]),
     verdict.speedup == null
-      ? figure("Speed", "not measured", verdict.simulated && "the target's hardware is not here")
-      : figure("Speed", times(verdict.speedup), `${brief(verdict.ms)} ms against ${brief(verdict.float_ms)}, on one thread`),
+      ? figure("Speed", verdict.ms == null ? "not measured" : `${brief(verdict.ms)} ms`,
+        (verdict.simulated || verdict.emulated) && "the target's hardware is not here")
+      : figure("Speed", times(verdict.speedup), `${brief(verdict.ms)} ms against ${brief(verdict.float_ms)}${verdict.provider === "cpu" ? ", on one thread" : ""}`),
+    verdict.fallbacks != null && figure("Fallbacks", `${verdict.fallbacks.length} nodes`, verdict.fallbacks.slice(0, 3).map(({ name, op }) => name || op).join(", ")),
     figure("Size", `${times(verdict.size_ratio)} smaller`, `${bytes(verdict.bytes)} against ${bytes(verdict.float_bytes)}`),
-    verdict.memory_mb != null && figure("Memory", bytes(1e6 * verdict.memory_mb), `against ${bytes(1e6 * verdict.float_memory_mb)}`),
+    verdict.memory_mb != null && figure("Memory", bytes(1e6 * verdict.memory_mb), verdict.float_memory_mb != null && `against ${bytes(1e6 * verdict.float_memory_mb)}`),
   ];
   const samples = `${verdict.samples} ${verdict.held_out ? "held-out " : ""}samples${verdict.held_out === false ? ", not held out" : ""}`;
   const tasks = [...new Set(verdict.tasks.map(({ task }) => task))].join(", ");
-  const machine = `ONNX Runtime ${verdict.runtime}, provider ${verdict.provider}, ${verdict.cpu}`;
   return section("verdict", verdict.simulated ? "Simulated verdict" : "Verdict",
-    verdict.samples > 0 && note(`Task: ${tasks}. On ${samples}, with 95% intervals: ${machine}`),
+    verdict.samples > 0 && note(`Task: ${tasks}. On ${samples}, with 95% intervals: ${verdict.machine}`),
     element("div", { class: "figures" }, figures), warnings);
 }
 

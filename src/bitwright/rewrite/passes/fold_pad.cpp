@@ -1,4 +1,3 @@
-
 #include "bitwright/rewrite/passes.h"
 #include "bitwright/rewrite/pattern.h"
 
@@ -29,8 +28,7 @@ Rewrite match_fold_pad(const Rewriter& rewriter, NodeId id) {
   const auto outer = first == NodeId::none || rank < 3 ? std::nullopt : all_pads(model, model[first], rank);
   if (!outer) return no_match;
   const Node& pad = model[first];
-  const auto fill = pad.input(2) == ValueId::none ? pad.get("value", 0.0F) : number_of(model, pad.input(2));
-  if (pad.get<std::string>("mode", "constant") != "constant" || fill != 0)
+  if (pad.get<std::string>("mode", "constant") != "constant" || fill_of(model, pad) != 0)
     return Decline{"its Pad does not fill with zeros"};
   if (!is_interior(model, pad.output())) return Decline{has_other_readers};
   if (node.get("auto_pad", std::string()).starts_with("SAME")) return Decline{"it works out its own padding"};

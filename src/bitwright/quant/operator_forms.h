@@ -1,0 +1,18 @@
+/// The forms of operators that a target's kernels may lack.
+#pragma once
+
+#include "bitwright/graph/model.h"
+#include "bitwright/graph/operators.h"
+#include "bitwright/plan/target.h"
+
+namespace bitwright {
+
+/// Says which form the node has that its kernel lacks, if any. Some depend on the encodings of its first input and its
+/// output. Without those, a form counts unless planning avoids it by the encodings that it chooses.
+std::optional<std::string> lacked_form(const Model& model, const Node& node, const OperatorSupport& support,
+                                       const Encoding* input = nullptr, const Encoding* output = nullptr);
+
+/// Returns true if the target pairs the layer's weights otherwise than their codes were bounded. They take 7 bits then.
+bool has_other_pairs(const Layer& layer, const Target& target);
+
+}  // namespace bitwright
