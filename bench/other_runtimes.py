@@ -11,8 +11,6 @@ from typing import Any
 
 from workloads import Bench, Row, census, print_tables
 
-EMULATED_SAMPLES = 16
-
 
 class OtherRuntimes(Bench):
     def peer(self, recipe: str, workload: Path) -> Path:
@@ -28,7 +26,8 @@ class OtherRuntimes(Bench):
         """The emulator is slow, and figures on so few samples compare only if they are the very same."""
         small, files = self.scratch / workload.name, sorted((workload / "eval").iterdir())
         (small / "eval").mkdir(parents=True)
-        for file in [workload / "model.onnx", *files[:: len(files) // EMULATED_SAMPLES][:EMULATED_SAMPLES]]:
+        count = min(max(16_000_000 // files[0].stat().st_size, 16), 200, len(files))
+        for file in [workload / "model.onnx", *(files[i * len(files) // count] for i in range(count))]:
             (small / file.relative_to(workload)).symlink_to(file)
         return small
 

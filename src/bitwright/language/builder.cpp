@@ -250,7 +250,7 @@ const Statistics* LanguageBuilder::statistics_of(std::size_t file) {
               .first->second;
 }
 
-LanguageCandidate LanguageBuilder::build(const Formats& formats, const FittedMatrices& fitted) {
+LanguageCandidate LanguageBuilder::build(const Formats& formats, FittedMatrices fitted) {
   if (recipe_.int8_cache && cache_scales_.empty())
     cache_scales_ = calibrate_caches(judge_.reference(), some_sequences(32), context_);
   Config global = recipe_.mapping.global_config();
@@ -274,6 +274,7 @@ LanguageCandidate LanguageBuilder::build(const Formats& formats, const FittedMat
         if (const auto& own = fitted[i]) settled[reader.use] = matrices_[i].for_reader(*own, reader);
       }
     }
+    if (file + 1 == prepared_.files.size()) fitted.clear();
     const bool needs_ranges =
         is_static(global.precision_or_float()) || std::ranges::any_of(options.chosen, [](const auto& entry) {
           return is_static(entry.second.first.precision_or_float());

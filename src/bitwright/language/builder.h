@@ -76,7 +76,7 @@ class LanguageBuilder {
   /// Returns about as many tokens as that many windows of text have.
   std::vector<Sequence> some_sequences(std::size_t windows) const;
   const Statistics* statistics_of(std::size_t file);
-  LanguageCandidate build(const Formats& formats, const FittedMatrices& fitted);
+  LanguageCandidate build(const Formats& formats, FittedMatrices fitted);
 
   const Architecture& architecture_;
   LanguageRecipe recipe_;

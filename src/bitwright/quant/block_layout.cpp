@@ -6,6 +6,7 @@
 #include "bitwright/core/convert.h"
 #include "bitwright/plan/weights.h"
 #include "bitwright/quant/writer.h"
+#include "bitwright/core/spill.h"
 
 namespace bitwright {
 namespace {
@@ -62,6 +63,8 @@ PackedBlocks pack_blocks(const Tensor& weights, const Quantizer& quantizer) {
   PackedBlocks packed{packed_rows(encoding.axis == 0 ? codes : transposed(codes, {1, 0}), bits,
                                   packed_length(blocks * encoding.block, bits)),
                       convert({shape, encoding.scales}, weights.type())};
+  // A large model's codes would add up to more than anything else in memory.
+  packed.codes = spilled_if_large(packed.codes);
   const auto halves = try_convert(packed.scales, ElemType::float16);
   if (halves && static_cast<double>(halves->size()) >= least_half_scales &&
       convert(*halves, weights.type()) == packed.scales)
