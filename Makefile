@@ -36,8 +36,8 @@ demo: build
 
 test: test-cpp test-python test-install
 
-# This adds the slow tests, which download PyTorch and two models.
-test-all:
+# This adds the slow tests, which download PyTorch, two models, TensorRT-RTX and an emulated Arm.
+test-all: $(if $(wildcard ../shared),$(TOOLCHAIN)/tensorrt)
 	$(MAKE) test ALL=1
 	if grep -q vnni /proc/cpuinfo; then $(MAKE) test-without-vnni; fi
 
@@ -108,6 +108,9 @@ $(TOOLCHAIN)/peers.done: bench/requirements.txt | $(VENV)/bin/python
 	$(PYTHON) -m venv --without-pip "$(TOOLCHAIN)/peers"
 	$(PY) -m pip --python "$(TOOLCHAIN)/peers/bin/python" install --quiet -r $<
 	touch $@
+
+$(TOOLCHAIN)/tensorrt: | $(VENV)/bin/python
+	$(PY) -m pip install --quiet --target $@ tensorrt-rtx-cu13-libs tensorrt-rtx-cu13-bindings
 
 $(TOOLCHAIN)/%.done: tools/requirements-%.txt | $(VENV)/bin/python
 	$(PY) -m pip install --quiet -r $<

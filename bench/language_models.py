@@ -46,7 +46,9 @@ def write_large_decoder(folder: Path, like: Path) -> int:
         for tensor in graph.initializer:
             if tensor.name.endswith("weight"):
                 tensor.dims[:] = [size if size == vocabulary else factor * size for size in tensor.dims]
-                tensor.raw_data = (rng.standard_normal(tensor.dims, np.float32) / 50 + (len(tensor.dims) == 1)).tobytes()
+                tensor.raw_data = (
+                    rng.standard_normal(tensor.dims, np.float32) / 50 + (len(tensor.dims) == 1)
+                ).tobytes()
             if len(tensor.raw_data) > 4096:
                 onnx.external_data_helper.set_external_data(
                     tensor, "model.onnx.data", data.tell(), len(tensor.raw_data)
@@ -133,14 +135,14 @@ class LanguageModels(Bench):
             ]
 
     def steps(self, names: list[str]) -> Iterator[Row]:
-        yield ["Without", "KL", "MB", "Job, s", "Peak MB"]
+        yield ["Without", "KL", "MB"]
         for count in range(len(STEPS) + 1):
             left_out = [word for step in STEPS[:count] for word in ("--without", step)]
-            _, ours, cost, _ = self.judged(
+            _, ours, _, _ = self.judged(
                 (names or [DECODER])[0], "quantize", "--precision", "w4", "--no-verify", *left_out
             )
             title = f"{'Also ' * (count > 1)}`{STEPS[count - 1]}`" if count else "Nothing"
-            yield [title, f"{ours['kl']:.4f}", f"{ours['mb']:.1f}", f"{cost.seconds:.0f}", f"{cost.peak_mb:.0f}"]
+            yield [title, f"{ours['kl']:.4f}", f"{ours['mb']:.1f}"]
 
     def large(self, names: list[str]) -> Iterator[Row]:
         yield ["Model, MB", "Job, s", "Peak MB", "Over the model's size"]

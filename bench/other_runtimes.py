@@ -42,7 +42,11 @@ class OtherRuntimes(Bench):
             ours, theirs = self.scores("htp", small, model, self.peer("ort-qnn", workload))
             leads.append(ours["sqnr_db"] - theirs["sqnr_db"])
             figures = [each["sqnr_db"] for each in (report["verdict"], ours, theirs)]
-            yield [workload.name, *(f"{each:.1f}" for each in [*figures, leads[-1]]), ", ".join(ours["on_cpu"]) or "none"]
+            yield [
+                workload.name,
+                *(f"{each:.1f}" for each in [*figures, leads[-1]]),
+                ", ".join(ours["on_cpu"]) or "none",
+            ]
         yield ["Median", "", "", "", f"{statistics.median(leads):.1f}", ""]
 
     def openvino(self, names: list[str]) -> Iterator[Row]:

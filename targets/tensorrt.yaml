@@ -2,7 +2,7 @@ version: 1
 name: tensorrt
 description: NVIDIA TensorRT, with explicit quantization
 hardware: accelerator
-precisions: [w8a8, fp16, float]
+precisions: [w8a8, w8a8-fp8, fp16, float]
 
 activations: {type: int8, symmetric: true}
 weights: {per_channel: true}
@@ -14,7 +14,7 @@ rewrites: {enable: [absorb-transposes]}
 # Inputs are quantized, and outputs are not: the builder moves each Q up into the kernel before it, and through
 # operators that only move values.
 operators:
-  Conv: &layer {precisions: [w8a8], float_output: true}
+  Conv: &layer {precisions: [w8a8, w8a8-fp8], float_output: true}
   ConvTranspose: *layer
   Gemm: *layer
   MatMul: *layer

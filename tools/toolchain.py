@@ -43,14 +43,18 @@ PACKAGES = [
 UNUSED = ["ghostscript"]
 
 
-ARM_CPU = "processor\t: 0\nFeatures\t: fp asimd asimddp\nCPU implementer\t: 0x41\nCPU architecture: 8\nCPU part\t: 0xd0c\n\n"
+ARM_CPU = (
+    "processor\t: 0\nFeatures\t: fp asimd asimddp\nCPU implementer\t: 0x41\nCPU architecture: 8\nCPU part\t: 0xd0c\n\n"
+)
 
 
 async def create(prefix: Path, packages: list[str], subdir: str = "linux-64") -> None:
     done = prefix / "packages.txt"
     if done.is_file() and done.read_text().splitlines() == packages:
         return
-    records = await rattler.solve(["conda-forge"], packages, platforms=[subdir, "noarch"], virtual_packages=rattler.VirtualPackage.detect())
+    records = await rattler.solve(
+        ["conda-forge"], packages, platforms=[subdir, "noarch"], virtual_packages=rattler.VirtualPackage.detect()
+    )
     records = [record for record in records if record.name.normalized not in UNUSED]
     await rattler.install(records, target_prefix=prefix, show_progress=False)
     done.write_text("\n".join(packages))

@@ -1,6 +1,5 @@
 """Real models and a stress suite, from a folder beside the project. Skipped where that is absent."""
 
-import importlib.util
 import json
 import os
 import subprocess
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import needs, BITWRIGHT, ROOT, SHARED, decibels, report_of, run, streamed
+from support import BITWRIGHT, ROOT, SHARED, decibels, needs, report_of, run, streamed
 
 pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="there is no corpus beside the project")
 
@@ -88,7 +87,7 @@ def test_resnet8_suits_each_target():
     for target in (file.stem for file in (ROOT / "targets").iterdir()):
         agreements[target] = report_of(*job, "--target", target, "--precision", "w8a8")["verdict"]["agreement"]
         assert report_of("check", "out.onnx", "--target", target)["passed"]
-    assert len(agreements) == 7
+    assert len(agreements) == 8
     assert min(agreements.values()) >= 0.85, agreements
 
 
@@ -129,7 +128,7 @@ def test_stress_suite():
 RUN_INSIDE_THEIR_KIT = ["files/link_external_data", "files/two_jobs_external_data"]
 
 
-@pytest.mark.parametrize("group", ["graphs", "files", "verdict"])
+@pytest.mark.parametrize("group", ["graphs", "files", "verdict", "targets"])
 def test_cases(group):
     cases = {f"{group}/{path.stem}" for path in (SHARED / "cases" / group).glob("*.py")} - set(RUN_INSIDE_THEIR_KIT)
     assert script("cases/run.py", *cases) == [f"{len(cases)} passed, 0 failed"]
@@ -152,9 +151,43 @@ def test_qualcomms_emulator_bears_out_the_verdict(name):
     Path("eval").mkdir()
     for file in [workload / "model.onnx", *files[:: len(files) // 16][:16]]:
         Path(file.relative_to(workload)).symlink_to(file)
-    verdict = report_of(*job, "--eval-data", "eval", "--target", "qnn", "--precision", "w8a8")["verdict"]
+    verdict = report_of(*job, "--eval-data", "eval", "--target", "qnn", "--provider", "qnn", "--precision", "w8a8")[
+        "verdict"
+    ]
     score = json.loads(script("workloads/runtimes.py", "htp", Path.cwd(), "out.onnx")[-1])
-    assert score["sqnr_db"] == pytest.approx(verdict["sqnr_db"], abs=3)
+    assert (
+        score["sqnr_db"] == pytest.approx(verdict["sqnr_db"], abs=0.5) and verdict["fallbacks"] == score["on_cpu"] == []
+    )
+
+
+BUILD_WITH_TENSORRT = """
+import pathlib, sys
+sys.path.append(sys.argv[1])
+import tensorrt_rtx_libs, tensorrt_rtx_bindings as tensorrt
+logger = tensorrt.Logger(tensorrt.Logger.ERROR)
+for file in sys.argv[2:]:
+    builder = tensorrt.Builder(logger)
+    network = builder.create_network(0)
+    parser = tensorrt.OnnxParser(network, logger)
+    is_parsed = parser.parse(pathlib.Path(file).read_bytes())
+    print(file, is_parsed and builder.build_serialized_network(network, builder.create_builder_config()) is not None)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not (ROOT / ".toolchain/tensorrt").is_dir(), reason="make test-all installs TensorRT-RTX")
+@pytest.mark.parametrize("name", sorted({*PEER_DB, *SLIM_NODES, "mnist", "superres", "ultraface"}))
+def test_tensorrt_builds_each_result(name):
+    workload = prepared(name)
+    sample = np.load(next((workload / "calib").iterdir()))
+    inputs = [each for each in sample if each != "labels" and sample[each].ndim > 0]
+    shapes = [f"--fix-shape={each}={','.join(map(str, sample[each].shape))}" for each in inputs]
+    job = ["quantize", workload / "model.onnx", "--data", workload / "calib", "--effort", "low", "--no-verify", *shapes]
+    models = [f"{precision}.onnx" for precision in ("float", "w8a8", "w8a8-fp8", "fp16")]
+    for model in models:
+        run(*job, "--target", "tensorrt", "--precision", Path(model).stem, "-o", model)
+    built = python("-c", BUILD_WITH_TENSORRT, ROOT / ".toolchain/tensorrt", *models)
+    assert built == [f"{model} True" for model in models]
 
 
 @needs("openvino")

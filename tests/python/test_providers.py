@@ -3,6 +3,7 @@
 import importlib.metadata
 from pathlib import Path
 
+import bitwright.ort
 import numpy as np
 import onnxruntime
 import pytest
@@ -25,7 +26,6 @@ from support import (
 )
 
 import bitwright
-import bitwright.ort
 
 ON_EMULATOR = ["--target", "qnn", "--provider", "QNN"]
 JOB = "quantize model.onnx --data samples -o out.onnx"
@@ -85,7 +85,9 @@ def test_check_names_what_the_kernels_lack_and_planning_avoids_it(name):
     samples = lay_out_form(name)
     precision = "w8a16" if name in ("Log", "MatMul-constant-left") else "w8a8"
     rules = (ROOT / "targets/qnn.yaml").read_text().replace("[w8a8]", "*both").replace("rewrites:", "#")
-    Path("lax.yaml").write_text("\n".join(line.partition(", lacks")[0] + "}" * (", lacks" in line) for line in rules.split("\n")))
+    Path("lax.yaml").write_text(
+        "\n".join(line.partition(", lacks")[0] + "}" * (", lacks" in line) for line in rules.split("\n"))
+    )
     quantize("--target", "lax.yaml", "--effort", "low", precision=precision)
     assert name.partition("-")[0] in run("check", "out.onnx", "--target", "qnn", status=3).stdout
     report = quantize("--target", "qnn", "--effort", "low", precision=precision)
@@ -99,8 +101,11 @@ def test_an_expanded_pool_computes_the_same(seed):
     rng = np.random.default_rng(seed)
     kernel, strides, extents = (rng.integers(*bounds, 2).tolist() for bounds in [(2, 5), (2, 4), (5, 12)])
     pads = [int(rng.integers(0, size)) for size in kernel * 2]
-    model = build(f"""(float[1,2,{extents[0]},{extents[1]}] x) => (float[1,2,h,w] y) {{ y = AveragePool<ceil_mode=1,
-        kernel_shape={kernel}, strides={strides}, pads={pads}, count_include_pad={seed % 2}>(x) }}""", opset=19)
+    model = build(
+        f"""(float[1,2,{extents[0]},{extents[1]}] x) => (float[1,2,h,w] y) {{ y = AveragePool<ceil_mode=1,
+        kernel_shape={kernel}, strides={strides}, pads={pads}, count_include_pad={seed % 2}>(x) }}""",
+        opset=19,
+    )
     samples = draw(lay_out(model), 2)
     run("optimize", "model.onnx", "--target", "qnn", "-o", "out.onnx")
     assert decibels(outputs(model, samples)[0], outputs("out.onnx", samples)[0]) > 110
@@ -110,7 +115,12 @@ def test_an_expanded_pool_computes_the_same(seed):
 def test_the_verdict_is_the_emulators_and_has_no_speed():
     model = lay_out(residual_net())
     held = draw(model, 4, seed=3)
-    options = ["--eval-data", save_samples(held, "held"), "--provider-option", "htp_graph_finalization_optimization_mode=0"]
+    options = [
+        "--eval-data",
+        save_samples(held, "held"),
+        "--provider-option",
+        "htp_graph_finalization_optimization_mode=0",
+    ]
     verdict = quantize(*ON_EMULATOR, *options, precision=None)["verdict"]
     real = decibels(outputs(model, held)[0], on_emulator("out.onnx", held).ravel())
     assert verdict["sqnr_db"] == pytest.approx(real, abs=0.01) and verdict["fallbacks"] == []

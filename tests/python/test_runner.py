@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from manual import blocks
 from support import (
     BITWRIGHT,
     ROOT,
@@ -65,7 +66,9 @@ def test_the_verdict_shows_exactly_what_the_runner_gives():
     held = draw(model, 12, seed=5)
     figures = "json.dumps(dict(ms=2.5, memory_mb=3, cycles=7000) if has_codes else dict(ms=10, memory_mb=8))"
     spoiling = runner("results['y'] = results['y'].astype('f8') * 1.1 + 0.01", figures)
-    verdict = quantize("--eval-data", save_samples(held, "held"), "--runner", spoiling, "--target", "ort-cpu")["verdict"]
+    verdict = quantize("--eval-data", save_samples(held, "held"), "--runner", spoiling, "--target", "ort-cpu")[
+        "verdict"
+    ]
     spoiled = outputs("out.onnx", held)[0] * 1.1 + 0.01
     assert verdict["sqnr_db"] == pytest.approx(decibels(outputs(model, held)[0], spoiled), abs=0.01)
     shown = [verdict[name] for name in ("ms", "float_ms", "speedup", "memory_mb", "float_memory_mb", "cycles")]
@@ -105,7 +108,10 @@ def test_a_device_need_not_run_float_or_tell_a_time():
     assert "cannot run the float model" in result.stderr and "nan" not in result.stdout
     silent = bitwright.quantize("model.onnx", "samples", runner=runner()).verdict
     assert (silent.ms, silent.memory_mb, silent.backend) == (None, None, "runner") and silent.sqnr_db > 25
-    assert "cannot be timed" in run("tune", *JOB, "--min-sqnr=20", "--min-speedup=2", "--runner", runner(), status=2).stderr
+    assert (
+        "cannot be timed"
+        in run("tune", *JOB, "--min-sqnr=20", "--min-speedup=2", "--runner", runner(), status=2).stderr
+    )
 
 
 @pytest.mark.parametrize(
@@ -172,11 +178,28 @@ def test_the_shipped_runner_gives_the_hosts_figures_for_every_type():
     assert there["metrics"] == here["metrics"] and there["backend"] == "runner"
 
 
+def test_the_manuals_script_for_ssh(monkeypatch):
+    lay_out(perceptron())
+    Path("board").mkdir()
+    Path("board/onnx_runtime.py").symlink_to(shlex.split(SHIPPED)[1])
+    Path("ssh").write_text('#!/bin/sh\ncd "$1" && sh -c "$2"')
+    Path("ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{Path(sys.executable).parent}:{os.environ['PATH']}")
+    Path("on-board.sh").write_text(blocks(ROOT / "docs/runtimes.md", "bash")[0])
+    here, there = (quantize(*more, precision="w8")["verdict"] for more in ([], ["--runner", "sh on-board.sh"]))
+    assert there["metrics"] == here["metrics"] and there["ms"] is not None
+
+
 @pytest.mark.slow
 def test_the_arm_target_on_the_runtimes_own_arm_build():
     board = ROOT / ".toolchain" / "arm-board"
     subprocess.run([sys.executable, ROOT / "tools/toolchain.py", "arm-board", board], check=True)
-    emulated = [board / "host/bin/qemu-aarch64", "-L", board / "aarch64-conda-linux-gnu/sysroot", board / "bin/python"]
+    emulated = [
+        board / "host/bin/qemu-execve-aarch64",
+        "-L",
+        board / "aarch64-conda-linux-gnu/sysroot",
+        board / "bin/python",
+    ]
     command = shlex.join([*map(str, emulated), *shlex.split(SHIPPED)[1:]])
     lay_out(residual_net())
     for precision in ("w8a8", "w8-dynamic", "w4a8"):

@@ -96,9 +96,13 @@ class Checker {
     return encoding(records_.written(records_.absorbed.contains(next) ? model_[next].output() : id));
   }
 
+  Scheme scheme_for(const Encoding& own, const Scheme& usual) const {
+    return own.type == ElemType::float8 && target_.offers(Precision::w8a8_fp8) ? float8_scheme : usual;
+  }
+
   void check_activation(const Encoding& own, ValueId id, bool may_have_offset) {
     const bool is_wide = bit_width(own.type) == 16 && target_.offers(precision_of({{16}}));
-    Scheme scheme = is_wide ? target_.wide_activations : target_.activations;
+    Scheme scheme = is_wide ? target_.wide_activations : scheme_for(own, target_.activations);
     const auto writer = model_[id].producer == NodeId::none ? target_.operators.end()
                                                             : target_.operators.find(model_[model_[id].producer].op);
     if (writer != target_.operators.end())
@@ -133,7 +137,8 @@ class Checker {
 
   void check_weights(const Layer& layer, const Encoding& weights) {
     const std::string& op = model_[id_].op;
-    if (const auto complaint = nonconformity(weights, target_.weights_of(op))) report("its weight {}", *complaint);
+    if (const auto complaint = nonconformity(weights, scheme_for(weights, target_.weights_of(op))))
+      report("its weight {}", *complaint);
     if (weights.axis && !target_.per_channel_for(op))
       report("its weight has a scale per channel, and may have only one");
     if (weights.axis && weights.axis != layer.channel_axis)
@@ -154,7 +159,7 @@ class Checker {
     const Encoding* input = encoding(records_.read(Layer::input(id_)));
     const Encoding* bias = encoding(records_.read(Layer::bias(id_)));
     if (!input || model_[id_].input(2) == ValueId::none || !is_static(records_.precision(id_))) return;
-    if (target_.float_bias_for(model_[id_].op) == (bias != nullptr))
+    if ((target_.float_bias_for(model_[id_].op) || is_float8(records_.precision(id_))) == (bias != nullptr))
       return report("its bias is {}", bias ? "quantized, and must be float" : "float, and must be int32");
     for (std::size_t i = 0; bias && i < std::max(bias->scales.size(), weights.scales.size()); ++i) {
       if (bias->type != ElemType::int32 ||

@@ -25,6 +25,8 @@ enum class ElemType : std::int32_t {
   uint32 = 12,
   uint64 = 13,
   bfloat16 = 16,
+  /// This is E4M3, without infinities.
+  float8 = 17,
   uint4 = 21,
   int4 = 22,
 };

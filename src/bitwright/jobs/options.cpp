@@ -38,6 +38,8 @@ Request::Request(const QuantizeOptions& options, Monitor& monitor)
       target(options.target),
       names_a_precision(has_precision(mapping)),
       rewrites(with_integer_io(options.rewrites, options.integer_io)) {
+  if (options.integer_io && std::ranges::any_of(mapping.configs(), is_float8, &Config::precision_or_float))
+    fail("--integer-io needs integer codes, and w8a8-fp8 has floats; leave out one of the two");
   target.quantize_outputs |= options.integer_io;
   target.notation.format = options.format.value_or(target.notation.format);
 }

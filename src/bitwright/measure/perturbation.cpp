@@ -29,8 +29,15 @@ ValueId add_rounding(Model& model, ValueId id, const std::optional<Encoding>& en
   const auto number = [&](float constant) { return model.add_constant(value.scope, "step", Tensor::scalar(constant)); };
   const std::vector floats{ElemType::float32};
   cast(ElemType::float32);
-  if (encoding) {
-    add("Clip", {number(encoding->range().min), number(encoding->range().max)}, floats);
+  if (encoding) add("Clip", {number(encoding->range().min), number(encoding->range().max)}, floats);
+  if (encoding && encoding->type == ElemType::float8) {
+    // Veltkamp's splitting keeps the first 4 of a float's 24 significant bits.
+    const ValueId scaled = add("Mul", {number(1 / encoding->scales[0])}, floats)[0];
+    const ValueId spread = add("Mul", {number(0x1p20F + 1)}, floats)[0];
+    add("Sub", {scaled}, floats);
+    add("Sub", {spread}, floats);
+    add("Mul", {number(-encoding->scales[0])}, floats);
+  } else if (encoding) {
     add("Mul", {number(1 / encoding->scales[0])}, floats);
     add("Round", {}, floats);
     add("Mul", {number(encoding->scales[0])}, floats);

@@ -12,6 +12,7 @@ namespace bitwright {
 /// The first opset with per-channel scales.
 constexpr std::int64_t quantization_opset = 13;
 
+constexpr std::int64_t first_opset_with_float8 = 19;
 constexpr std::int64_t first_opset_with_4_bits = 21;
 
 /// The newest that a model can be raised to.

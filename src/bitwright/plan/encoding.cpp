@@ -5,11 +5,14 @@
 #include <cmath>
 
 #include "bitwright/core/error.h"
+#include "bitwright/plan/float8.h"
 
 namespace bitwright {
 namespace {
 
-bool is_signed(ElemType type) { return type == ElemType::int8 || type == ElemType::int16 || type == ElemType::int32; }
+bool is_signed(ElemType type) {
+  return type == ElemType::int8 || type == ElemType::int16 || type == ElemType::int32 || type == ElemType::float8;
+}
 
 std::int32_t saturate(double code, const CodeRange& codes) {
   return static_cast<std::int32_t>(std::clamp<double>(code, codes.min, codes.max));
@@ -40,6 +43,7 @@ Scaling parse_scaling(std::string_view name) {
 Range Range::united(const Range& other) const { return {std::min(min, other.min), std::max(max, other.max)}; }
 
 CodeRange codes_of(ElemType type) {
+  if (type == ElemType::float8) return {-last_float8_code, last_float8_code};
   if (!is_signed(type) && type != ElemType::uint8 && type != ElemType::uint16)
     fail("{} cannot hold codes", to_string(type));
   const std::int64_t count = std::int64_t{1} << bit_width(type);
@@ -55,6 +59,7 @@ ElemType parse_code_type(std::string_view name) {
 }
 
 CodeRange Scheme::codes() const {
+  if (type == ElemType::float8) return codes_of(type);
   if (symmetric && reduce_range && !is_signed(type)) {
     fail("symmetric {} cannot have reduce_range; turn one of the two off", to_string(type));
   }
@@ -69,10 +74,12 @@ CodeRange Scheme::codes() const {
 }
 
 std::int32_t Encoding::quantize(float value, std::size_t channel) const {
+  if (type == ElemType::float8) return nearest_float8_code(value / scales[channel]);
   return saturate(static_cast<double>(std::nearbyint(value / scales[channel])) + zero(channel), codes);
 }
 
 float Encoding::dequantize(std::int32_t code, std::size_t channel) const {
+  if (type == ElemType::float8) return scales[channel] * value_of_float8_code(code);
   return scales[channel] * static_cast<float>(code - zero(channel));
 }
 
@@ -86,7 +93,9 @@ Encoding choose_encoding(const std::optional<Range>& observed, const Scheme& sch
   const auto [least, most] = encoding.codes;
   const float steps = static_cast<float>(most) - static_cast<float>(least);
   float& scale = encoding.scales[0];
-  if (scheme.symmetric && !(scheme.unsigned_if_positive && low == 0)) {
+  if (scheme.type == ElemType::float8) {
+    scale = std::max(std::max(-low, high) / largest_float8, least_scale);
+  } else if (scheme.symmetric && !(scheme.unsigned_if_positive && low == 0)) {
     scale = std::max(symmetric_scale({low, high}, encoding.codes, scheme.scaling), least_scale);
     if (!is_signed(scheme.type)) encoding.zero_point = (least + most + (scheme.custom_codes ? 0 : 1)) / 2;
   } else {

@@ -25,7 +25,7 @@ struct CodeRange {
   bool operator==(const CodeRange&) const = default;
 };
 
-/// All the codes of an integer type of up to 32 bits.
+/// All the codes of an integer type of up to 32 bits, or of an 8-bit float.
 CodeRange codes_of(ElemType type);
 
 /// "uint8", "int8", "uint16" or "int16". Throws `Error` for anything else.
@@ -91,6 +91,7 @@ struct Encoding {
 
 /// Weights, unless a target or a rule says otherwise.
 constexpr Scheme signed_weights{.type = ElemType::int8, .symmetric = true};
+constexpr Scheme float8_scheme{.type = ElemType::float8, .symmetric = true};
 /// Static kernels with 4-bit weights use these.
 constexpr Scheme four_bit_weights{.type = ElemType::int8, .symmetric = true, .custom_codes = CodeRange{-8, 7}};
 

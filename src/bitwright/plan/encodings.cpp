@@ -186,6 +186,8 @@ std::string serialize(const Encodings& encodings) {
             {"param_encodings", Json::array()},
             {"excluded_layers", Json::array()}};
   for (const auto& [name, encoding] : encodings.tensors) {
+    if (encoding.type == ElemType::float8)
+      fail("AIMET's encodings have no form for the 8-bit floats of '{}'; save the plan instead", name);
     const std::int32_t least = codes_of(encoding.type).min;
     std::vector<std::int32_t> offsets;
     for (std::size_t i = 0; i < encoding.scales.size(); ++i) offsets.push_back(least - encoding.zero(i));

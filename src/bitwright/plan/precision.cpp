@@ -63,7 +63,7 @@ Precision precision_of(const Widths& widths) {
   if (widths.fits({NumberFormat::ieee_float(16), NumberFormat::ieee_float(16)})) return Precision::fp16;
   const NumberFormat& activation = widths.activation;
   return precision_with(widths.weight.value_or(activation.is_float() ? activation : NumberFormat{8}), activation,
-                        activation.is_float() ? Ranges::none : Ranges::calibrated);
+                        activation.is_float() && activation.bits > 8 ? Ranges::none : Ranges::calibrated);
 }
 
 }  // namespace bitwright

@@ -10,7 +10,7 @@
 
 namespace bitwright {
 
-enum class Precision : std::uint8_t { w8a8, w8a16, w4a8, w8_dynamic, w8, w8_blocks, w4, w2, fp16, float32 };
+enum class Precision : std::uint8_t { w8a8, w8a16, w4a8, w8a8_fp8, w8_dynamic, w8, w8_blocks, w4, w2, fp16, float32 };
 
 struct NumberFormat {
   int bits = 8;
@@ -48,6 +48,7 @@ inline constexpr auto all_precisions = [] {
       {w8a8, "w8a8", {8}, {8}, Ranges::calibrated, false, w8a8, 420},
       {w8a16, "w8a16", {8}, {16}, Ranges::calibrated, false, w8a16, 420},
       {w4a8, "w4a8", {4}, {8}, Ranges::calibrated, false, w8a8, 420},
+      {w8a8_fp8, "w8a8-fp8", {8, 4}, {8, 4}, Ranges::calibrated, false, w8a8_fp8, 420},
       {w8_dynamic, "w8-dynamic", {8}, {8}, Ranges::dynamic, false, w8_dynamic, 330},
       {w8, "w8", {8}, single, Ranges::none, false, float32, 130},
       {w8_blocks, "w8-blocks", {8}, single, Ranges::none, true, w8_blocks, 170},
@@ -71,8 +72,11 @@ inline bool runs_as_float(Precision precision) { return !is_quantized(info(preci
 inline bool has_integer_weights(Precision precision) { return !info(precision).weights.is_float(); }
 /// Returns true if the weights are only stored smaller, and are floats again once the model is loaded.
 inline bool is_storage_only(Precision precision) { return is_quantized(precision) && runs_as_float(precision); }
-/// Returns true if activations are 8-bit codes with calibrated ranges.
-inline bool is_narrow(Precision precision) { return is_static(precision) && info(precision).activations.bits == 8; }
+/// Returns true if activations are 8-bit integers with calibrated ranges.
+inline bool is_narrow(Precision precision) {
+  return is_static(precision) && info(precision).activations == NumberFormat{8};
+}
+inline bool is_float8(Precision precision) { return is_static(precision) && info(precision).activations.is_float(); }
 
 std::string to_string(Precision precision);
 /// Throws `Error` listing the choices.

@@ -86,18 +86,21 @@ void Records::settle_precision(const Model& model, NodeId id) {
   if (!is_static(kernel.precision) && is_quantized(kernel.precision) && !weights_of(model, node).empty()) return;
   int coded = 0;
   int widest = 0;
+  bool has_float8 = false;
   for (const int slot : data_slots(node)) {
     const auto quantizer = read({id, slot});
     if (!quantizer) continue;
     ++coded;
+    has_float8 |= plan[*quantizer].encoding.type == ElemType::float8;
     if (!model.constant(node.inputs[slot])) widest = std::max(widest, bit_width(plan[*quantizer].encoding.type));
   }
   if (is_static(kernel.precision) && coded > 0) return;
   const bool all_coded = widest > 0 && coded == std::ssize(data_slots(node));
   const auto weights = as_layer(model, node) ? read(Layer::weight(id)) : std::nullopt;
   const bool has_four_bits = widest <= 8 && weights && plan[*weights].encoding.has_four_bits();
-  kernel.precision = !all_coded ? Kernel{}.precision
-                                : precision_with({has_four_bits ? 4 : 8}, {widest > 8 ? 16 : 8}, Ranges::calibrated);
+  kernel.precision = !all_coded   ? Kernel{}.precision
+                     : has_float8 ? Precision::w8a8_fp8
+                                  : precision_with({has_four_bits ? 4 : 8}, {widest > 8 ? 16 : 8}, Ranges::calibrated);
 }
 
 void Records::derive_bias(const Model& model, NodeId id) {

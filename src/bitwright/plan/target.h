@@ -148,6 +148,7 @@ struct Target {
   void require(Precision precision) const;
 
   const Scheme& activations_at(Precision precision) const {
+    if (is_float8(precision)) return float8_scheme;
     return info(precision).activations.bits == 16 ? wide_activations : activations;
   }
   /// These three heed the operator's own fields.

@@ -6,6 +6,7 @@
 
 #include "bitwright/core/convert.h"
 #include "bitwright/core/kernels.h"
+#include "bitwright/plan/float8.h"
 
 namespace bitwright {
 namespace {
@@ -110,7 +111,7 @@ Encoding weight_encoding(const std::vector<Range>& ranges, std::optional<int> ax
     return encoding;
   }
   if (!scheme.symmetric && !axis) return choose_encoding(ranges.at(0), scheme);
-  if (scheme.scaling != Scaling::balanced) {
+  if (scheme.scaling != Scaling::balanced || scheme.type == ElemType::float8) {
     Encoding encoding = choose_encoding(ranges.at(0), scheme);
     for (const Range& range : ranges | std::views::drop(1))
       encoding.scales.push_back(choose_encoding(range, scheme).scales[0]);
@@ -186,6 +187,14 @@ Tensor encode(const Tensor& tensor, const Encoding& encoding) {
   const Tensor floats = convert(tensor, ElemType::float32);
   if (encoding.type == ElemType::int8) return {tensor.shape(), nearest_codes<std::int8_t>(floats, encoding)};
   if (encoding.type == ElemType::uint8) return {tensor.shape(), nearest_codes<std::uint8_t>(floats, encoding)};
+  if (encoding.type == ElemType::float8) {
+    const auto values = floats.values<float>();
+    std::vector<std::int32_t> codes(values.size());
+    for_each_scaled(floats, encoding, [&](std::size_t index, std::size_t channel) {
+      codes[index] = encoding.quantize(values[index], channel);
+    });
+    return float8_tensor(tensor.shape(), codes);
+  }
   return convert({tensor.shape(), nearest_codes<std::int32_t>(floats, encoding)}, encoding.type);
 }
 
@@ -221,7 +230,8 @@ Tensor encode_weights(const Layer& layer, const Quantizer& quantizer) {
 
 Tensor decode(const Tensor& codes, const Encoding& encoding) {
   std::vector<float> values(codes.size());
-  const Tensor whole = convert(codes, ElemType::int32);
+  const Tensor whole =
+      codes.type() == ElemType::float8 ? Tensor::list(float8_codes(codes)) : convert(codes, ElemType::int32);
   const auto numbers = whole.values<std::int32_t>();
   for_each_scaled(codes, encoding, [&](std::size_t index, std::size_t channel) {
     values[index] = encoding.dequantize(numbers[index], channel);

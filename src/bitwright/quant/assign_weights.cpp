@@ -43,8 +43,8 @@ std::optional<Encoding> ruled_encoding(const TensorRule& rule, const Tensor& ten
 /// The known encoding, with its codes moved to the scheme's type, if the kernel takes it as it is.
 std::optional<Encoding> kept_encoding(Encoding encoding, const Scheme& scheme, std::optional<int> axis,
                                       const std::optional<Layer>& layer, std::optional<int> pair_sum_limit) {
-  if (bit_width(encoding.type) != 8 || (encoding.axis && encoding.axis != axis) ||
-      encoding.has_four_bits() != scheme.custom_codes.has_value())
+  if (bit_width(encoding.type) != 8 || (encoding.type == ElemType::float8) != (scheme.type == ElemType::float8) ||
+      (encoding.axis && encoding.axis != axis) || encoding.has_four_bits() != scheme.custom_codes.has_value())
     return std::nullopt;
   const std::int32_t shift = codes_of(scheme.type).min - codes_of(encoding.type).min;
   encoding = {scheme.type,     {encoding.codes.min + shift, encoding.codes.max + shift},
@@ -73,7 +73,9 @@ Quantizer choose_quantizer(Draft& draft, NodeId id, const Weight& weight, const 
   if (precision.has_blocks)
     return block_quantizer(tensor, weight.channel_axis,
                            BlockFormat::of(Config{precision.precision}.over(draft.rules.at(id).config)));
-  Scheme scheme = precision.weights.bits == 4 ? four_bit_weights : draft.target.weights_of(op);
+  Scheme scheme = precision.weights.bits == 4      ? four_bit_weights
+                  : is_float8(precision.precision) ? float8_scheme
+                                                   : draft.target.weights_of(op);
   if (layer && precision.weights.bits == 8 && is_narrow(precision.precision) && has_other_pairs(*layer, draft.target))
     scheme.reduce_range = true;
   const auto axis = !layer || takes_channel_scales(*layer) ? std::optional(weight.channel_axis) : std::nullopt;
@@ -133,7 +135,8 @@ void assign_weights(Draft& draft, Kernel& kernel) {
   if (draft.narrowed.contains(id)) narrow_weights(draft, kernel, *layer);
   Quantizer weights = choose_quantizer(draft, id, {Layer::weight(id).slot, layer->channel_axis}, layer);
   const Tensor* bias = model.constant(node.input(2));
-  if (bias && plan.uses.contains(Layer::input(id)) && !draft.target.float_bias_for(node.op)) {
+  if (bias && plan.uses.contains(Layer::input(id)) && !draft.target.float_bias_for(node.op) &&
+      !is_float8(kernel.precision)) {
     const float input_scale = plan[plan.uses.at(Layer::input(id))].encoding.scales[0];
     const std::vector<float> scales = weights.encoding.scales;
     Quantizer derived = bias_quantizer(*bias, input_scale, weights.encoding);

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "bitwright/core/convert.h"
+#include "bitwright/core/spill.h"
 #include "bitwright/plan/weights.h"
 #include "bitwright/quant/writer.h"
-#include "bitwright/core/spill.h"
 
 namespace bitwright {
 namespace {

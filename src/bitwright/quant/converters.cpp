@@ -16,10 +16,13 @@ bool is_dequantize(const Node& node) { return node.op == "DequantizeLinear" && h
 std::optional<Encoding> encoding_from(const Model& model, ValueId scale, ValueId zero_point, ElemType type,
                                       const Shape* shape, std::int64_t axis) {
   const Tensor* scales = model.constant(scale);
-  const auto zeros = zero_point == ValueId::none ? Ints{0} : integers_of(model, zero_point);
+  auto zeros = zero_point == ValueId::none ? Ints{0} : integers_of(model, zero_point);
   if (zero_point != ValueId::none) type = model[zero_point].type.elem;
+  if (const Tensor* bytes = type == ElemType::float8 ? model.constant(zero_point) : nullptr;
+      bytes && bytes->bytes().find_first_not_of('\0') == std::string_view::npos)
+    zeros = Ints{0};
   const bool holds_codes = type == ElemType::int8 || type == ElemType::uint8 || type == ElemType::int16 ||
-                           type == ElemType::uint16 || type == ElemType::int32;
+                           type == ElemType::uint16 || type == ElemType::int32 || type == ElemType::float8;
   if (!scales || scales->type() != ElemType::float32 || !zeros || zeros->empty() || !holds_codes) return std::nullopt;
   Encoding encoding{type, codes_of(type), to_vector<float>(*scales), static_cast<std::int32_t>(zeros->front())};
   if (!std::ranges::all_of(encoding.scales, [](float each) { return std::isfinite(each) && each > 0; }))

@@ -43,6 +43,8 @@ Lowered lower(const Model& model, const Plan& plan) {
   if (std::ranges::any_of(lowered.model.nodes(),
                           [&](NodeId id) { return !model.holds(id) && has(lowered.model[id], Trait::quantized); }))
     upgrade_opset(lowered.model);
+  if (std::ranges::any_of(plan.kernels, is_float8, &Kernel::precision))
+    upgrade_opset(lowered.model, first_opset_with_float8);
   const auto has_int4 = [](Precision precision) { return is_static(precision) && info(precision).weights.bits == 4; };
   if (std::ranges::any_of(plan.kernels, has_int4, &Kernel::precision) && stores_codes(plan.notation))
     upgrade_opset(lowered.model, first_opset_with_4_bits);

@@ -115,6 +115,7 @@ Kernel first_choice(const Draft& draft, NodeId id, const std::optional<std::stri
   const bool is_imported = draft.known_weights(Layer::weight(id)) != nullptr;
   auto limit = obstacle_to(kernel.precision, model, id, draft.target, is_imported);
   if (!limit && computes_in_integers(kernel.precision)) limit = opset_obstacle;
+  if (!limit && is_float8(kernel.precision)) limit = upgrade_obstacle(model, first_opset_with_float8);
   auto obstacle = !limit && is_static(kernel.precision) ? calibration_obstacle(draft, id) : std::nullopt;
   if (!limit && !obstacle) limit = reason_for_more_bits(draft, id, vocabulary);
   if (limit) obstacle = Reason{*limit};
@@ -129,7 +130,7 @@ Kernel first_choice(const Draft& draft, NodeId id, const std::optional<std::stri
 
 /// A target without floats runs an operator in 8 bits if it has no wider kernel for it.
 void narrow_if_needed(NodeRule& rule, const std::string& op, const Target& target) {
-  if (!target.float_operators && is_static(rule.precision()) && !is_narrow(rule.precision()) &&
+  if (!target.float_operators && is_static(rule.precision()) && info(rule.precision()).activations.bits > 8 &&
       !target.kernel(op, rule.precision()) && target.kernel(op, target.first_static()))
     rule.config.precision = target.first_static();
 }
@@ -214,6 +215,9 @@ void place_kernels(Draft& draft) {
     narrow_if_needed(draft.rules.at(id), draft.model[id].op, draft.target);
     const OperatorSupport* support = draft.target.kernel(draft.model[id].op, draft.rules.at(id).precision());
     const bool joins_layer = support && support->skip_input_only && leave_layer_operand_float(draft, id);
+    if (const Notation& notation = draft.target.notation;
+        is_float8(draft.rules.at(id).precision()) && (notation.format != Format::qdq || notation.contrib_qdq))
+      fail("only the standard Q and DQ have 8-bit floats; leave out --format, or give another precision");
     draft.kernels[id] = first_choice(draft, id, opset_obstacle, vocabulary);
     if (!draft.is_static(id)) continue;
     if (draft.support(id).same_scale && draft.float_inputs.contains({id, 0})) {

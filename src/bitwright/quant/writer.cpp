@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "bitwright/core/convert.h"
+#include "bitwright/plan/float8.h"
 
 namespace bitwright {
 namespace {
@@ -105,6 +106,8 @@ Tensor along_channels(const Tensor& list, int trailing) {
 }
 
 Tensor zero_points(const Encoding& encoding) {
+  if (encoding.type == ElemType::float8)
+    return float8_tensor(parameter_shape(encoding), std::vector<std::int32_t>(encoding.scales.size()));
   return convert(
       {parameter_shape(encoding),
        encoding.zero_points.empty() ? std::vector(encoding.scales.size(), encoding.zero_point) : encoding.zero_points},

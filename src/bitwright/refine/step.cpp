@@ -125,7 +125,9 @@ StepContext::StepContext(const RefineJob& job) : RefineJob(job), rules(resolve_r
 
 bool StepContext::takes(NodeId id, Step step) const {
   const auto rule = rules.find(id);
-  return rule != rules.end() && rule->second.config.takes(step, calibration.options().effort);
+  // The other steps take the codes to be evenly spaced.
+  return rule != rules.end() && (step == Step::bias_correction || !is_float8(rule->second.precision())) &&
+         rule->second.config.takes(step, calibration.options().effort);
 }
 
 void StepContext::replan(Refinement& state) const {

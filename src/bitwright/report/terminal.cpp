@@ -135,6 +135,7 @@ std::string ops_text(const std::vector<const NodeReport*>& nodes) {
 }
 
 const char* meaning_of(Precision precision, const Verdict& verdict) {
+  if (is_float8(precision)) return verdict.simulated ? "are to run as 8-bit floats" : "run as 8-bit floats";
   if (computes_in_integers(precision)) return verdict.simulated ? "are to run as integers" : "run as integers";
   if (!is_quantized(precision)) return "unchanged";
   return info(precision).has_blocks ? "stay in blocks as they run" : "stored smaller, run in float";

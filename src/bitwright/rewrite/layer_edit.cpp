@@ -12,6 +12,7 @@ namespace {
 
 /// Whether each code has its mirror image about the zero point.
 bool can_change_sign(const Tensor& weights, const Encoding& encoding) {
+  if (encoding.type == ElemType::float8) return true;
   const auto [least, most] = std::ranges::minmax(to_vector<std::int32_t>(encode(weights, encoding)));
   return encoding.zero_points.empty() && 2 * encoding.zero_point - least <= encoding.codes.max &&
          2 * encoding.zero_point - most >= encoding.codes.min;

@@ -1,6 +1,7 @@
 #include "bitwright/runtime/session.h"
 
 #include <chrono>
+#include <cmath>
 
 #include "bitwright/core/error.h"
 #include "bitwright/onnx/save.h"
@@ -62,9 +63,26 @@ Owned<OrtSessionOptions> session_options(const Runtime& runtime, const SessionOp
   return options;
 }
 
+/// The CPU provider drops a Relu before such a Q, as if its zero point were its least code. A Min hides the two from
+/// it.
+void keep_clamps_before_float8(Model& model) {
+  for (const NodeId id : model.nodes()) {
+    const ValueId input = model[id].input(0);
+    const ValueId zero = model[id].input(2);
+    if (!model[id].is("QuantizeLinear") || zero == ValueId::none || model[zero].type.elem != ElemType::float8 ||
+        model.constant(input) || model[input].type.elem != ElemType::float32)
+      continue;
+    const GraphId scope = model[id].scope;
+    const ValueId kept = model.add_value(scope, model[input].name + "_kept", model[input].type);
+    model.insert_before(id, {"Min", {input, model.add_constant(scope, "infinity", Tensor::scalar(HUGE_VALF))}, {kept}});
+    model.set_input({id, 0}, kept);
+  }
+}
+
 }  // namespace
 
 Loadable Loadable::of(Model model, const Runtime& runtime, const SessionOptions& options) {
+  if (runtime.on_cpu() || !options.is_deployed) keep_clamps_before_float8(model);
   if (!runtime.options().simulates && !options.exact_products) return of(model, options.as_saved);
   // For exact products the runtime makes signed constants unsigned, and newer ones fail on a shared constant.
   for (const NodeId id : model.nodes()) {

@@ -61,7 +61,11 @@ std::string target_key(Target target, const Model& model) {
   // Stored checkpoints predate this operator of the built-in targets, and still hold for models without it.
   if (std::ranges::count(model.origins, "Attention", &Origin::op) == 0) target.operators.erase("Attention");
   // They also predate these precisions. The candidates that a search really uses have a fingerprint of their own.
-  std::erase_if(target.precisions, [](Precision own) { return own == Precision::w8_blocks || own == Precision::w2; });
+  const auto is_newer = [](Precision own) {
+    return own == Precision::w8_blocks || own == Precision::w2 || is_float8(own);
+  };
+  std::erase_if(target.precisions, is_newer);
+  for (auto& [op, support] : target.operators) std::erase_if(support.precisions, is_newer);
   return digest(serialize(target));
 }
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <ranges>
 
 #include "bitwright/measure/kept_times.h"
@@ -210,18 +209,6 @@ class KnapsackSearch {
                                          [&] { return KeptTimes::recall(job_.kept_times, key, measure); });
   }
 
-  /// A device tells only the time of a whole model. Each site gets a share by its multiplications and its results.
-  void share_out_if_unprofiled(KernelTimes& times) {
-    if (times.sites.empty() || std::ranges::max(times.sites) > 0) return;
-    const MacCounts& macs = trials_.macs();
-    const auto efforts = transformed(space_.sites(), [&](const Space::Site& site) {
-      return 1 + macs.multiplications_of(site.node) +
-             job_.target.costs.integer_result * macs.results_of(space_.model(), site.node);
-    });
-    const double total = std::reduce(efforts.begin(), efforts.end());
-    times.sites = transformed(efforts, [&](double effort) { return times.whole * effort / total; });
-  }
-
   /// Times the float graph, and one model for each way of computing.
   void profile() {
     std::vector<std::size_t> slots;
@@ -237,9 +224,7 @@ class KnapsackSearch {
         models.push_back(job_.backend().write(space_.model(), space_.planned(slot).plan).model);
       const Samples& samples = job_.split.timing;
       const Batch batch = samples.dataset->read(samples.indices.at(samples.indices.size() / 2));
-      auto all = time_kernels(space_.model(), space_.positions(), models, batch, job_.evaluator, job_.context);
-      for (KernelTimes& own : all) share_out_if_unprofiled(own);
-      return all;
+      return time_kernels(space_.model(), space_.positions(), models, batch, job_.evaluator, job_.context);
     });
     if (times.at(0).sites.size() != space_.sites().size() || times[0].whole == 0)
       throw Refused("the runtime refuses the rewritten float model");
