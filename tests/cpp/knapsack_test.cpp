@@ -64,6 +64,11 @@ TEST(Knapsack, ComesWithinTwoPercentOfTheCheapest) {
   }
 }
 
+TEST(Knapsack, CostsMayBeSavings) {
+  const Knapsack problem{{{{{-5, 4}, true}, {{0, 0}}}, {{{-4, 4}, true}, {{0, 0}}}}};
+  EXPECT_EQ(problem.cheapest_within(5), (Assignment{0, 1}));
+}
+
 TEST(Knapsack, LosesLeastWhereNothingIsWithin) {
   const Knapsack problem{{{{{1, 5}}, {{2, 3}}}, {{{1, 1}}}}};
   EXPECT_EQ(problem.cheapest_within(1), (Assignment{1, 0}));

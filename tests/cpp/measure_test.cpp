@@ -36,7 +36,7 @@ TEST(Sensitivity, TheRoundingsOfAPlanLoseWhatTheRuntimeLosesWithIt) {
   const Statistics statistics = calibrate(model, *data);
   for (const PrecisionInfo& row : all_precisions) {
     // The kernel for blocks also rounds its input, which no plan says.
-    if (!is_quantized(row.precision) || row.has_blocks) continue;
+    if (!is_quantized(row.precision) || row.has_blocks || !load_target().offers(row.precision)) continue;
     const Plan plan = make_plan(model, with_precision({}, row.precision), load_target(), &statistics);
     const Verdict verdict = verify_model(model, as_new_model(lower(model, plan).model, "b"), data.get());
     EXPECT_NEAR(sqnr_db_of(model, *data, all_roundings(model, plan)),

@@ -71,5 +71,6 @@ def test_forms_without_8_bit_floats_are_refused():
     lay_out(perceptron())
     refuses(f"{JOB} --format qoperator", "only the standard Q and DQ")
     refuses(f"{JOB} --integer-io", "--integer-io needs integer codes")
-    refuses(f"{JOB} --save-encodings encodings.json", "no form for the 8-bit floats")
+    quantize(*TARGET, precision="w8a8-fp8")
+    refuses("import out.onnx --save-encodings encodings.json", "no form for the 8-bit floats")
     refuses(JOB.replace("tensorrt", "ort-cpu"), "w8a8-fp8")

@@ -25,10 +25,11 @@ def pages_with(language):
 def test_commands_run(page):
     lay_out_examples()
     path = os.pathsep.join([str(BITWRIGHT.parent), str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT / "python")}
     for command in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         if command.startswith(("pip ", "make ")):
             continue
-        result = subprocess.run(command, shell=True, capture_output=True, text=True, env=os.environ | {"PATH": path})
+        result = subprocess.run(command, shell=True, capture_output=True, text=True, env=environment)
         may_object = " check " in command or "--min-speedup" in command
         assert result.returncode in ((0, 3) if may_object else (0,)), f"{command}\n{result.stderr}"
         for written in re.findall(r" -o (\S+\.onnx)", command):

@@ -33,7 +33,7 @@ files = sorted(pathlib.Path("held").iterdir(), key=lambda file: int(file.stem))
 values = np.concatenate([model(dict(np.load(file)))[0].ravel() for file in files])
 kernels = [op.get_rt_info() for op in model.get_runtime_model().get_ops()]
 layers = [k for k in kernels if k["layerType"].astype(str) in ("Convolution", "FullyConnected", "MatMul")]
-print(json.dumps([values.tolist(), sum("f" in k["runtimePrecision"].astype(str) for k in layers)]))
+print(json.dumps([values.tolist(), sum(k["primitiveType"].astype(str).endswith("f32") for k in layers)]))
 """
 
 

@@ -188,7 +188,7 @@ Assignment Knapsack::cheapest_within(double budget) const {
   const Price cheap = price_of(minimum({1, 0}));
   const Price exact = price_of(minimum({0, 1}));
   // The other measure breaks ties.
-  const double rate = std::max(exact.cost - cheap.cost, 1e-6 * exact.cost + 1e-100) / std::max(cheap.loss, 1e-100);
+  const double rate = std::max(exact.cost - cheap.cost, 1e-6 * std::abs(exact.cost) + 1e-100) / std::max(cheap.loss, 1e-100);
   Assignment beyond = minimum({1, 1e-7 * rate});
   if (price_of(beyond).loss <= budget) return beyond;
   Assignment within = minimum({1e-12 / rate, 1});
@@ -201,7 +201,9 @@ Assignment Knapsack::cheapest_within(double budget) const {
     weights = {high.loss - low.loss, std::max(low.cost - high.cost, 0.0)};
     Assignment between = minimum(weights);
     const Price price = price_of(between);
-    if (!(weighed(price, weights) < std::min(weighed(low, weights), weighed(high, weights)) * (1 - 1e-9))) break;
+    // Costs are negative where they count what is saved.
+    const double known = std::min(weighed(low, weights), weighed(high, weights));
+    if (!(weighed(price, weights) < known - 1e-9 * std::abs(known))) break;
     (price.loss <= budget ? within : beyond) = std::move(between);
   }
   Walk walk(*this, budget, within);

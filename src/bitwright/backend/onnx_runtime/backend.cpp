@@ -67,7 +67,12 @@ class SessionExecutable : public Executable {
   }
 
   Session open(const Model& model, const LoadOptions& options, const Context& context) const {
-    if (options.from_source && model.source.is_on_disk() && !draws_random_numbers(model)) {
+    // Loading edits a model that has random nodes or 8-bit floats, so its file will not do.
+    const auto gives_float8 = [&](NodeId id) {
+      return model[id].is("QuantizeLinear") && model[model[id].output()].type.elem == ElemType::float8;
+    };
+    if (options.from_source && model.source.is_on_disk() && !draws_random_numbers(model) &&
+        std::ranges::none_of(model.nodes(), gives_float8)) {
       try {
         return Session::of_file(context.runtime, model.source.files.at(0), transformed(model.outputs(), &Port::name),
                                 context.stop);
