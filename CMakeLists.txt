@@ -45,7 +45,7 @@ find_path(MAGICK_HEADERS magick/api.h PATH_SUFFIXES GraphicsMagick REQUIRED)
 find_path(ONNXRUNTIME_HEADERS onnxruntime_c_api.h PATH_SUFFIXES onnxruntime/core/session onnxruntime REQUIRED)
 
 function(embed_folder target function folder)
-  file(GLOB files CONFIGURE_DEPENDS "${folder}/*")
+  file(GLOB files LIST_DIRECTORIES false CONFIGURE_DEPENDS "${folder}/*")
   set(source "${PROJECT_BINARY_DIR}/embedded/${function}.cpp")
   add_custom_command(
     OUTPUT "${source}"
@@ -83,10 +83,20 @@ add_library(bitwright::bitwright ALIAS bitwright)
 embed_folder(bitwright builtin_target_files "${PROJECT_SOURCE_DIR}/targets")
 embed_folder(bitwright demo_files "${PROJECT_SOURCE_DIR}/examples/demo")
 embed_folder(bitwright script_files "${PROJECT_SOURCE_DIR}/src/bitwright/data/scripts")
+embed_folder(bitwright runner_files "${PROJECT_SOURCE_DIR}/python/bitwright/runners")
 embed_folder(bitwright page_files "${PROJECT_SOURCE_DIR}/src/bitwright/report/page")
+find_program(FLATC flatc REQUIRED HINTS "${BITWRIGHT_PREFIX}/bin")
+add_custom_command(
+  OUTPUT generated/schema_generated.h
+  COMMAND "${FLATC}" --cpp --scoped-enums --gen-object-api --no-warnings -o generated
+          "${PROJECT_SOURCE_DIR}/src/bitwright/tflite/schema.fbs"
+  DEPENDS src/bitwright/tflite/schema.fbs
+  VERBATIM)
+target_sources(bitwright PRIVATE generated/schema_generated.h)
 target_compile_features(bitwright PUBLIC cxx_std_20)
 target_include_directories(bitwright PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>" "$<INSTALL_INTERFACE:include>")
-target_include_directories(bitwright SYSTEM PRIVATE "${ONNXRUNTIME_HEADERS}" "${MAGICK_HEADERS}")
+target_include_directories(bitwright SYSTEM PRIVATE "${ONNXRUNTIME_HEADERS}" "${MAGICK_HEADERS}"
+                                                    "${PROJECT_BINARY_DIR}/generated")
 target_precompile_headers(bitwright PRIVATE ${STANDARD_HEADERS} <deque> <ranges>)
 target_link_libraries(
   bitwright

@@ -40,15 +40,15 @@ std::vector<Path> outputs_of(const Arguments& arguments) {
   const FileNames& files = arguments.files;
   const bool writes_statistics = arguments.command == "calibrate" || arguments.command == "merge";
   std::vector<Path> outputs;
-  for (const auto& [file, format] :
-       {std::pair{writes_folder(arguments) ? "" : files.output, writes_statistics ? json : onnx},
-        {files.save_plan, json},
-        {files.save_encodings, json},
-        {files.report, html},
-        {files.save_config, yaml},
-        {files.save_cure, yaml},
-        {files.save_tensors, npz},
-        {files.json == "-" ? "" : files.json, json}}) {
+  for (const auto& [file, format] : {std::pair{writes_folder(arguments) ? "" : files.output,
+                                               writes_statistics ? json : model_format_of(files.output)},
+                                     {files.save_plan, json},
+                                     {files.save_encodings, json},
+                                     {files.report, html},
+                                     {files.save_config, yaml},
+                                     {files.save_cure, yaml},
+                                     {files.save_tensors, npz},
+                                     {files.json == "-" ? "" : files.json, json}}) {
     if (!file.empty()) require_name_for(format, outputs.emplace_back(file));
   }
   if (writes_folder(arguments)) check_output_folder(files.output, files.model);
@@ -56,6 +56,23 @@ std::vector<Path> outputs_of(const Arguments& arguments) {
     outputs.emplace_back(destination(files.output).string() + ".data");
   if (arguments.command == "tune" && !checkpoint_of(arguments).empty()) outputs.push_back(checkpoint_of(arguments));
   return outputs;
+}
+
+/// Returns the target that is named, or else the one that the formats of the files call for.
+Target target_of(const Arguments& arguments) {
+  const FileNames& files = arguments.files;
+  const Path judged = !files.output.empty() ? files.output : !files.other.empty() ? files.other : files.model;
+  const FileFormat format = writes_folder(arguments) ? FileFormat::onnx : model_format_of(judged);
+  if (files.target.empty())
+    return load_target(format == FileFormat::onnx     ? default_target
+                       : format == FileFormat::tflite ? litert_backend
+                                                      : micro_backend);
+  Target target = load_target(files.target);
+  if (files.output.empty() || arguments.command == "calibrate") return target;
+  if (format != FileFormat::onnx && !target.writes_tflite())
+    fail("'{}' is named for TFLite, and {} takes ONNX; name it '{}', or give --target litert, tflite-micro or ethos-u",
+         files.output, target.name, Path(judged).replace_extension(".onnx").string());
+  return target;
 }
 
 class Command {
@@ -67,7 +84,7 @@ class Command {
     protect(files_.shards);
     protect(arguments_.runtime.custom_ops);
     QuantizeOptions& options = arguments_.quantizing;
-    if (!files_.target.empty()) options.target = load_target(files_.target);
+    options.target = target_of(arguments_);
     if (!files_.encodings.empty()) options.encodings = load_encodings(files_.encodings);
     // This checks the names of the rewrites before a large model is read.
     schedule(options.target.rewrites, options.rewrites);
@@ -127,6 +144,11 @@ class Command {
     const Model first = model();
     const ModelFolder second = load_folder(files_.other, monitor_);
     protect(second.sources());
+    // A TFLite file has a fixed batch, which for a twin with a free one decides how samples are read.
+    if (const auto& inputs = second.main().inputs(); second.main().source.is_tflite() && !inputs.empty() &&
+                                                     !arguments_.reading.batch_size && !first.inputs().empty() &&
+                                                     !first.inputs()[0].type.fixed_shape())
+      arguments_.reading.batch_size = extent_of(second.main(), inputs[0].value, 0);
     CompareResult result =
         is_language_job(folder_, text_path())
             ? bitwright::compare(folder_, second, text_data(), options, context())
@@ -286,15 +308,27 @@ class Command {
     finish(result);
   }
 
+  void stage_output(const Model& model) {
+    if (files_.output.empty()) return;
+    const bool is_onnx = model_format_of(files_.output) == FileFormat::onnx;
+    if (is_onnx && target().writes_tflite())
+      monitor_.note(
+          fmt::format("'{}' is ONNX, and {} runs TFLite; any figures are of that form", files_.output, target().name));
+    // Only the other formats need a runtime.
+    const auto running = is_onnx ? std::nullopt : std::optional(context());
+    stage_model(staged_, model, files_.output, {arguments_.external_data}, running ? &*running : nullptr);
+  }
+
   template <class Result>
   void stage_products(const Result& result) {
     if constexpr (std::is_same_v<Result, Statistics>) staged_.add(files_.output, {serialize(result)});
     if constexpr (requires { result.folder; }) {
-      if (!files_.output.empty())
-        stage_folder(staged_, result.folder.value_or(ModelFolder{{}, true, {{{}, result.model}}}), files_.output,
-                     arguments_.external_data);
+      if (result.folder && !result.folder->is_one_file)
+        stage_folder(staged_, *result.folder, files_.output, arguments_.external_data);
+      else
+        stage_output(result.model);
     } else if constexpr (requires { result.model; }) {
-      if (!files_.output.empty()) stage_model(staged_, result.model, files_.output, {arguments_.external_data});
+      stage_output(result.model);
     }
     if constexpr (requires { result.plan; }) {
       if (!files_.save_plan.empty()) staged_.add(files_.save_plan, {serialize(result.plan)});

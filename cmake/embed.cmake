@@ -1,5 +1,5 @@
 # Writes OUTPUT, which defines `FUNCTION()`: the bytes of each file in FOLDER, by file name.
-file(GLOB files "${FOLDER}/*")
+file(GLOB files LIST_DIRECTORIES false "${FOLDER}/*")
 set(entries "")
 foreach(file IN LISTS files)
   get_filename_component(name "${file}" NAME)

@@ -22,6 +22,7 @@ PACKAGES = [
     "libprotobuf",
     "onnxruntime-cpp * *cpu*",
     "libhwy",
+    "flatbuffers",
     "fmt",
     "cli11",
     "nlohmann_json",

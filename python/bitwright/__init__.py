@@ -33,6 +33,7 @@ from .observers import insert_observers, observe
 from .page import Report
 from .plans import Layer, Plan
 from .results import (
+    Arena,
     BackendInfo,
     CheckResult,
     Fallback,
@@ -61,6 +62,7 @@ from .tuning import tune
 __version__ = _core.version()
 
 __all__ = [
+    "Arena",
     "UNMATCHABLE",
     "BackendInfo",
     "Candidate",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _arguments, _core
@@ -137,7 +139,7 @@ def rewrites(
 def backends(*, runtime: PathLike | None = None) -> list[BackendInfo]:
     """The runtimes that results can be judged on, and whether each is installed."""
     library = runtime_library(None if runtime is None else _arguments.path("runtime", runtime))
-    return backend_infos(_core.backends(library, package_folders()))
+    return backend_infos(_core.backends(library, package_folders(), Path(sys.executable or "")))
 
 
 @takes_options_of("check")

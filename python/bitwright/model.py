@@ -56,11 +56,14 @@ class Model(Saveable):
     def save(self, path: PathLike, *, external_data: bool = False) -> None:
         """Writes the model whole or not at all, and never over a file that it was loaded or made from.
 
-        With `external_data`, and always above 2 GB, the weights go to `PATH.data`.
+        A name in `.tflite` gets that format, and one in `.h` a header for firmware. In ONNX the weights go to
+        `PATH.data` with `external_data`, and always above 2 GB.
         """
         job = Job()
-        arguments = (_arguments.path("path", path), self._inputs, _arguments.flag("external_data", external_data))
-        job.run(lambda: self._native.save(job.monitor, *arguments))
+        file = _arguments.path("path", path)
+        arguments = (file, self._inputs, _arguments.flag("external_data", external_data))
+        is_onnx = _core.Model.is_onnx_name(file)
+        job.run(lambda: self._native.save(job.monitor, *arguments, context=None if is_onnx else job.context()))
 
     def to_bytes(self) -> bytes:
         """A serialized ModelProto, as `onnxruntime.InferenceSession` takes it."""

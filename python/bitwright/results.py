@@ -101,6 +101,17 @@ class Fallback:
 
 
 @dataclass(frozen=True)
+class Arena:
+    """The memory that a TFLite file's activations take. Its live tensors peak while `node` runs."""
+
+    bytes: int
+    measured: bool
+    peak_bytes: int
+    node: str
+    op: str
+
+
+@dataclass(frozen=True)
 class Verdict(_Document):
     """What quantizing cost and gained, on the real runtime. `sqnr_db` is the worst output's, and stops at 300."""
 
@@ -134,6 +145,7 @@ class Verdict(_Document):
     machine: str
     fallbacks: list[Fallback] | None
     cycles: float | None
+    arena: Arena | None
 
     @staticmethod
     def _of(report: _core.Report) -> Verdict:
@@ -143,6 +155,7 @@ class Verdict(_Document):
         fields["metrics"] = [MetricValue(**metric) for metric in fields["metrics"]]
         fields["generations"] = [Generation(**generation) for generation in fields["generations"]]
         fields["fallbacks"] = fields["fallbacks"] and [Fallback(**node) for node in fields["fallbacks"]]
+        fields["arena"] = fields["arena"] and Arena(**fields["arena"])
         return Verdict(report.text, report.json, **fields)
 
 

@@ -95,8 +95,8 @@ void bind_jobs(nb::module_& module) {
       },
       WithoutGil());
   module.def("optimize", run_optimize, "model"_a, "data"_a.none(), "settings"_a, "context"_a, WithoutGil());
-  module.def("backends", [](const Path& library, const std::vector<Path>& packages) {
-    return Report::of(list_backends({.library = library, .packages = packages}));
+  module.def("backends", [](const Path& library, const std::vector<Path>& packages, const Path& python) {
+    return Report::of(list_backends({.library = library, .packages = packages, .python = python}));
   });
   module.def("rewrites", [](const Settings& settings) {
     return Report::of(list_rewrites(settings.quantizing.target, settings.quantizing.rewrites));

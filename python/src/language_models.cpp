@@ -28,7 +28,8 @@ void save_all(const ModelFolder& folder, const PolledMonitor& monitor, const Pat
 }  // namespace
 
 void bind_language_models(nb::module_& module, nb::class_<Settings>& settings) {
-  settings.def("set_python", [](Settings& self, const Path& python) { self.reading.python = python; });
+  settings.def("set_python",
+               [](Settings& self, const Path& python) { self.reading.python = self.runtime.python = python; });
   nb::class_<TextData>(module, "TextData")
       .def(
           "__init__",

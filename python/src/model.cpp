@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "bitwright/core/file_formats.h"
 
 namespace bitwright::python {
 namespace {
@@ -43,11 +44,12 @@ nb::bytes to_bytes(const Model& model) {
 }
 
 void save(const Model& model, const PolledMonitor& monitor, const Path& path, const std::vector<Path>& inputs,
-          bool external_data, const std::string& data_file, std::size_t least_external_bytes, bool declare_types) {
+          bool external_data, const std::string& data_file, std::size_t least_external_bytes, bool declare_types,
+          const Context* context) {
   model.source.require_intact();
   StagedFiles files;
   files.protect(inputs);
-  stage_model(files, model, path, {external_data, data_file, least_external_bytes, declare_types});
+  stage_model(files, model, path, {external_data, data_file, least_external_bytes, declare_types}, context);
   monitor.throw_if_stopped();
   files.commit();
 }
@@ -63,9 +65,11 @@ void bind_model(const nb::module_& module) {
       .def("require_intact", [](const Model& model) { model.source.require_intact(); })
       .def("files", [](const Model& model) { return model.source.files; })
       .def("check_rules", check_rules, WithoutGil())
+      .def_static("is_onnx_name", [](const Path& path) { return model_format_of(path) == FileFormat::onnx; })
       .def("serialize", to_bytes)
       .def("save", save, "monitor"_a, "path"_a, "inputs"_a, "external_data"_a, "data_file"_a = "",
-           "least_external_bytes"_a = SaveOptions{}.least_external_bytes, "declare_types"_a = false, WithoutGil());
+           "least_external_bytes"_a = SaveOptions{}.least_external_bytes, "declare_types"_a = false,
+           "context"_a.none() = nb::none(), WithoutGil());
 }
 
 }  // namespace bitwright::python

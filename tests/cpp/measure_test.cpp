@@ -93,7 +93,7 @@ class ScriptedBackend : public Backend {
 };
 
 TuneResult tuned_where_integers_take(std::function<double()> seconds) {
-  register_backend("scripted", [](const Context& context) -> std::unique_ptr<Backend> {
+  register_backend("scripted", [](const Target&, const Context& context) -> std::unique_ptr<Backend> {
     return std::make_unique<ScriptedBackend>(context);
   });
   ScriptedBackend::integer_seconds = std::move(seconds);

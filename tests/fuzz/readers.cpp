@@ -66,7 +66,8 @@ const std::map<std::string, std::function<void(std::string_view)>>& file_readers
                                                                                     {"plan", read_plan},
                                                                                     {"checkpoint", read_checkpoint},
                                                                                     {"encodings", read_encodings},
-                                                                                    {"model", read_model}};
+                                                                                    {"model", read_model},
+                                                                                    {"tflite", read_model}};
   return readers;
 }
 

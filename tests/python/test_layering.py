@@ -10,6 +10,7 @@ LAYERS = [
     "core",
     "graph",
     "plan",
+    "tflite",
     "onnx",
     "data",
     "runtime",

@@ -28,10 +28,22 @@ struct KernelRun {
 /// For each run, it lists the kernels in the order in which they ended.
 using Profile = std::vector<std::vector<KernelRun>>;
 
+/// A runtime for small devices keeps all activations in one block of memory.
+struct Arena {
+  /// This is the runtime's own figure if it `is_measured`, and else the peak.
+  std::uint64_t bytes = 0;
+  /// The tensors that are live at once take this much, while this node runs.
+  std::uint64_t peak_bytes = 0;
+  std::string node;
+  std::string op;
+  bool is_measured = false;
+};
+
 /// A back end may tell this of the runs so far.
 struct RunReport {
   std::optional<std::vector<Fallback>> fallbacks;
   std::optional<double> cycles;
+  std::optional<Arena> arena;
 };
 
 /// Each call of a loaded model runs on one thread, and calls may overlap.
@@ -101,6 +113,10 @@ class Backend {
   virtual Machine machine() const = 0;
   /// Writes the plan into the model, in the form that this back end reads. By default that is standard ONNX.
   virtual Lowered write(const Model& model, const Plan& plan) const { return lower(model, plan); }
+  /// Returns the bytes of the file that it would be deployed as.
+  virtual std::uint64_t size_of(const Model& model) const;
+  /// If this is true, a model's memory is its arena, which is known without the hardware.
+  virtual bool has_arena() const { return false; }
   virtual std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const = 0;
   /// Returns the bytes that loading the model and running it on each of the feeds add to a process, if they can be
   /// measured.
@@ -114,7 +130,7 @@ class Backend {
   bool screens_itself() const { return &for_screening() == this; }
 };
 
-using BackendFactory = std::unique_ptr<Backend> (*)(const Context&);
+using BackendFactory = std::unique_ptr<Backend> (*)(const Target&, const Context&);
 
 /// Lets target files name a back end. Each calls this from its own folder, when the library is loaded.
 bool register_backend(std::string_view name, BackendFactory factory) noexcept;

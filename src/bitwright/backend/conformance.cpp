@@ -118,6 +118,8 @@ class Checker {
     if (const auto form = lacked_form(model_, node, rules->second, encoding(records_.read({id_, 0})),
                                       encoding(records_.written(node.output()))))
       report("{}", *form);
+    if (const auto form = fallback_form(model_, node, rules->second))
+      report("the NPU leaves it to the CPU, as {}", *form);
   }
 
   void check_activations() {
@@ -169,9 +171,13 @@ class Checker {
   }
 
   void check_output(const OperatorSupport& rules, const Encoding& output) {
-    const Encoding* input = encoding(records_.read({id_, 0}));
     const bool interpolates = has(model_[id_], Trait::expands) && !has(model_[id_], Trait::moves_values);
-    if (rules.same_scale && !interpolates && input && *input != output)
+    const auto differs = [&](int slot) {
+      const Encoding* input = encoding(records_.read({id_, slot}));
+      return input && *input != output;
+    };
+    if (rules.same_scale && (!interpolates || rules.interpolates) &&
+        std::ranges::any_of(data_slots(model_[id_]), differs))
       report("it only moves codes, and its input and output are encoded differently");
     const auto fixed = rules.fixed_output.find(records_.precision(id_));
     if (fixed != rules.fixed_output.end() &&

@@ -3,16 +3,56 @@
 #include "bitwright/compare/match.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
+#include "bitwright/graph/parameters.h"
 
 namespace bitwright {
 namespace {
 
 std::vector<std::string> names_of(const std::vector<Port>& ports) { return transformed(ports, &Port::name); }
 
+ValueType with_axes_in(const ValueType& type, const Ints& order) {
+  return {type.elem,
+          transformed(order, [&](std::int64_t axis) { return type.dims.value_or(std::vector<Dim>{}).at(axis); })};
+}
+
 /// An exporter's symbols, and whether it fixed a dimension at all, say nothing of the model.
 bool may_agree(const ValueType& a, const ValueType& b) {
   const auto agree = [](const Dim& x, const Dim& y) { return !x.fixed() || !y.fixed() || x.size == y.size; };
   return a.elem == b.elem && (!a.dims || !b.dims || std::ranges::equal(*a.dims, *b.dims, agree));
+}
+
+/// Returns the order of axes that makes an image of type `b` one of type `a`, if only its channels lie elsewhere.
+std::optional<Ints> channel_move(const ValueType& a, const ValueType& b) {
+  if (may_agree(a, b) || !b.dims || b.dims->size() != 4) return std::nullopt;
+  for (const Ints& order : {Ints{0, 3, 1, 2}, Ints{0, 2, 3, 1}}) {
+    if (may_agree(a, with_axes_in(b, order))) return order;
+  }
+  return std::nullopt;
+}
+
+/// Gives the images of `b` the layout that they have in `a`.
+void match_layouts(const Model& a, Model& b) {
+  if (a.inputs().size() != b.inputs().size() || a.outputs().size() != b.outputs().size()) return;
+  for (std::size_t i = 0; const std::size_t own : port_order(a.inputs(), b.inputs())) {
+    const Port port = b.inputs()[own];
+    const auto order = channel_move(a.inputs()[i++].type, port.type);
+    if (!order) continue;
+    const ValueId moved = b.add_value(GraphId::main, port.name + "_moved", port.type);
+    b.replace_uses(port.value, moved);
+    b.retype_input(own, with_axes_in(port.type, *order));
+    b.insert_after_definition(port.value, {"Transpose", {port.value}, {moved}, {{"perm", inverse(*order)}}});
+    b.source.bytes = 0;
+  }
+  for (std::size_t i = 0; const std::size_t own : port_order(a.outputs(), b.outputs())) {
+    const Port port = b.outputs()[own];
+    const auto order = channel_move(a.outputs()[i++].type, port.type);
+    if (!order) continue;
+    const ValueId moved = b.add_value(GraphId::main, port.name + "_moved", with_axes_in(port.type, *order));
+    b.append(GraphId::main, {"Transpose", {port.value}, {moved}, {{"perm", *order}}});
+    b.set_graph_output(GraphId::main, own, moved);
+    b.retype_output(own, b[moved].type);
+    b.source.bytes = 0;
+  }
 }
 
 void require_alike(std::string_view kind, const Model& a, const Model& b,
@@ -35,6 +75,7 @@ void require_alike(std::string_view kind, const Model& a, const Model& b,
 }  // namespace
 
 Model with_inputs_of(const Model& a, Model b, Monitor& monitor) {
+  match_layouts(a, b);
   require_alike("input", a, b, &Model::inputs);
   require_alike("output", a, b, &Model::outputs);
   const std::vector<std::string> names = names_of(a.inputs());

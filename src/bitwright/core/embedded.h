@@ -17,6 +17,9 @@ EmbeddedFiles demo_files();
 /// The contents of data/scripts/, by file name.
 EmbeddedFiles script_files();
 
+/// The contents of python/bitwright/runners/, by file name.
+EmbeddedFiles runner_files();
+
 /// The contents of report/page/, by file name.
 EmbeddedFiles page_files();
 

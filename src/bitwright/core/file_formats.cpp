@@ -22,6 +22,8 @@ constexpr auto own_formats = std::to_array<NamedFormat>({
     {"YAML", ".yaml .yml .json .txt"},
     {"HTML", ".html .htm"},
     {"NumPy's .npz", ".npz"},
+    {"TensorFlow Lite", ".tflite .lite"},
+    {"a C header", ".h .hpp"},
 });
 
 constexpr auto known_formats = std::to_array<NamedFormat>({
@@ -29,6 +31,7 @@ constexpr auto known_formats = std::to_array<NamedFormat>({
     {"ONNX's text form", ".onnxtxt .onnxtext .onnxjson .textproto .txtpb .prototxt .pbtxt"},
     {"ONNX Runtime's own format", ".ort"},
     {"TensorFlow Lite", ".tflite .lite .litertlm"},
+    {"C or C++", ".h .hpp .c .cc .cpp"},
     {"TensorFlow", ".pb .h5 .hdf5 .keras"},
     {"llama.cpp", ".gguf .ggml"},
     {"TensorRT", ".engine .plan .trt"},
@@ -49,13 +52,21 @@ constexpr auto known_formats = std::to_array<NamedFormat>({
     {"an archive", ".zip .gz .tgz .tar .xz .bz2 .zst .7z"},
 });
 
+bool is_named_for(const NamedFormat& format, const Path& path) {
+  return std::ranges::count(split(format.extensions, ' '), lower_case(path.extension().string())) > 0;
+}
+
 }  // namespace
 
+FileFormat model_format_of(const Path& path) {
+  for (const FileFormat format : {FileFormat::tflite, FileFormat::header}) {
+    if (is_named_for(own_formats.at(static_cast<std::size_t>(format)), path)) return format;
+  }
+  return FileFormat::onnx;
+}
+
 void require_name_for(FileFormat format, const Path& path) {
-  const std::string extension = lower_case(path.extension().string());
-  const auto is_named = [&](const NamedFormat& each) {
-    return std::ranges::count(split(each.extensions, ' '), extension) > 0;
-  };
+  const auto is_named = [&](const NamedFormat& each) { return is_named_for(each, path); };
   const NamedFormat& own = own_formats.at(static_cast<std::size_t>(format));
   const auto* other = std::ranges::find_if(known_formats, is_named);
   if (is_named(own) || other == known_formats.end()) return;

@@ -7,8 +7,10 @@
 
 #include <array>
 #include <csignal>
+#include <cstdlib>
 #include <thread>
 
+#include "bitwright/core/build_info.h"
 #include "bitwright/core/error.h"
 
 namespace bitwright {
@@ -90,6 +92,13 @@ std::string run_shell_command(std::string_view command, std::span<const Path> ar
   const Bytes file = FileStamp::of(output).size > 0 ? map_file(output) : Bytes{};
   const std::string_view printed = trimmed(file.view);
   return std::string(trimmed(printed.substr(printed.find_last_of("\r\n") + 1)));
+}
+
+std::string find_python(const Path& named) {
+  if (!named.empty()) return named;
+  if (const char* variable = std::getenv("BITWRIGHT_PYTHON"); variable && *variable != '\0') return variable;
+  std::error_code ignored;
+  return std::string(std::filesystem::exists(built_with_python(), ignored) ? built_with_python() : "python3");
 }
 
 bool run_program(std::vector<std::string> words, const Path& output, const std::stop_token& stop) {

@@ -11,6 +11,9 @@
 
 namespace bitwright {
 
+/// Returns the Python that is `named`, or else the one in BITWRIGHT_PYTHON, the build's, or the one on the path.
+std::string find_python(const Path& named);
+
 /// Runs `words` without a shell, with all that it prints going to `output`, and returns true if it succeeds. A stop
 /// kills it, and throws `Cancelled`.
 bool run_program(std::vector<std::string> words, const Path& output, const std::stop_token& stop = {});

@@ -1,8 +1,5 @@
 #include "bitwright/data/tokenizer.h"
 
-#include <cstdlib>
-
-#include "bitwright/core/build_info.h"
 #include "bitwright/core/embedded.h"
 #include "bitwright/core/json.h"
 #include "bitwright/core/process.h"
@@ -10,13 +7,6 @@
 
 namespace bitwright {
 namespace {
-
-std::string find_python(const Path& named) {
-  if (!named.empty()) return named;
-  if (const char* variable = std::getenv("BITWRIGHT_PYTHON"); variable && *variable != '\0') return variable;
-  std::error_code ignored;
-  return std::string(std::filesystem::exists(built_with_python(), ignored) ? built_with_python() : "python3");
-}
 
 nlohmann::json ask_tokenizers(const std::string& python, const Path& tokenizer, const nlohmann::json& wishes) {
   constexpr std::string_view script = "tokenize_texts.py";

@@ -74,6 +74,7 @@ Model as_new_model(Model model, std::string name) {
   model.restart_origins();
   model.source.name = std::move(name);
   model.source.bytes = 0;
+  model.source.tflite = {};
   model.source.fingerprint = fingerprint(model);
   return model;
 }

@@ -13,7 +13,7 @@ void Source::add_file(const Path& path, std::uint64_t size) {
 }
 
 bool Source::is_on_disk() const {
-  return bytes > 0 && !files.empty() && std::ranges::equal(files, stamps, {}, FileStamp::of);
+  return bytes > 0 && !is_tflite() && !files.empty() && std::ranges::equal(files, stamps, {}, FileStamp::of);
 }
 
 void Source::require_intact() const {

@@ -22,9 +22,12 @@ struct Source {
   std::string fingerprint;
   /// The model will be saved with its weights in a file of their own, which changes the memory that loading it takes.
   bool keeps_external_data = false;
+  /// This is the TFLite file that the model was read from, for as long as that stands for it.
+  Bytes tflite;
 
+  bool is_tflite() const { return !tflite.view.empty(); }
   void add_file(const Path& path, std::uint64_t size);
-  /// Whether reading the files again would give this model.
+  /// Whether reading the files again as ONNX would give this model.
   bool is_on_disk() const;
   /// Throws `Error` if external data, which is mapped and not copied, has been written to since.
   void require_intact() const;

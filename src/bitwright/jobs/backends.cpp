@@ -1,5 +1,6 @@
 #include "bitwright/backends.h"
 
+#include "bitwright/backend/litert/runtimes.h"
 #include "bitwright/backend/openvino/library.h"
 
 namespace bitwright {
@@ -17,6 +18,7 @@ BackendList list_backends(const RuntimeOptions& options) {
     return found ? std::optional(found->version) : std::nullopt;
   };
   const std::vector<Path> packages = package_folders(options);
+  const litert::Runtimes small(options);
   return {{host,
            {"qnn",
             "--target qnn --provider qnn",
@@ -27,7 +29,10 @@ BackendList list_backends(const RuntimeOptions& options) {
             "--target openvino",
             version_of(openvino::Library::find(packages)),
             {},
-            "pip install 'bitwright[openvino]'"}}};
+            "pip install 'bitwright[openvino]'"},
+           {"litert", "--target litert", small.version("litert"), {}, litert::install_command},
+           {"tflite-micro", "--target tflite-micro", small.version("tflite-micro"), {}, litert::install_command},
+           {"vela", "--target ethos-u", small.version("vela"), {}, litert::install_command}}};
 }
 
 }  // namespace bitwright

@@ -136,7 +136,8 @@ class Comparison {
                           if (is_plain) scores[position] = score_batch(tasks, outputs.a, outputs.b, batch);
                         });
     const Quality tapped = quality_of(std::move(scores), tasks);
-    const bool is_host = verdict.backend == default_backend && context_.runtime.on_cpu();
+    const bool is_host =
+        verdict.backend == default_backend && context_.runtime.on_cpu() && !evaluator_.backend().has_arena();
     const bool reruns = !is_plain || !is_host || second.shares_ranges() ||
                         samples.indices.size() < least_whole_batches || taps_matter(models, second, samples);
     const Quality& quality = verdict.quality.emplace(reruns ? evaluator_.score(second, samples, "verifying") : tapped);

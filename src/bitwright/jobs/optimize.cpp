@@ -10,6 +10,7 @@
 #include "bitwright/onnx/upgrade.h"
 #include "bitwright/quant/import.h"
 #include "bitwright/rewrite/driver.h"
+#include "bitwright/stages/deployment.h"
 
 namespace bitwright {
 namespace {
@@ -39,11 +40,12 @@ std::optional<std::string> inexactness_warning(const std::optional<Verdict>& ver
 
 }  // namespace
 
-OptimizeResult optimize(const Model& model, const OptimizeOptions& options, Dataset* data, const Context& context) {
+OptimizeResult optimize(const Model& given, const OptimizeOptions& options, Dataset* data, const Context& context) {
+  const Model model = with_sample_shapes(given, options.target, data, context);
   const RewriteOptions rewrites = with_integer_io(options.rewrites, options.integer_io);
   const std::vector<Pass> passes = enabled_passes(options.target.rewrites, rewrites);
   Model rewritten = model;
-  if (rewrites.opset) upgrade_opset(rewritten, *rewrites.opset);
+  if (const auto opset = opset_for(model, options.target, rewrites)) upgrade_opset(rewritten, *opset);
   Plan plan = import_quantization(rewritten);
   const bool was_quantized = !plan.kernels.empty();
   if (!was_quantized && (options.format || options.integer_io))
@@ -55,12 +57,13 @@ OptimizeResult optimize(const Model& model, const OptimizeOptions& options, Data
   result.log = rewrite(rewritten, plan, passes, options.target, context.runtime,
                        {.approximate = rewrites.approximate, .stop_after = options.stop_after});
   tell_of(result.log.changes, context.monitor());
-  result.warnings = port_warnings(result.log, plan);
+  result.warnings = port_warnings(result.log, plan, options.target);
   if (was_quantized) rewritten = lower(rewritten, plan).model;
   const std::string stop = result.log.stopped ? fmt::format(" (stopped after {})", result.log.changes.size()) : "";
   log_run(rewritten, identity_of_run(options.target.rewrites, rewrites) + stop);
   result.model = as_new_model(std::move(rewritten), "the optimized model");
   require_valid_rewriting(result.model, model, rewrites);
+  require_writable(result.model, options.target, context);
   result.nodes_before = model.nodes().size();
   result.nodes = result.model.nodes().size();
   context.monitor().phase(1, 4);

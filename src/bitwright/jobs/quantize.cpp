@@ -6,6 +6,7 @@
 #include "bitwright/jobs/summarize.h"
 #include "bitwright/measure/kept_times.h"
 #include "bitwright/search/default_choice.h"
+#include "bitwright/stages/deployment.h"
 
 namespace bitwright {
 namespace {
@@ -51,15 +52,24 @@ std::optional<Precision> unnamed_precision(const Job& job, const QuantizeOptions
   return std::nullopt;
 }
 
+/// A TFLite file already has kernels for its encodings, some of which a plan of ours would not choose.
+bool keeps_its_plan(const Job& job, const QuantizeOptions& options) {
+  return job.original().source.is_tflite() && job.target.writes_tflite() && !options.encodings &&
+         options.mapping == Mapping{} &&
+         (!job.split.calibration.dataset || violations_of(job.original(), job.target).empty());
+}
+
 }  // namespace
 
-QuantizeResult quantize(const Model& model, const CalibrationData& data, const QuantizeOptions& options,
+QuantizeResult quantize(const Model& given, const CalibrationData& data, const QuantizeOptions& options,
                         const Context& context) {
   Monitor& monitor = context.monitor();
+  const Model model = with_sample_shapes(given, options.target, data.data ? data.data : data.eval_data, context);
   const Request request(model, options, monitor);
   monitor.phase(0.08, 4);
   const Target& target = request.target;
   const Prepared prepared = prepare_model(model, target, request.rewrites, context, data.statistics, options.encodings);
+  require_writable(prepared.model, target, context);
   const SplitOptions wanted = split_options(options, request, prepared);
   Evaluator evaluator(model, target, context, {.repeats = wanted.searches || wanted.refines});
   const Split split = split_samples(data, wanted, evaluator, monitor);
@@ -75,6 +85,8 @@ QuantizeResult quantize(const Model& model, const CalibrationData& data, const Q
   monitor.phase(0.8, searches ? 30 : wanted.refines ? 10 : 1);
   if (searches) {
     choice = choose_mix(job, for_searching(mapping, options.refining.effort));
+  } else if (implied && keeps_its_plan(job, options)) {
+    choice.candidate = lower_candidate(job, imported_candidate(job));
   } else {
     const PlanOptions planning = implied ? store_float_layers(job, mapping) : PlanOptions{};
     choice.candidate = lower_candidate(job, refine_candidate(job, mapping, planning));

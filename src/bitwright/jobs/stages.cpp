@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "bitwright/compare/match.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
 #include "bitwright/graph/fingerprint.h"
 #include "bitwright/onnx/check.h"
+#include "bitwright/quant/integer_ports.h"
 #include "bitwright/search/default_choice.h"
 
 namespace bitwright {
@@ -43,7 +45,8 @@ PortablePlan plan_model(const Model& model, const Statistics* statistics, const 
       request.names_a_precision
           ? plan_candidate(job, request.mapping)
           : plan_candidate(job, with_precision(request.mapping, precision), store_float_layers(job, {}, false));
-  for (const std::string& warning : port_warnings(candidate.log, candidate.plan)) context.monitor().warn(warning);
+  for (const std::string& warning : port_warnings(candidate.log, candidate.plan, request.target))
+    context.monitor().warn(warning);
   return portable_plan(job, candidate);
 }
 
@@ -56,14 +59,21 @@ Model lower_model(const Model& model, const PortablePlan& plan, const Context& c
 
 Verdict verify_model(const Model& model, const Model& quantized, Dataset* data, const Context& context,
                      const Target& target, const TaskChoices& tasks) {
-  require_same_ports("inputs", model.inputs(), quantized.inputs());
-  require_same_ports("outputs", model.outputs(), quantized.outputs());
+  if (!quantized.source.is_tflite()) {
+    require_same_ports("inputs", model.inputs(), quantized.inputs());
+    require_same_ports("outputs", model.outputs(), quantized.outputs());
+  }
   if (const auto complaint = checker_complaint(quantized); complaint && !checker_complaint(model))
     fail("{}: the ONNX checker refuses it ({}); quantize the model again", quantized.source.name, *complaint);
   try {
     context.monitor().phase(1, 4);
     Evaluator evaluator(model, target, context);
-    const Verdict verdict = measure_against(evaluator, quantized, data, tasks);
+    Verdict verdict = measure_against(evaluator,
+                                      quantized.source.is_tflite()
+                                          ? with_inputs_of(model, with_float_ports(quantized, model), context.monitor())
+                                          : quantized,
+                                      data, tasks);
+    if (quantized.source.bytes > 0) verdict.bytes = quantized.source.bytes;
     for (const std::string& warning : verdict.warnings()) context.monitor().warn(warning);
     return verdict;
   } catch (const Refused& failure) {

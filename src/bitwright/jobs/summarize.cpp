@@ -109,7 +109,7 @@ QuantizeResult summarize(const Job& job, Choice choice, const Target& target, co
                         .target = target.name,
                         .trials = choice.trials,
                         .steps = candidate.steps,
-                        .warnings = port_warnings(candidate.log, candidate.plan),
+                        .warnings = port_warnings(candidate.log, candidate.plan, target),
                         .changes = job.prepared.changes,
                         .plan = portable_plan(job, candidate),
                         .config = choice.mapping};
@@ -119,6 +119,11 @@ QuantizeResult summarize(const Job& job, Choice choice, const Target& target, co
   } catch (const Error& error) {
     // With nothing to run, an operator that this runtime lacks is no reason to withhold the result.
     result.warnings.push_back(fmt::format("the result is not proven: {}", error.what()));
+  }
+  // What a device must hold is known without samples too.
+  if (candidate.executable && job.backend().has_arena() && !candidate.verdict.quality) {
+    candidate.verdict.run = candidate.executable->report();
+    candidate.verdict.memory = Memory{{}, candidate.verdict.run.arena.value_or(Arena{}).bytes};
   }
   candidate.executable.reset();
   result.verdict = candidate.verdict;

@@ -6,6 +6,7 @@
 #include "bitwright/jobs/summarize.h"
 #include "bitwright/jobs/tune_request.h"
 #include "bitwright/search/default_choice.h"
+#include "bitwright/stages/deployment.h"
 
 namespace bitwright {
 namespace {
@@ -55,10 +56,11 @@ std::string checkpoint_scope(const Job& job, const TuneOptions& options) {
 
 }  // namespace
 
-TuneResult tune(const Model& model, Dataset& data, Dataset* eval_data, const TuneOptions& options,
+TuneResult tune(const Model& given, Dataset& data, Dataset* eval_data, const TuneOptions& options,
                 const Context& context) {
   Deadline deadline(context.monitor());
   const Context timed{context.runtime, context.threads, deadline, context.stop, context.engine};
+  const Model model = with_sample_shapes(given, options.recipe.target, &data, timed);
   Evaluator evaluator(model, options.recipe.target, timed, {.repeats = true});
   TuneRequest request(model, options, evaluator.can_time(data), timed);
   for (Dataset* samples : {&data, eval_data}) require_labels(options, samples);
@@ -72,6 +74,7 @@ TuneResult tune(const Model& model, Dataset& data, Dataset* eval_data, const Tun
   const Split split = split_within_time(evaluator, {&data, is_data ? nullptr : eval_data}, options, request, checkpoint,
                                         deadline, timed);
   const Prepared prepared = prepare_model(model, target, request.rewrites, timed);
+  require_writable(prepared.model, target, timed);
   Calibration calibration(prepared.model, target, split, options.recipe.refining, timed, true);
   const Job job{target, prepared, split, calibration, evaluator, timed};
   request.objective.samples = options.metric ? split.evaluation : samples_for(options.goals, split);

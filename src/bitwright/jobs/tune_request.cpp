@@ -56,7 +56,7 @@ Aim cost_to_search_by(const TuneOptions& options, bool is_timed) {
         "{} is not this machine, so its models cannot be timed; minimize bitops or size, without --min-speedup, or "
         "give a --runner that times them and the float model",
         options.recipe.target.name);
-  if (!is_timed && options.max_memory)
+  if (!is_timed && options.max_memory && !options.recipe.target.writes_tflite())
     fail("{} is not this machine, so memory cannot be measured; use --max-size", options.recipe.target.name);
   return aim;
 }

@@ -62,7 +62,7 @@ Evaluator::Evaluator(const Model& original, const Target& target, const Context&
       tasks_(Tasks::plain(original)),
       outputs_(options.repeats ? 16 << 20 : 0, options.repeats ? 1 << 30 : 0) {
   const Machine machine = backend_->machine();
-  const bool is_host = machine.backend == default_backend && context.runtime.on_cpu();
+  const bool is_host = machine.backend == default_backend && context.runtime.on_cpu() && !backend_->has_arena();
   const bool simulates = options.is_original_exact && is_quantized(original);
   if (!is_host || (simulates && !machine.simulated)) {
     Context exact = context_for(target, context);
@@ -187,6 +187,7 @@ std::optional<Speed> Evaluator::time(const Executable& candidate, const Samples&
 std::optional<Memory> Evaluator::memory(const Model& result, const Samples& samples) {
   // Two large models at once might not fit.
   constexpr std::uint64_t most_bytes_at_once = 128 << 20;
+  if (backend_->has_arena()) return Memory{{}, backend_->memory_of(result, {}).value_or(0)};
   if (!backend_->machine().is_timed()) return std::nullopt;
   const Feeds feeds = samples.dataset->read(samples.indices.at(0)).inputs;
   Model model = with_float_ports(result, original_);

@@ -126,7 +126,10 @@ std::vector<std::string> Verdict::warnings(Chooser chooser) const {
   const auto layer = std::ranges::find_if(fallen, [](const Fallback& node) {
     return has(Node{.op = node.op}, Trait::product) || node.op.starts_with("QLinear");
   });
-  if (layer != fallen.end())
+  if (run.arena && !fallen.empty())
+    found.push_back(fmt::format("the NPU leaves {} to the CPU, first '{}'; see what 'bitwright check' says",
+                                counted(fallen.size(), "operator"), fallen[0].name));
+  else if (layer != fallen.end())
     found.push_back(
         fmt::format("the provider {} leaves layers such as {} '{}' to the CPU; choose the --target that is "
                     "made for it, and see what 'bitwright check' says",
@@ -140,7 +143,7 @@ std::uint64_t size_of(const Model& model) { return model.source.bytes > 0 ? mode
 Verdict unmeasured_verdict(const Model& original, const Model& result, const Backend& backend) {
   Verdict verdict{backend.machine()};
   verdict.float_bytes = size_of(original);
-  verdict.bytes = saved_size(result);
+  verdict.bytes = backend.size_of(result);
   verdict.against_quantized = is_quantized(original);
   return verdict;
 }

@@ -8,7 +8,10 @@
 #include "bitwright/core/error.h"
 #include "bitwright/graph/fingerprint.h"
 #include "bitwright/onnx/check.h"
+#include "bitwright/onnx/metadata.h"
 #include "bitwright/onnx/proto.h"
+#include "bitwright/onnx/save.h"
+#include "bitwright/tflite/read.h"
 
 namespace bitwright {
 namespace {
@@ -27,7 +30,7 @@ onnx::ModelProto parse_model_proto(std::string_view bytes) {
     fail("this is a Git LFS pointer, not the model; run 'git lfs pull'");
   onnx::ModelProto proto;
   if (!parse(proto, bytes) || !proto.has_graph()) {
-    fail("this is not an ONNX model, or it is cut short; download or export it again");
+    fail("this is not an ONNX model or a TFLite file, or it is cut short; download or export it again");
   }
   if (proto.graph().output().empty()) fail("its graph has no outputs; export it again");
   return proto;
@@ -38,6 +41,27 @@ Model finish(onnx::ModelProto& proto, TensorReader& tensors, Monitor& monitor) {
   model.source.fingerprint = fingerprint(model);
   infer_types(model);
   return model;
+}
+
+/// The translation is read as any ONNX model is, and so meets the same checks and limits.
+Model load_tflite(std::string_view bytes, Monitor& monitor) {
+  const Bytes copy = Bytes::adopt(std::string(bytes));
+  tflite::Translation translation = tflite::read(copy.view, monitor);
+  for (const auto& [key, value] : translation.metadata) set_metadata(translation.model, key, value);
+  onnx::ModelProto proto = parse_model_proto(serialize(translation.model));
+  TensorReader tensors;
+  Model model = finish(proto, tensors, monitor);
+  if (const auto complaint = checker_complaint(model))
+    fail("the types or shapes in this TFLite file do not fit its operators ({}); convert it again", *complaint);
+  model.source.tflite = copy;
+  return model;
+}
+
+/// `tensors` reads the weights of an ONNX model. The bytes are let go as soon as they are parsed.
+Model load_bytes(Bytes bytes, TensorReader& tensors, Monitor& monitor) {
+  if (tflite::is_tflite(bytes.view)) return load_tflite(bytes.view, monitor);
+  onnx::ModelProto proto = parse_model_proto(std::exchange(bytes, {}).view);
+  return finish(proto, tensors, monitor);
 }
 
 void collect_outline(const onnx::GraphProto& graph, std::vector<NodeOutline>& nodes) {
@@ -61,9 +85,8 @@ Model load_model(const Path& path, Monitor& monitor) {
   return within(name, [&] {
     if (const Path owner = Path(path).replace_extension(); path.extension() == ".data" && owner.extension() == ".onnx")
       fail("this holds a model's weights; name the model itself, '{}'", owner.string());
-    onnx::ModelProto proto = parse_model_proto(std::exchange(file, {}).view);
     TensorReader tensors(path);
-    Model model = finish(proto, tensors, monitor);
+    Model model = load_bytes(std::move(file), tensors, monitor);
     model.source.name = name;
     model.source.add_file(path, file_size);
     for (const auto& [external, bytes] : tensors.external_files()) model.source.add_file(external, bytes.view.size());
@@ -73,9 +96,8 @@ Model load_model(const Path& path, Monitor& monitor) {
 
 Model parse_model(std::string_view bytes, Monitor& monitor) {
   return within("the model", [&] {
-    onnx::ModelProto proto = parse_model_proto(bytes);
     TensorReader tensors;
-    Model model = finish(proto, tensors, monitor);
+    Model model = load_bytes({{}, bytes}, tensors, monitor);
     model.source.bytes = bytes.size();
     return model;
   });

@@ -1,4 +1,4 @@
-/// Reading ONNX files. Each function throws `Error` naming the file and the remedy.
+/// Reading ONNX files, and TFLite files as ONNX. Each function throws `Error` naming the file and the remedy.
 #pragma once
 
 #include <string>
@@ -13,7 +13,7 @@ namespace bitwright {
 /// Local functions are inlined, Constant nodes and initializers become constants, and types are inferred.
 Model load_model(const Path& path, Monitor& monitor = silent());
 
-/// The same from a serialized ModelProto, which cannot have external data.
+/// The same from the bytes of a file, which cannot have external data.
 Model parse_model(std::string_view bytes, Monitor& monitor = silent());
 
 /// The same from ONNX's text form.

@@ -149,7 +149,7 @@ Path file_beside(const Model& model, std::string_view name) {
 }
 
 void stage_folder(StagedFiles& files, const ModelFolder& folder, const Path& path, bool external_data) {
-  if (folder.is_one_file) return stage_model(files, folder.main(), path, {external_data});
+  if (folder.is_one_file) return stage_onnx(files, folder.main(), path, {external_data});
   check_output_folder(path, folder.path);
   files.protect(folder.sources());
   const Path staging = files.add_folder(path);
@@ -164,7 +164,7 @@ void stage_folder(StagedFiles& files, const ModelFolder& folder, const Path& pat
       files.add(place_for(name), {map_file(source).view});
   }
   for (const ModelFolder::File& file : folder.files)
-    stage_model(files, file.model, place_for(file.name), {external_data || !file.data_file.empty(), file.data_file});
+    stage_onnx(files, file.model, place_for(file.name), {external_data || !file.data_file.empty(), file.data_file});
 }
 
 void save_folder(const ModelFolder& folder, const Path& path) {

@@ -196,7 +196,7 @@ std::uint64_t saved_size(const Model& model, const SaveOptions& options) {
   return WholeFile(std::move(exported)).size();
 }
 
-void stage_model(StagedFiles& files, const Model& model, const Path& path, const SaveOptions& options) {
+void stage_onnx(StagedFiles& files, const Model& model, const Path& path, const SaveOptions& options) {
   require_name_for(FileFormat::onnx, path);
   files.protect(model.source.files);
   Exported exported = export_to_save(model, options);
@@ -214,12 +214,6 @@ void stage_model(StagedFiles& files, const Model& model, const Path& path, const
   if (std::error_code ignored; std::filesystem::exists(real, ignored) && std::filesystem::exists(data_path, ignored))
     stage_with_data(files, exported, path, interim_name(real), data_path);
   stage_with_data(files, exported, path, data_path, real);
-}
-
-void save_model(const Model& model, const Path& path, const SaveOptions& options) {
-  StagedFiles files;
-  stage_model(files, model, path, options);
-  files.commit();
 }
 
 }  // namespace bitwright

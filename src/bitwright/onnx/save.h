@@ -34,12 +34,9 @@ struct SaveOptions {
   bool declare_types = false;
 };
 
-/// The bytes that `save_model` writes.
+/// The bytes that `stage_onnx` writes.
 std::uint64_t saved_size(const Model& model, const SaveOptions& options = {});
 
-void stage_model(StagedFiles& files, const Model& model, const Path& path, const SaveOptions& options = {});
-
-/// Writes the model whole or not at all, and never over one of the files that it was loaded from.
-void save_model(const Model& model, const Path& path, const SaveOptions& options = {});
+void stage_onnx(StagedFiles& files, const Model& model, const Path& path, const SaveOptions& options = {});
 
 }  // namespace bitwright

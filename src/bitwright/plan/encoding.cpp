@@ -105,6 +105,17 @@ Encoding choose_encoding(const std::optional<Range>& observed, const Scheme& sch
   return encoding;
 }
 
+Encoding with_signedness_of(Encoding encoding, ElemType type) {
+  if (bit_width(encoding.type) != bit_width(type) || encoding.type == ElemType::float8 || type == ElemType::float8)
+    return encoding;
+  const std::int32_t shift = codes_of(type).min - codes_of(encoding.type).min;
+  encoding.type = type;
+  encoding.codes = {encoding.codes.min + shift, encoding.codes.max + shift};
+  encoding.zero_point += shift;
+  for (std::int32_t& zero : encoding.zero_points) zero += shift;
+  return encoding;
+}
+
 std::optional<std::string> nonconformity(const Encoding& encoding, const Scheme& scheme) {
   if (encoding.type != scheme.type)
     return fmt::format("is {}, not {}", to_string(encoding.type), to_string(scheme.type));

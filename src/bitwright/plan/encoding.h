@@ -103,6 +103,10 @@ bool is_power_of_two(float scale);
 /// The encoding that covers `observed` and zero. If nothing was observed: scale 1 and zero point 0.
 Encoding choose_encoding(const std::optional<Range>& observed, const Scheme& scheme);
 
+/// Returns the encoding with its codes moved to `type`, which stand for the same values, if the two are integers of one
+/// width. Otherwise it stays as it is.
+Encoding with_signedness_of(Encoding encoding, ElemType type);
+
 /// What the scheme holds against the encoding, as in "is int8, not uint8"; nothing if it could be the scheme's own.
 std::optional<std::string> nonconformity(const Encoding& encoding, const Scheme& scheme);
 

@@ -20,11 +20,18 @@ enum class OperatorForm : std::uint8_t {
   bounds_without_zero,
   unusual_rounding,
   wide_constant_left,
+  long_strides,
+  wide_padded_windows,
+  uneven_factors,
+  scattered_indices,
+  strided_channels,
+  all,
 };
 
 /// Target files spell the forms so.
 inline constexpr auto operator_form_names = std::to_array<std::string_view>(
-    {"overhanging-windows", "fill-outside-input", "bounds-without-zero", "unusual-rounding", "wide-constant-left"});
+    {"overhanging-windows", "fill-outside-input", "bounds-without-zero", "unusual-rounding", "wide-constant-left",
+     "long-strides", "wide-padded-windows", "uneven-factors", "scattered-indices", "strided-channels", "all"});
 
 struct OperatorSupport {
   /// The precisions at which it computes in integers.
@@ -55,6 +62,10 @@ struct OperatorSupport {
   std::optional<bool> float_bias;
   /// Its kernel refuses these forms of the operator, or computes them wrongly.
   std::set<OperatorForm> lacks;
+  /// The NPU leaves these forms to the CPU. They are only checked.
+  std::set<OperatorForm> falls_back;
+  /// With `same_scale`, its kernel also takes the forms that compute new values, as a linear Resize and a Pad do.
+  bool interpolates = false;
 };
 
 /// A rewrite's name, and where the file has it.
@@ -69,6 +80,8 @@ struct TargetRewrites {
   std::vector<RewriteName> disable;
   /// The first of each pair runs before the second.
   std::vector<std::pair<RewriteName, RewriteName>> order;
+  /// An older model is first raised to this, if it can be.
+  std::optional<std::int64_t> opset;
 };
 
 /// What a CPU's kernels take, in multiplications of a wide float layer. These are never timed, so choices repeat.
@@ -83,6 +96,9 @@ struct KernelCosts {
 };
 
 constexpr std::string_view default_backend = "onnxruntime";
+/// These two write TFLite. Each is also the name of the built-in target that has its rules.
+constexpr std::string_view litert_backend = "litert";
+constexpr std::string_view micro_backend = "tflite-micro";
 
 struct Target {
   std::string name;
@@ -113,6 +129,8 @@ struct Target {
   Hardware hardware = Hardware::cpu;
   /// This back end writes, runs and times its models.
   std::string backend{default_backend};
+  /// Vela compiles its models for this Ethos-U, if it names one.
+  std::string npu;
   KernelCosts costs;
   /// Precisions with 16-bit activations use these.
   Scheme wide_activations{.type = ElemType::uint16};
@@ -142,6 +160,7 @@ struct Target {
   /// Null if the operator has no integer kernel at that precision.
   const OperatorSupport* kernel(const std::string& op, Precision precision) const;
   bool offers(Precision precision) const;
+  bool writes_tflite() const { return backend == litert_backend || backend == micro_backend; }
   /// Returns its usual static precision, which has 8-bit activations unless it offers only wider ones.
   Precision first_static() const;
   /// Throws `Error` listing what the target offers instead.

@@ -165,6 +165,8 @@ OperatorSupport read_operator(const Field& table) {
       {"absorbs", items_into(support.absorbs, read_operator_name)},
       {"fuses", items_into(support.fuses, read_operator_name)},
       {"lacks", items_into(support.lacks, read_operator_form)},
+      {"falls_back", items_into(support.falls_back, read_operator_form)},
+      {"interpolates", flag_into(support.interpolates)},
       {"fixed_output", [&](const Field& field) { read_fixed_outputs(field, support); }},
       {"output_min", [&](const Field& field) { support.output_min = read_output_min(field); }},
       {"output_range", [&](const Field& field) { support.output_range = read_output_range(field); }},
@@ -200,6 +202,11 @@ void read_rewrites(const Field& table, TargetRewrites& rewrites) {
   table.read({{"group", [&](const Field& field) { rewrites.group = read_rewrite_group(field); }},
               {"enable", items_into(rewrites.enable, read_rewrite_name)},
               {"disable", items_into(rewrites.disable, read_rewrite_name)},
+              {"opset",
+               [&](const Field& field) {
+                 rewrites.opset = field.integer();
+                 if (rewrites.opset < 13 || rewrites.opset > 21) field.refuse("give 13 to 21");
+               }},
               {"before", constraints(true)},
               {"after", constraints(false)}});
 }
@@ -269,6 +276,7 @@ Field::Readers target_readers(Target& target) {
       {"wide_activations", [&](const Field& table) { read_wide_activations(table, target.wide_activations); }},
       {"weights", [&](const Field& table) { read_weights(table, target); }},
       {"backend", [&](const Field& field) { target.backend = field.text(); }},
+      {"npu", [&](const Field& field) { target.npu = field.text(); }},
       {"costs", [&](const Field& table) { read_costs(table, target.costs); }},
       {"multiplier_bits", [&](const Field& field) { target.multiplier_bits = read_multiplier_bits(field); }},
       {"format", [&](const Field& field) { target.notation.format = field.word(parse_format); }},
@@ -313,12 +321,16 @@ Json operator_json(const OperatorSupport& support) {
   if (support.output_min) json["output_min"] = *support.output_min;
   for (const OperatorForm form : support.lacks)
     json["lacks"].push_back(operator_form_names.at(static_cast<std::size_t>(form)));
+  for (const OperatorForm form : support.falls_back)
+    json["falls_back"].push_back(operator_form_names.at(static_cast<std::size_t>(form)));
+  if (support.interpolates) json["interpolates"] = true;
   return json;
 }
 
 Json rewrites_json(const TargetRewrites& rewrites) {
   Json json{
       {"group", rewrites.group}, {"enable", Json::array()}, {"disable", Json::array()}, {"before", Json::object()}};
+  if (rewrites.opset) json["opset"] = *rewrites.opset;
   for (const RewriteName& rewrite : rewrites.enable) json["enable"].push_back(rewrite.name);
   for (const RewriteName& rewrite : rewrites.disable) json["disable"].push_back(rewrite.name);
   for (const auto& [first, second] : rewrites.order) json["before"][first.name].push_back(second.name);
@@ -365,6 +377,7 @@ std::string serialize(const Target& target) {
   if (target.shared_codes) json.erase("shared_codes");
   if (target.pairs_per_position) json["weights"]["pairs_per_position"] = true;
   if (target.backend != default_backend) json["backend"] = target.backend;
+  if (!target.npu.empty()) json["npu"] = target.npu;
   for (const auto& [name, member] : cost_fields()) {
     if (target.costs != KernelCosts{}) json["costs"][name] = target.costs.*member;
   }

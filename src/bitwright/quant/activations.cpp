@@ -9,6 +9,7 @@
 #include "bitwright/observe/observers.h"
 #include "bitwright/observe/ranges.h"
 #include "bitwright/quant/draft.h"
+#include "bitwright/quant/operator_forms.h"
 
 namespace bitwright {
 namespace {
@@ -46,7 +47,7 @@ class ActivationPlanner {
                          [&](NodeId id) { return draft_.kernels.at(id).precision == precision_; });
     for (const NodeId id : kernels) enrol(id);
     for (const NodeId id : kernels) {
-      if (has(model_[id], Trait::moves_values) && !draft_.support(id).same_scale) share_across_join(id);
+      if (joins(id) || (has(model_[id], Trait::moves_values) && !draft_.support(id).same_scale)) share_across_join(id);
     }
     for (const NodeId id : kernels) {
       if (!absorbed_.contains(id)) record(id);
@@ -56,6 +57,8 @@ class ActivationPlanner {
 
  private:
   Group& group_of(ValueId id) { return groups_.try_emplace(shared_.root(id), Group{{id}}).first->second; }
+
+  bool joins(NodeId id) const { return joins_codes(model_[id], draft_.support(id)); }
 
   std::vector<Use> computed_inputs(NodeId id) const {
     std::vector<Use> uses;
@@ -107,7 +110,7 @@ class ActivationPlanner {
     }
     if (!writes_codes(id)) return;
     for (const ValueId result : draft_.results(id)) {
-      if (draft_.support(id).same_scale) shared_.join(result, model_[id].input(0));
+      if (support.same_scale && !joins(id)) shared_.join(result, model_[id].input(0));
       const auto demanded = support.fixed_output.find(precision_);
       touch(result, rule,
             rule.config.output || demanded == support.fixed_output.end() ? rule.config.output : demanded->second);
@@ -161,15 +164,16 @@ class ActivationPlanner {
   }
 
   /// The one that all its sources are known to have, if the scheme allows it.
-  const Encoding* known_encoding(const Group& group, const Scheme& scheme) const {
+  std::optional<Encoding> known_encoding(const Group& group, const Scheme& scheme) const {
     const Encoding* common = nullptr;
     for (const ValueId source : group.sources) {
       const Encoding* given = draft_.given_encoding(source);
-      if (!given || (common && *common != *given)) return nullptr;
+      if (!given || (common && *common != *given)) return std::nullopt;
       common = given;
     }
-    if (!common || group.range || (group.min && common->quantize(*group.min) != common->codes.min)) return nullptr;
-    return common->codes == scheme.codes() && !nonconformity(*common, scheme) ? common : nullptr;
+    if (!common || group.range || (group.min && common->quantize(*group.min) != common->codes.min)) return std::nullopt;
+    const Encoding moved = with_signedness_of(*common, scheme.type);
+    return moved.codes == scheme.codes() && !nonconformity(moved, scheme) ? std::optional(moved) : std::nullopt;
   }
 
   Encoding encoding_of(const Group& group) {
@@ -177,7 +181,7 @@ class ActivationPlanner {
     if (group.tensor_rule) return ruled_encoding(group.ruled, *group.tensor_rule, scheme, range_of(group));
     const CodeRange codes = within(group.rule->name, [&] { return scheme.codes(); });
     if (!group.fixed) {
-      const Encoding* known = known_encoding(group, scheme);
+      const auto known = known_encoding(group, scheme);
       return known ? *known : choose_encoding(range_of(group), scheme);
     }
     if (group.fixed->zero_point < codes.min || group.fixed->zero_point > codes.max) {
@@ -201,7 +205,8 @@ class ActivationPlanner {
       Group joined = group_of(output);
       if (shared_.root(input) == shared_.root(output) || part.fixed || joined.fixed || part.tensor_rule ||
           joined.tensor_rule || part.is_constrained() || joined.is_constrained() ||
-          part.symmetric != joined.symmetric || part.rule->config != joined.rule->config)
+          part.symmetric != joined.symmetric || part.rule->config != joined.rule->config ||
+          (joins(id) && draft_.given_encoding(input) && encoding_of(part) != encoding_of(joined)))
         continue;
       std::ranges::copy(part.sources, back_inserter(joined.sources));
       joined.bounds = {std::max(part.bounds.low, joined.bounds.low), std::min(part.bounds.high, joined.bounds.high)};
@@ -231,6 +236,11 @@ class ActivationPlanner {
       const ValueId operand = model_[id].inputs[slot];
       const Tensor* constant = model_.constant(operand);
       if (!constant) continue;
+      if (joins(id)) {
+        draft_.plan.uses[{id, slot}] =
+            draft_.plan.add({Quantizer::Kind::fixed, draft_.plan[quantizer_of(model_[id].output())].encoding});
+        continue;
+      }
       const Summary summary = summarize(to_vector<float>(*constant));
       const TensorRule* rule = draft_.tensor_rule(operand);
       draft_.applied.insert(rule);
@@ -241,8 +251,8 @@ class ActivationPlanner {
                           ruled_encoding(model_[operand].name, rule ? *rule : TensorRule{}, scheme, range)};
       if (!rule) quantizer.range = range;
       if (const Encoding* known = rule ? nullptr : draft_.known_weights({id, slot});
-          known && !known->axis && !nonconformity(*known, scheme))
-        quantizer.encoding = *known;
+          known && !known->axis && !nonconformity(with_signedness_of(*known, scheme.type), scheme))
+        quantizer.encoding = with_signedness_of(*known, scheme.type);
       draft_.plan.uses[{id, slot}] = draft_.plan.add(std::move(quantizer));
     }
   }
@@ -260,7 +270,8 @@ class ActivationPlanner {
 
   void record(NodeId id) {
     Plan& plan = draft_.plan;
-    for (const Use use : computed_inputs(id)) plan.uses[use] = quantizer_of(model_[id].inputs[use.slot]);
+    for (const Use use : computed_inputs(id))
+      plan.uses[use] = quantizer_of(joins(id) ? model_[id].output() : model_[id].inputs[use.slot]);
     if (!as_layer(model_, model_[id])) record_constant_operands(id);
     if (!writes_codes(id)) return;
     const NodeId clamp = following_clamp(model_, id);

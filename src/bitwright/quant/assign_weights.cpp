@@ -46,11 +46,8 @@ std::optional<Encoding> kept_encoding(Encoding encoding, const Scheme& scheme, s
   if (bit_width(encoding.type) != 8 || (encoding.type == ElemType::float8) != (scheme.type == ElemType::float8) ||
       (encoding.axis && encoding.axis != axis) || encoding.has_four_bits() != scheme.custom_codes.has_value())
     return std::nullopt;
-  const std::int32_t shift = codes_of(scheme.type).min - codes_of(encoding.type).min;
-  encoding = {scheme.type,     {encoding.codes.min + shift, encoding.codes.max + shift},
-              encoding.scales, encoding.zero_point + shift,
-              encoding.axis,   encoding.zero_points};
-  for (std::int32_t& zero : encoding.zero_points) zero += shift;
+  encoding = with_signedness_of(std::move(encoding), scheme.type);
+  encoding.block = 0;
   const bool sums_pairs = layer && pair_sum_limit && !layer->depthwise() && scheme.type == ElemType::int8;
   if (scheme.reduce_range || nonconformity(encoding, scheme) ||
       (sums_pairs && largest_pair_sum(*layer, encode(layer->weights, encoding)) > pair_sum_limit))

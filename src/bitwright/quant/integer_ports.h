@@ -3,11 +3,12 @@
 
 #include "bitwright/graph/model.h"
 #include "bitwright/plan/plan.h"
+#include "bitwright/plan/port_encodings.h"
 
 namespace bitwright {
 
-/// The key, in the model's metadata, of a JSON table of {type, scale, zero_point} by the ports' names.
-constexpr const char* ports_key = "bitwright.quantization";
+/// Throws `Error` if the model's table is damaged.
+PortEncodings published_ports(const Model& model);
 
 /// `model` is what lowering made of `planned`.
 void publish_integer_ports(Model& model, const Plan& plan, const Model& planned);

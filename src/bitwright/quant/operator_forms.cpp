@@ -1,5 +1,7 @@
 #include "bitwright/quant/operator_forms.h"
 
+#include <algorithm>
+
 #include "bitwright/graph/parameters.h"
 
 namespace bitwright {
@@ -19,7 +21,61 @@ bool has_unusual_rounding(const Node& node) {
                                                                                    : !rounding.starts_with("round");
 }
 
+bool exceeds(const Ints& numbers, std::int64_t most) {
+  return std::ranges::any_of(numbers, [&](std::int64_t number) { return number > most; });
+}
+
+bool has_long_strides(const Model& model, const Node& node) {
+  return exceeds(node.get("strides", Ints{}), 3) &&
+         (pads_input(model, node) || exceeds(node.get("dilations", Ints{}), 1) || node.get_int("group", 1) > 1);
+}
+
+bool has_uneven_factors(const Model& model, const Node& node) {
+  const std::string coordinates = node.get<std::string>("coordinate_transformation_mode", "half_pixel");
+  const bool only_doubles = node.get("mode", std::string()) == "linear" && coordinates.ends_with("half_pixel");
+  const int gap = coordinates == "align_corners" ? 1 : 0;
+  std::set<double> factors;
+  for (const int axis : {-1, -2}) {
+    const std::int64_t from = extent_of(model, node.input(0), axis).value_or(1);
+    if (from > 1)
+      factors.insert(static_cast<double>(extent_of(model, node.output(), axis).value_or(0) - gap) /
+                     static_cast<double>(from - gap));
+  }
+  return factors.size() > 1 || std::ranges::any_of(factors, [&](double factor) {
+           return factor != 1 && factor != 2 && (only_doubles || (factor != 4 && factor != 8));
+         });
+}
+
+bool has_scattered_indices(const Model& model, const Node& node) {
+  const auto indices = integers_of(model, node.input(1));
+  return !indices || std::ranges::adjacent_find(*indices, [](auto a, auto b) { return b != a + 1; }) != indices->end();
+}
+
+bool has_strided_channels(const Model& model, const Node& node) {
+  const bool is_image = rank_of(model, node.input(0)) == 4;
+  return std::ranges::any_of(cuts_of(model, node).value_or(std::vector<Cut>{}), [&](const Cut& cut) {
+    return cut.step < 0 || (cut.step > 1 && (!is_image || cut.axis < 2));
+  });
+}
+
 }  // namespace
+
+std::optional<std::string> fallback_form(const Model& model, const Node& node, const OperatorSupport& support) {
+  using enum OperatorForm;
+  const auto leaves = [&](OperatorForm form) { return support.falls_back.contains(form); };
+  if (leaves(all)) return "it lacks this operator";
+  if (leaves(long_strides) && has_long_strides(model, node))
+    return "it has a stride over 3, with pads, dilations or groups";
+  if (leaves(wide_padded_windows) && pads_input(model, node) && node.get_int("count_include_pad") == 0 &&
+      exceeds(node.get("kernel_shape", Ints{}), 8))
+    return "it has pads, and a window over 8";
+  if (leaves(uneven_factors) && has_uneven_factors(model, node))
+    return "it resizes by other than 2, 4 or 8, or linearly between half-pixel centres by other than 2";
+  if (leaves(scattered_indices) && has_scattered_indices(model, node)) return "its indices are no constant range";
+  if (leaves(strided_channels) && has_strided_channels(model, node))
+    return "it steps backwards, or skips along other than an image's sides";
+  return std::nullopt;
+}
 
 std::optional<std::string> lacked_form(const Model& model, const Node& node, const OperatorSupport& support,
                                        const Encoding* input, const Encoding* output) {

@@ -12,6 +12,14 @@ namespace bitwright {
 std::optional<std::string> lacked_form(const Model& model, const Node& node, const OperatorSupport& support,
                                        const Encoding* input = nullptr, const Encoding* output = nullptr);
 
+/// Says why the NPU leaves the node to the CPU, if it does.
+std::optional<std::string> fallback_form(const Model& model, const Node& node, const OperatorSupport& support);
+
+/// Returns true if the kernel takes several inputs, all with the quantizer of its output.
+inline bool joins_codes(const Node& node, const OperatorSupport& support) {
+  return support.same_scale && data_slots(node).size() > 1;
+}
+
 /// Returns true if the target pairs the layer's weights otherwise than their codes were bounded. They take 7 bits then.
 bool has_other_pairs(const Layer& layer, const Target& target);
 

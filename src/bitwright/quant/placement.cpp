@@ -7,6 +7,7 @@
 #include "bitwright/onnx/upgrade.h"
 #include "bitwright/plan/blocks.h"
 #include "bitwright/quant/draft.h"
+#include "bitwright/quant/operator_forms.h"
 #include "bitwright/quant/support.h"
 #include "bitwright/quant/tables.h"
 
@@ -33,7 +34,8 @@ std::optional<Reason> calibration_obstacle(const Draft& draft, NodeId id) {
   }
   const bool is_given =
       config.output || support.output_range || support.fixed_output.contains(draft.rules.at(id).precision());
-  if (!is_given && !support.same_scale && !support.float_output) needed.push_back(draft.results(id)[0]);
+  if (!is_given && (!support.same_scale || joins_codes(node, support)) && !support.float_output)
+    needed.push_back(draft.results(id)[0]);
   if (!std::ranges::all_of(needed, [&](ValueId value) { return draft.observed.contains(value); })) {
     const KnownEncodings* known = draft.options.known;
     if (!draft.statistics && (!known || known->activations.empty()) && has(node, Trait::product)) {
@@ -195,7 +197,7 @@ void keep_links_between_layers(Draft& draft) {
   }
   // Moving codes loses nothing, and is quicker than moving floats.
   for (const NodeId id : links) {
-    if (draft.support(id).same_scale && follows_codes(draft, id)) {
+    if (draft.support(id).same_scale && !joins_codes(draft.model[id], draft.support(id)) && follows_codes(draft, id)) {
       draft.kernels[id].precision = draft.rules.at(id).precision();
       draft.kernels[id].reason = {"it only moves codes"};
     }

@@ -14,6 +14,7 @@ constexpr std::string_view ports_pass = "make-ports-integer";
 
 Prepared run(const Model& model, const std::vector<Pass>& passes, Preparation preparation, const Runtime& runtime) {
   Prepared prepared{.model = model, .preparation = std::move(preparation)};
+  prepared.model.source.tflite = {};
   if (prepared.preparation.opset) upgrade_opset(prepared.model, *prepared.preparation.opset);
   if (prepared.preparation.imports) prepared.imported = import_quantization(prepared.model);
   std::vector<Pass> common = passes;
@@ -33,12 +34,17 @@ Prepared run(const Model& model, const std::vector<Pass>& passes, Preparation pr
 
 }  // namespace
 
+std::optional<std::int64_t> opset_for(const Model& model, const Target& target, const RewriteOptions& options) {
+  const auto usual = target.rewrites.opset;
+  return options.opset || !usual || model.opset() >= *usual || upgrade_obstacle(model, *usual) ? options.opset : usual;
+}
+
 Prepared prepare(const Model& model, const Target& target, const RewriteOptions& options, const Runtime& runtime) {
   std::vector<Pass> passes = enabled_passes(target.rewrites, options);
   std::erase_if(passes, [](const Pass& pass) { return pass.records_only; });
   Preparation preparation{.rewrites = std::vector<std::string>{},
                           .approximate = options.approximate,
-                          .opset = options.opset,
+                          .opset = opset_for(model, target, options),
                           .revision = options.revision};
   std::ranges::transform(passes, back_inserter(*preparation.rewrites), &Pass::name);
   return run(model, passes, preparation, runtime);
@@ -67,13 +73,14 @@ RewriteOptions with_integer_io(RewriteOptions options, bool wanted) {
   return options;
 }
 
-std::vector<std::string> port_warnings(const RewriteLog& log, const Plan& plan) {
+std::vector<std::string> port_warnings(const RewriteLog& log, const Plan& plan, const Target& target) {
   std::vector<std::string> warnings;
   for (const RewriteEvent& event : log.declined) {
     if (event.rule == ports_pass)
       warnings.push_back(fmt::format("the {} '{}' stays in float, as {}", event.op, event.node, event.remark));
   }
-  if (!warnings.empty() && plan.integer_ports.empty() && !log.stopped)
+  if (!warnings.empty() && plan.integer_ports.empty() && !log.stopped &&
+      std::ranges::count(target.rewrites.enable, ports_pass, &RewriteName::name) == 0)
     fail("no input or output can be made of integers: {}; choose a static precision, or leave out --integer-io",
          warnings[0]);
   return warnings;

@@ -23,6 +23,9 @@ struct Prepared {
   KnownEncodings known;
 };
 
+/// Returns the opset to which the model is raised before it is rewritten, if any.
+std::optional<std::int64_t> opset_for(const Model& model, const Target& target, const RewriteOptions& options);
+
 /// Imports any quantization, and runs the passes that change the graph. Those for every target settle first, so that
 /// all targets start from the graph that `calibrate` observes.
 Prepared prepare(const Model& model, const Target& target, const RewriteOptions& options, const Runtime& runtime);
@@ -40,8 +43,9 @@ RewriteOptions as_observed(RewriteOptions options, const Statistics* statistics)
 /// The options, with the pass that makes inputs and outputs integers if that is `wanted`.
 RewriteOptions with_integer_io(RewriteOptions options, bool wanted);
 
-/// Of each input or output that this pass had to leave in float. Throws `Error` if that is all of them.
-std::vector<std::string> port_warnings(const RewriteLog& log, const Plan& plan);
+/// Of each input or output that this pass had to leave in float. Throws `Error` if that is all of them, unless the
+/// target asked for it.
+std::vector<std::string> port_warnings(const RewriteLog& log, const Plan& plan, const Target& target);
 
 /// Passes on what the changes have to tell the user.
 void tell_of(const std::vector<RewriteEvent>& changes, Monitor& monitor);

@@ -95,12 +95,14 @@ std::optional<std::string> attention_obstacle(Precision precision, const Model& 
 
 std::optional<std::string> operator_obstacle(const Model& model, const Node& node, const OperatorSupport& support) {
   if (data_slots(node).empty()) return "Bitwright does not know which of its inputs are data";
-  if (support.same_scale && has(node, Trait::expands) && !has(node, Trait::moves_values)) return "it interpolates";
+  if (support.same_scale && !support.interpolates && has(node, Trait::expands) && !has(node, Trait::moves_values))
+    return "it interpolates";
   if (!std::ranges::all_of(node.outputs, [&](ValueId output) { return can_be_activation(model, output); }))
     return "it also gives indices";
   for (const int slot : data_slots(node)) {
     const Tensor* constant = model.constant(node.inputs[slot]);
-    if (constant && (support.same_scale || (!has(node, Trait::arithmetic) && !support.any_operands)))
+    if (constant && ((support.same_scale && !joins_codes(node, support)) ||
+                     (!has(node, Trait::arithmetic) && !support.any_operands)))
       return "it reads a constant table, and has no integer kernel for that";
     if (constant && !all_finite(*constant)) return "it applies a mask";
   }
@@ -124,6 +126,8 @@ std::optional<std::string> obstacle_to(Precision precision, const Model& model, 
   if (!support || !node.domain.empty())
     return fmt::format("{} has no {} kernel for {}", target.name, to_string(precision), node.op);
   if (node.is("LSTM") && is_dynamic(precision)) return recurrent_obstacle(precision, model, node);
+  if (node.is("LSTM") && !is_imported)
+    return "only an LSTM that came quantized runs as integers without being unrolled";
   if (!can_be_activation(model, node.output())) return "it computes in neither float32 nor float16";
   const bool is_plain_product =
       support->any_operands && is_static(precision) && !as_layer(model, node) && node.inputs.size() == 2;

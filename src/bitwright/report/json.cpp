@@ -42,6 +42,13 @@ Json json_parts::verdict_json(const Verdict& verdict) {
                 {"floor", or_null(own.floor)}};
   };
   const auto float_memory = verdict.memory.value_or(Memory{}).float_bytes;
+  const auto arena_json = [](const Arena& arena) {
+    return Json{{"bytes", arena.bytes},
+                {"measured", arena.is_measured},
+                {"peak_bytes", arena.peak_bytes},
+                {"node", arena.node},
+                {"op", arena.op}};
+  };
   const auto fallback_json = [](const Fallback& node) { return Json{{"name", node.name}, {"op", node.op}}; };
   return {{"sqnr_db", decibels(quality.sqnr_db)},
           {"cosine", or_null(quality.cosine)},
@@ -72,7 +79,8 @@ Json json_parts::verdict_json(const Verdict& verdict) {
           {"backend", verdict.backend},
           {"machine", to_string(verdict)},
           {"fallbacks", verdict.run.fallbacks ? list_of(*verdict.run.fallbacks, fallback_json) : Json()},
-          {"cycles", or_null(verdict.run.cycles)}};
+          {"cycles", or_null(verdict.run.cycles)},
+          {"arena", verdict.run.arena ? arena_json(*verdict.run.arena) : Json()}};
 }
 
 Json json_parts::trial_json(const Trial& trial) {

@@ -83,8 +83,9 @@ void add_speeds(std::vector<Row>& rows, const Verdict& verdict) {
   if (const auto cycles = verdict.run.cycles) rows.push_back({"Cycles", fmt::format("{:.0f}", *cycles)});
 }
 
-Row fallbacks_row(const std::vector<Fallback>& fallbacks) {
-  if (fallbacks.empty()) return {"Fallbacks", "none", "", "the provider runs every node"};
+Row fallbacks_row(const std::vector<Fallback>& fallbacks, bool is_npu) {
+  if (fallbacks.empty())
+    return {"Fallbacks", "none", "", is_npu ? "the NPU runs every operator" : "the provider runs every node"};
   const auto names =
       transformed(fallbacks, [](const Fallback& node) { return node.name.empty() ? node.op : node.name; });
   return {"Fallbacks", counted(names.size(), "node"), "", "the CPU runs " + quoted_list(names, 3)};
@@ -249,10 +250,15 @@ std::string to_text(const Verdict& verdict) {
     rows.push_back({"Accuracy", "not measured"});
   }
   add_speeds(rows, verdict);
-  if (const auto& fallbacks = verdict.run.fallbacks) rows.push_back(fallbacks_row(*fallbacks));
-  rows.push_back({"Size", fmt::format("{:.2f}x smaller", verdict.size_ratio()), "",
+  if (const auto& fallbacks = verdict.run.fallbacks)
+    rows.push_back(fallbacks_row(*fallbacks, verdict.run.arena.has_value()));
+  rows.push_back({verdict.run.arena ? "Flash" : "Size", fmt::format("{:.2f}x smaller", verdict.size_ratio()), "",
                   fmt::format("{} against {}", byte_size(verdict.bytes), byte_size(verdict.float_bytes))});
-  if (const auto& memory = verdict.memory)
+  if (const auto& arena = verdict.run.arena)
+    rows.push_back(
+        {"Arena", byte_size(arena->bytes), "",
+         fmt::format("live tensors peak at {}, in {} '{}'", byte_size(arena->peak_bytes), arena->op, arena->node)});
+  else if (const auto& memory = verdict.memory)
     rows.push_back(
         {"Memory", byte_size(memory->bytes), "",
          (memory->float_bytes ? "against " + byte_size(*memory->float_bytes) + ", " : "") + "loaded and running"});

@@ -57,6 +57,11 @@ Model fix_shapes(Model model, const FixedShapes& shapes) {
         shapes.contains(port.name) ? with_shape(port, shapes.at(port.name)) : with_symbols(port.type, shapes);
     if (type.dims != port.type.dims) model.retype_input(i, type);
   }
+  derive_output_shapes(model);
+  return model;
+}
+
+void derive_output_shapes(Model& model) {
   Shapes derived(model);
   for (std::size_t i = 0; i < model.outputs().size(); ++i) {
     const Port& port = model.outputs()[i];
@@ -68,7 +73,6 @@ Model fix_shapes(Model model, const FixedShapes& shapes) {
     if (type.dims != port.type.dims) model.retype_output(i, type);
   }
   derived.restore();
-  return model;
 }
 
 }  // namespace bitwright

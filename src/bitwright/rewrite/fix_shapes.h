@@ -15,4 +15,7 @@ using FixedShapes = std::map<std::string, Shape>;
 /// `Error` for a name that the inputs lack, or a shape that one does not take.
 [[nodiscard]] Model fix_shapes(Model model, const FixedShapes& shapes);
 
+/// Fixes the dimensions of the outputs that follow from those of the inputs.
+void derive_output_shapes(Model& model);
+
 }  // namespace bitwright

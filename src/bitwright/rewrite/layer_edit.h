@@ -20,6 +20,9 @@ struct ChannelMap {
   std::vector<double> shifts;
 };
 
+/// Returns what a BatchNormalization does to each channel.
+std::variant<Decline, ChannelMap> batch_norm_map(const Model& model, const Node& node, std::int64_t channels);
+
 /// One number per channel, if `constant` broadcasts along no other axis of a tensor of that rank.
 std::optional<std::vector<double>> per_channel_values(const Tensor& constant, std::optional<int> rank, int axis,
                                                       std::int64_t channels);

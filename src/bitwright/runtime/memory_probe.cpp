@@ -45,7 +45,7 @@ void write_request(const Path& folder, const Model& model, std::span<const Feeds
   }
   try {
     StagedFiles files;
-    if (!is_saved) stage_model(files, model, file, {.external_data = model.source.keeps_external_data});
+    if (!is_saved) stage_onnx(files, model, file, {.external_data = model.source.keeps_external_data});
     for (int part = 0; const Bytes& bytes : packer.seal(header))
       files.add(folder / std::to_string(part++), {bytes.view});
     files.commit(false);

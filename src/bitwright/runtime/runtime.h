@@ -30,6 +30,8 @@ struct RuntimeOptions {
   /// Python's packages are in these folders. If there are none: those in `BITWRIGHT_PACKAGES`, or else the one that
   /// holds the runtime.
   std::vector<Path> packages;
+  /// This Python has LiteRT, Micro and Vela. The default is the one in BITWRIGHT_PYTHON.
+  Path python;
 };
 
 struct Provider {

@@ -230,7 +230,7 @@ double score_with(const ModelMetric& metric, const Model& model, Monitor& monito
   const Path file = folder.path() / "model.onnx";
   StagedFiles files;
   try {
-    stage_model(files, model, file);
+    stage_onnx(files, model, file);
     files.commit(false);
   } catch (const Error& error) {
     refuse_full_temporary_folder(fmt::format("the model for the metric ({})", error.what()));

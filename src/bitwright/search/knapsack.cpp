@@ -188,7 +188,8 @@ Assignment Knapsack::cheapest_within(double budget) const {
   const Price cheap = price_of(minimum({1, 0}));
   const Price exact = price_of(minimum({0, 1}));
   // The other measure breaks ties.
-  const double rate = std::max(exact.cost - cheap.cost, 1e-6 * std::abs(exact.cost) + 1e-100) / std::max(cheap.loss, 1e-100);
+  const double rate =
+      std::max(exact.cost - cheap.cost, 1e-6 * std::abs(exact.cost) + 1e-100) / std::max(cheap.loss, 1e-100);
   Assignment beyond = minimum({1, 1e-7 * rate});
   if (price_of(beyond).loss <= budget) return beyond;
   Assignment within = minimum({1e-12 / rate, 1});

@@ -57,6 +57,8 @@ Candidate plan_candidate(const Job& job, const Mapping& mapping, PlanOptions opt
   return adapted(job, {model, {}, make_plan(model, mapping, job.target, statistics_for(job, mapping), options)});
 }
 
+Candidate imported_candidate(const Job& job) { return adapted(job, {job.prepared.model, {}, job.prepared.imported}); }
+
 std::map<NodeId, Precision> planned_precisions(const Job& job, const Mapping& mapping, PlanOptions options) {
   complete(options, job);
   return precisions_under(job.prepared.model, mapping, job.target, statistics_for(job, mapping), options);

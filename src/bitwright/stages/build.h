@@ -47,6 +47,8 @@ Prepared prepare_model(const Model& model, const Target& target, const RewriteOp
 
 /// Calibrates if that is needed, plans, and runs the target's passes on the plan.
 Candidate plan_candidate(const Job& job, const Mapping& mapping, PlanOptions options = {});
+/// Takes the plan that the model came with, and runs the target's passes on it.
+Candidate imported_candidate(const Job& job);
 /// Returns the precision that such a plan gives each node, which takes far less time.
 std::map<NodeId, Precision> planned_precisions(const Job& job, const Mapping& mapping, PlanOptions options = {});
 

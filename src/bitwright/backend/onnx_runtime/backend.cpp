@@ -139,7 +139,7 @@ class OnnxRuntimeBackend : public Backend {
   ShapeSpecializer shapes_;
 };
 
-std::unique_ptr<Backend> make_onnx_runtime(const Context& context) {
+std::unique_ptr<Backend> make_onnx_runtime(const Target& /*target*/, const Context& context) {
   return std::make_unique<OnnxRuntimeBackend>(context);
 }
 

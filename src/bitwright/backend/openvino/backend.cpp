@@ -109,7 +109,7 @@ class OpenVinoBackend : public Backend {
   ShapeSpecializer shapes_{false};
 };
 
-std::unique_ptr<Backend> make_openvino(const Context& context) {
+std::unique_ptr<Backend> make_openvino(const Target& /*target*/, const Context& context) {
   if (const auto found = Library::find(context.runtime.options().packages))
     return std::make_unique<OpenVinoBackend>(Library::load(*found));
   context.monitor().note(

@@ -31,7 +31,7 @@ using TypeNumber = decltype(type_numbers)::value_type;
 Handle read_model(const Library& library, const Model& model, const TemporaryFolder& folder) {
   const Path file = folder.path() / "model.onnx";
   StagedFiles files;
-  stage_model(files, draws_random_numbers(model) ? with_fixed_draws(model) : model, file);
+  stage_onnx(files, draws_random_numbers(model) ? with_fixed_draws(model) : model, file);
   files.commit(false);
   const char* no_weights = nullptr;
   return library.create("ov_core_read_model", "ov_model_free", library.core(), file.c_str(), no_weights);

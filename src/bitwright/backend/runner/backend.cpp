@@ -25,7 +25,8 @@ std::uint64_t hash_of_feeds(const Feeds& feeds) {
   return hash;
 }
 
-std::uint64_t hash_of_model(const Model& model) {
+std::uint64_t hash_of_model(const Model& model, const Runner& runner) {
+  if (runner.takes_tflite) return hash_of(model.source.tflite.view);
   const SplitModel split = serialize_without_weights(model);
   std::uint64_t hash = hash_of(split.proto);
   for (const auto& [name, tensor] : split.weights) hash = hash_of_tensor(name, tensor, hash);
@@ -44,6 +45,7 @@ struct Told {
 /// All loaded models share it, so that the device gets one at a time, and is asked for no figure twice.
 struct Device {
   Context context;
+  Runner runner;
   std::mutex mutex;
   std::map<std::uint64_t, Told> told;
 };
@@ -51,7 +53,7 @@ struct Device {
 class RemoteModel : public Executable {
  public:
   RemoteModel(const Model& model, bool is_original, Device& device)
-      : model_(model), key_(hash_of_model(model)), is_original_(is_original), device_(device) {}
+      : model_(model), key_(hash_of_model(model, device.runner)), is_original_(is_original), device_(device) {}
 
   void announce(std::size_t count, const std::function<Feeds(std::size_t)>& feeds) const override {
     const std::scoped_lock lock(device_.mutex);
@@ -83,7 +85,8 @@ class RemoteModel : public Executable {
 
   RunReport report() const override {
     const std::scoped_lock lock(device_.mutex);
-    return {.cycles = device_.told[key_].latest.cycles};
+    const RunnerFigures& figures = device_.told[key_].latest;
+    return {figures.fallbacks, figures.cycles};
   }
 
  private:
@@ -101,7 +104,7 @@ class RemoteModel : public Executable {
     }
     if (call->size() == 0) return;
     Told& told = device_.told[key_];
-    told.latest = call->run(model_, device_.context);
+    told.latest = call->run(model_, device_.runner, device_.context);
     told.has_run = true;
     if (shapes.size() == 1) told.ms[*shapes.begin()] = told.latest.ms;
     // Each call holds two open folders, and a stream makes one call for each step.
@@ -121,18 +124,19 @@ class RemoteModel : public Executable {
 
 class RunnerBackend : public Backend {
  public:
-  explicit RunnerBackend(const Context& context) : host_(host_backend(context)), device_{context} {}
+  RunnerBackend(const Context& context, Runner runner)
+      : host_(host_backend(context)), device_{context, std::move(runner)} {}
 
   Machine machine() const override {
     return {.provider = std::string(runner_backend),
             .backend = std::string(runner_backend),
-            .settings = device_.context.runtime.options().runner};
+            .settings = device_.runner.command};
   }
   std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const override {
     return std::make_shared<RemoteModel>(model, options.from_source, device_);
   }
   std::optional<std::uint64_t> memory_of(const Model& model, std::span<const Feeds> feeds) const override {
-    const std::uint64_t key = hash_of_model(model);
+    const std::uint64_t key = hash_of_model(model, device_.runner);
     const auto told = [&] {
       const std::scoped_lock lock(device_.mutex);
       return device_.told[key];
@@ -150,6 +154,8 @@ class RunnerBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_runner(const Context& context) { return std::make_unique<RunnerBackend>(context); }
+std::unique_ptr<Backend> make_runner(const Context& context, Runner runner) {
+  return std::make_unique<RunnerBackend>(context, std::move(runner));
+}
 
 }  // namespace bitwright

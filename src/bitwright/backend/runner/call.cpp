@@ -18,6 +18,16 @@ namespace {
 
 struct TimedOut {};
 
+std::optional<std::vector<Fallback>> fallbacks_in(const nlohmann::json& fields) {
+  try {
+    if (fields.value("fallbacks", nlohmann::json()).is_null()) return std::nullopt;
+    return transformed(fields.at("fallbacks"),
+                       [](const nlohmann::json& node) { return Fallback{node.at("name"), node.at("op")}; });
+  } catch (const nlohmann::json::exception&) {
+    fail(R"(the runner's 'fallbacks' cannot be read; print a list such as [{{"name": "head", "op": "Gather"}}])");
+  }
+}
+
 RunnerFigures figures_in(const std::string& line) {
   constexpr std::size_t most_shown = 80;
   if (!line.starts_with('{')) return {};
@@ -34,7 +44,7 @@ RunnerFigures figures_in(const std::string& line) {
            value.dump().substr(0, most_shown), name);
     return value.get<double>();
   };
-  return {figure("ms"), figure("memory_mb"), figure("cycles")};
+  return {figure("ms"), figure("memory_mb"), figure("cycles"), fallbacks_in(fields)};
 }
 
 /// Returns the output's type, with the sizes that the feeds give to its named dimensions.
@@ -72,27 +82,35 @@ std::size_t RunnerCall::add(const Feeds& feeds) {
   return size_++;
 }
 
-RunnerFigures RunnerCall::run(const Model& model, const Context& context) const {
-  const RuntimeOptions& options = context.runtime.options();
+RunnerFigures RunnerCall::run(const Model& model, const Runner& runner, const Context& context) const {
   const TemporaryFolder folder;
-  const std::array arguments{folder.path() / "model.onnx", inputs_.path(), outputs_.path()};
+  const std::array arguments{folder.path() / (runner.takes_tflite ? "model.tflite" : "model.onnx"), inputs_.path(),
+                             outputs_.path()};
   StagedFiles files;
-  stage_model(files, draws_random_numbers(model) ? with_fixed_draws(model) : model, arguments[0]);
+  if (runner.takes_tflite)
+    files.add(arguments[0], {model.source.tflite.view});
+  else
+    stage_onnx(files, draws_random_numbers(model) ? with_fixed_draws(model) : model, arguments[0]);
   files.commit(false);
   const auto start = std::chrono::steady_clock::now();
   const auto while_waiting = [&] {
     if (context.stop.stop_requested()) throw Cancelled();
-    context.monitor().progress("waiting for the runner", 0, 1);
-    if (std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() > options.runner_timeout)
+    context.monitor().progress("waiting for " + (runner.name.empty() ? "the runner" : runner.name), 0, 1);
+    if (std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() > runner.timeout)
       throw TimedOut();
   };
   std::string line;
   try {
-    line = run_shell_command(options.runner, arguments, while_waiting);
+    line = run_shell_command(runner.command, arguments, while_waiting);
   } catch (const TimedOut&) {
     fail("the runner did not end within {} s, and was stopped; check the device, or raise --runner-timeout",
-         options.runner_timeout);
+         runner.timeout);
   } catch (const Error& error) {
+    if (!runner.name.empty())
+      throw RunnerFailed(
+          fmt::format("{} cannot take the model, for the reason above ({}); keep that operator in float with --config, "
+                      "or export the model without it",
+                      runner.name, error.what()));
     throw RunnerFailed(
         fmt::format("the runner failed: {}; try it by hand, as COMMAND MODEL INPUTS OUTPUTS", error.what()));
   }

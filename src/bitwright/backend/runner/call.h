@@ -1,7 +1,7 @@
 /// One call of the runner, with its files.
 #pragma once
 
-#include "bitwright/backend/backend.h"
+#include "bitwright/backend/runner/backend.h"
 #include "bitwright/core/exceptions.h"
 
 namespace bitwright {
@@ -17,6 +17,7 @@ struct RunnerFigures {
   std::optional<double> ms;
   std::optional<double> memory_mb;
   std::optional<double> cycles;
+  std::optional<std::vector<Fallback>> fallbacks;
 };
 
 /// The outputs stay on disk for as long as this lasts.
@@ -25,7 +26,7 @@ class RunnerCall {
   /// Returns the number of the new sample.
   std::size_t add(const Feeds& feeds);
   std::size_t size() const { return size_; }
-  RunnerFigures run(const Model& model, const Context& context) const;
+  RunnerFigures run(const Model& model, const Runner& runner, const Context& context) const;
   /// Throws `Error` for outputs that the model cannot give on those feeds.
   std::vector<Tensor> outputs_of(std::size_t number, const Model& model, const Feeds& feeds) const;
 

@@ -140,6 +140,18 @@ void Estimate::set_size(std::size_t slot, double size) {
   if (slot == 0 && converted_elements(assignment) > 0) bytes_per_conversion_ += std::max(unexplained / 3, 0.0);
 }
 
+void Estimate::count_arena(double float_bytes) {
+  const LiveTensors& live = live_.emplace(*space_, *macs_);
+  per_live_byte_ = 1 / float_bytes;
+  // A peak is no sum, so these only steer the knapsack.
+  for (std::size_t site = 0; site < entries_.size(); ++site) {
+    for (std::size_t option = 0; const Space::Option& own : space_->sites()[site].options) {
+      const int bits = is_static(own.precision()) ? info(own.precision()).activations.bits : 32;
+      entries_[site][option++].costs.memory = live.pressure_of(site) * bits / 8 * per_live_byte_;
+    }
+  }
+}
+
 void Estimate::set_noises(const Noises& noises) {
   for (std::size_t site = 0; site < entries_.size(); ++site) {
     for (std::size_t option = 0; option < entries_[site].size(); ++option)
@@ -187,6 +199,7 @@ Costs Estimate::costs_of(const Assignment& assignment) const {
     if (const double elements = coupling.price.cost; elements > 0 && couplings_.is_due(coupling, assignment))
       add({elements * per_element_.time, bytes_per_conversion_, elements * per_element_.bit_ops});
   }
+  if (live_) sum.memory = rest_.memory + live_->peak_bytes(assignment) * per_live_byte_;
   return sum;
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bitwright/measure/kernel_times.h"
+#include "bitwright/search/mixed_precision_knapsack/live_tensors.h"
 #include "bitwright/search/mixed_precision_knapsack/noises.h"
 
 namespace bitwright {
@@ -21,6 +22,8 @@ class Estimate {
   void set_times(const KernelTimes& in_float, const std::vector<KernelTimes>& by_slot);
   /// Makes what the options of a mapping take add up to its model's size, long names and all.
   void set_size(std::size_t slot, double size);
+  /// Makes memory the peak of live activations, and no longer the weights.
+  void count_arena(double float_bytes);
   void set_noises(const Noises& noises);
   /// Makes conversions as dear as a mix's measured time says they are. Returns whether that is much of a change.
   bool fit_conversions(const Assignment& assignment, double time);
@@ -55,6 +58,8 @@ class Estimate {
   Costs per_element_;
   double bytes_per_conversion_;
   Costs rest_;
+  std::optional<LiveTensors> live_;
+  double per_live_byte_ = 0;
 };
 
 }  // namespace bitwright

@@ -86,11 +86,12 @@ class KnapsackSearch {
         estimate_(space, trials.macs(), float_bytes_) {}
 
   void run() {
+    if (objective_.max_memory && job_.backend().has_arena()) estimate_.count_arena(float_bytes_);
     if (objective_.needs_times()) profile();
     for (std::size_t slot = 0; slot < space_.slots().size() && (objective_.aim == Aim::size || must_shrink()); ++slot)
-      estimate_.set_size(
-          slot, static_cast<double>(saved_size(job_.backend().write(space_.model(), space_.planned(slot).plan).model)) /
-                    float_bytes_);
+      estimate_.set_size(slot, static_cast<double>(job_.backend().size_of(
+                                   job_.backend().write(space_.model(), space_.planned(slot).plan).model)) /
+                                   float_bytes_);
     if (objective_.minimizes_error) return spend_limits();
     const Estimate profiled = estimate_;
     search_from(objective_.aim == Aim::latency ? settle_fastest() : solve(any_noise));

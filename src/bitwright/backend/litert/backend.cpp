@@ -1,0 +1,146 @@
+#include "bitwright/backend/runner/backend.h"
+
+#include <cmath>
+
+#include "bitwright/backend/litert/file_ports.h"
+#include "bitwright/backend/litert/runtimes.h"
+#include "bitwright/core/error.h"
+
+namespace bitwright::litert {
+namespace {
+
+/// Either of the first two is null if it is not there.
+struct Tools {
+  std::unique_ptr<Backend> runner;
+  std::unique_ptr<Backend> compiler;
+  /// The runner's figure for memory is the arena.
+  bool measures_arena = false;
+};
+
+class TfliteModel : public Executable {
+ public:
+  /// Without a runner, the `simulation` gives the outputs.
+  TfliteModel(FilePorts ports, const Tools& tools, std::shared_ptr<Executable> simulation, const LoadOptions& options)
+      : ports_(std::move(ports)),
+        tools_(tools),
+        running_(tools.runner ? tools.runner->load(ports_.file(), options) : std::move(simulation)) {}
+
+  void announce(std::size_t count, const std::function<Feeds(std::size_t)>& feeds) const override {
+    if (!tools_.runner) return;
+    std::vector<std::pair<std::size_t, std::size_t>> runs;
+    for (std::size_t batch = 0; batch < count; ++batch) {
+      for (std::size_t row = ports_.runs_for(feeds(batch)).size(); row-- > 0;) runs.emplace_back(batch, row);
+    }
+    // Only one batch is held at a time.
+    std::pair<std::size_t, std::vector<Feeds>> open{count, {}};
+    running_->announce(runs.size(), [&](std::size_t run) {
+      if (open.first != runs[run].first) open = {runs[run].first, ports_.runs_for(feeds(runs[run].first))};
+      return open.second[runs[run].second];
+    });
+  }
+
+  std::vector<Tensor> run(const Feeds& feeds) const override {
+    if (!tools_.runner) return running_->run(feeds);
+    const std::vector<Feeds> runs = ports_.runs_for(feeds);
+    running_->announce(runs.size(), [&](std::size_t row) { return runs[row]; });
+    return ports_.outputs_of(transformed(runs, [&](const Feeds& own) { return running_->run(own); }));
+  }
+
+  double time(const Feeds& feeds) const override {
+    return tools_.runner ? running_->time(ports_.runs_for(feeds)[0]) : INFINITY;
+  }
+
+  RunReport report() const override {
+    const tflite::Summary& summary = ports_.summary();
+    const Feeds blank = ports_.blank_feeds();
+    Arena arena{summary.peak_bytes, summary.peak_bytes, summary.peak_tensor, summary.peak_operator};
+    RunReport report;
+    for (const Backend* tool : {tools_.runner.get(), tools_.compiler.get()}) {
+      if (!tool) continue;
+      const auto loaded = tool->load(ports_.file(), {});
+      // The time is known once the file has run, and asking for it makes it run if it has not.
+      loaded->time(blank);
+      const auto bytes = tool->memory_of(ports_.file(), {&blank, 1});
+      if (bytes && tools_.measures_arena) arena.bytes = *bytes;
+      arena.is_measured = bytes && tools_.measures_arena;
+      report = loaded->report();
+    }
+    report.arena = arena;
+    return report;
+  }
+
+ private:
+  FilePorts ports_;
+  const Tools& tools_;
+  std::shared_ptr<Executable> running_;
+};
+
+class LiteRtBackend : public Backend {
+ public:
+  LiteRtBackend(const Target& target, const Context& context)
+      : context_(context),
+        host_(host_backend(context)),
+        runtimes_(context.runtime.options()),
+        machine_(host_->machine()) {
+    const bool is_micro = target.backend == micro_backend;
+    const RuntimeOptions& options = context.runtime.options();
+    const auto start = [&](const char* name, const std::vector<std::string>& words) {
+      return make_runner(context, {runtimes_.command(words), name, INFINITY, true});
+    };
+    const auto version = runtimes_.version(target.backend);
+    if (!options.runner.empty()) {
+      tools_.runner =
+          make_runner(context, {.command = options.runner, .timeout = options.runner_timeout, .takes_tflite = true});
+      machine_ = tools_.runner->machine();
+    } else if (version) {
+      tools_.runner = is_micro ? start("TensorFlow Lite Micro", {"--micro"}) : start("LiteRT", {});
+      machine_ = {
+          .runtime = *version, .provider = "cpu", .cpu = cpu_name(), .emulated = is_micro, .backend = target.backend};
+    }
+    const auto compiler = target.npu.empty() || !options.runner.empty() ? std::nullopt : runtimes_.version("vela");
+    if (compiler) {
+      tools_.compiler = start("Vela", {"--vela", target.npu});
+      machine_.provider = target.npu;
+      machine_.settings = *compiler;
+    }
+    tools_.measures_arena = is_micro || !options.runner.empty();
+    if (!tools_.runner || (!target.npu.empty() && !compiler && options.runner.empty()))
+      context.monitor().note(fmt::format("{}; run \"{}\"",
+                                         tools_.runner ? "Vela is not installed, so cycles are not estimated"
+                                                       : "the target's runtime is not installed, so it is simulated",
+                                         install_command));
+  }
+
+  Machine machine() const override { return machine_; }
+  std::uint64_t size_of(const Model& model) const override {
+    return FilePorts(model, context_.runtime).file().source.tflite.view.size();
+  }
+  std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const override {
+    return std::make_shared<TfliteModel>(FilePorts(model, context_.runtime), tools_,
+                                         tools_.runner ? nullptr : host_->load(model, options), options);
+  }
+  bool has_arena() const override { return true; }
+  std::optional<std::uint64_t> memory_of(const Model& model, std::span<const Feeds> /*feeds*/) const override {
+    return TfliteModel(FilePorts(model, context_.runtime), tools_, nullptr, {}).report().arena.value_or(Arena{}).bytes;
+  }
+  const Backend& for_screening() const override { return *host_; }
+
+ private:
+  Context context_;
+  std::unique_ptr<Backend> host_;
+  Runtimes runtimes_;
+  Machine machine_;
+  Tools tools_;
+};
+
+std::unique_ptr<Backend> make_litert(const Target& target, const Context& context) {
+  if (!context.runtime.on_cpu())
+    fail("a provider is one of ONNX Runtime's, and {} writes TFLite; leave out --provider", target.name);
+  return std::make_unique<LiteRtBackend>(target, context);
+}
+
+[[maybe_unused]] const bool has_litert = register_backend(litert_backend, make_litert);
+[[maybe_unused]] const bool has_micro = register_backend(micro_backend, make_litert);
+
+}  // namespace
+}  // namespace bitwright::litert
