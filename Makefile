@@ -65,7 +65,7 @@ sanitize: $(TOOLCHAIN)/prefix.done
 	$(VENV)/bin/ctest --preset sanitize
 
 # Ten minutes for each reader, or as in: make fuzz ARGS='--seconds 60 plan'
-fuzz: python $(TOOLCHAIN)/test.done
+fuzz: python $(TOOLCHAIN)/test.done $(TOOLCHAIN)/runtimes.done
 	$(PY) tools/toolchain.py clang "$(TOOLCHAIN)/clang"
 	$(CMAKE) --preset fuzz
 	$(CMAKE) --build --preset fuzz

@@ -8,7 +8,7 @@ precisions: [w8a8, w8a16, float]
 
 activations: {type: int8, symmetric: false}
 wide_activations: {type: int16, symmetric: true, scaling: full}
-weights: {per_channel: true, scaling: full}
+weights: {per_channel: true, codes: [-127, 127]}
 
 quantize_outputs: true
 subgraphs: false
@@ -22,7 +22,7 @@ rewrites:
 operators:
   Conv: {precisions: &both [w8a8, w8a16], absorbs: [Relu, Clip], falls_back: [long-strides]}
   ConvTranspose: {precisions: *both, absorbs: [Relu, Clip]}
-  Gemm: &linear {precisions: *both, any_operands: true, absorbs: [Relu, Clip]}
+  Gemm: &linear {precisions: *both, any_operands: true, absorbs: [Relu, Clip], falls_back: [wide-operands]}
   MatMul: *linear
   Add: &arithmetic {precisions: *both, anywhere: true, absorbs: [Relu, Clip]}
   Mul: *arithmetic
@@ -56,8 +56,8 @@ operators:
   Concat: &joining {precisions: *both, anywhere: true, same_scale: true, any_operands: true}
   Max: *joining
   Min: *joining
-  Resize: {precisions: *both, anywhere: true, same_scale: true, interpolates: true, falls_back: [uneven-factors]}
-  Pad: {precisions: *both, anywhere: true, same_scale: true, interpolates: true, lacks: [fill-outside-input]}
+  Resize: {precisions: [w8a8], anywhere: true, same_scale: true, interpolates: true, falls_back: [uneven-factors]}
+  Pad: {precisions: *both, anywhere: true, same_scale: true, interpolates: true, lacks: [fill-outside-input], falls_back: [copied-pads]}
   AveragePool: {precisions: *both, anywhere: true, same_scale: true, falls_back: [long-strides, wide-padded-windows]}
   Expand: &repeating {precisions: *both, anywhere: true, same_scale: true, falls_back: [all]}
   Flatten: &moving {precisions: *both, anywhere: true, same_scale: true}
@@ -65,8 +65,9 @@ operators:
   GlobalMaxPool: *moving
   Identity: *moving
   MaxPool: {precisions: *both, anywhere: true, same_scale: true, falls_back: [long-strides]}
-  ReduceMax: *moving
-  ReduceMin: *moving
+  # In 16 bits these, and a linear Resize, would run in float for Micro's sake.
+  ReduceMax: &extreme {precisions: [w8a8], anywhere: true, same_scale: true}
+  ReduceMin: *extreme
   Reshape: *moving
   Slice: {precisions: *both, anywhere: true, same_scale: true, falls_back: [strided-channels]}
   Split: *moving

@@ -6,7 +6,7 @@ precisions: [w8a8, w8a16, w8-dynamic, w8, fp16, float]
 
 activations: {type: int8, symmetric: false}
 wide_activations: {type: int16, symmetric: true, scaling: full}
-weights: {per_channel: true, scaling: full}
+weights: {per_channel: true, codes: [-127, 127]}
 
 subgraphs: false
 unsupported: [If, Loop, Scan]

@@ -19,7 +19,7 @@ import bitwright  # noqa: E402
 
 BUILD = ROOT / "build-fuzz"
 STORED = ROOT / "tests" / "stored"
-READERS = ["model", "plan", "statistics", "encodings", "npy", "npz", "checkpoint"]
+READERS = ["model", "tflite", "plan", "statistics", "encodings", "npy", "npz", "checkpoint"]
 
 
 def seed_models(folder):
@@ -37,6 +37,20 @@ def seed_models(folder):
             bitwright.quantize(model, draw(model, 2), verify=False, **form).save(folder / f"{index}-{number}")
 
 
+def seed_tflite(folder):
+    """Google's runtimes must be installed, as these come from the tests that use them."""
+    from test_tflite_operators import FORMS, READ_ONLY, model_of, one_operator, store
+
+    for name in FORMS:
+        for precision in ("float", "w8a8"):
+            model = model_of(name)
+            result = bitwright.quantize(model, draw(model, 2), target="tflite-micro", precision=precision, verify=False)
+            result.save(folder / f"{name}-{precision}.tflite")
+    for name, parts in READ_ONLY.items():
+        store(one_operator(name, *parts), folder / name)
+    bitwright.load(STORED / "tflite-1.onnx").save(folder / "lstm.tflite")
+
+
 def seed(reader, folder):
     folder.mkdir(parents=True, exist_ok=True)
     model = bitwright.load(STORED / "model.onnx")
@@ -46,6 +60,8 @@ def seed(reader, folder):
         (folder / stored.name).write_bytes(stored.read_bytes())
     if reader == "model":
         seed_models(folder)
+    elif reader == "tflite":
+        seed_tflite(folder)
     elif reader == "plan":
         for precision in ("w8a8", "w4a8", "w8-dynamic", "w4"):
             bitwright.quantize(model, samples, precision=precision, verify=False).plan.save(folder / precision)

@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 BITWRIGHT = ROOT / "build" / "bin" / "bitwright"
 NATIVE = ROOT / "build" / "tests"
+COMPILER = ROOT / ".toolchain/prefix/bin/x86_64-conda-linux-gnu-g++"
 RUNTIME_RELEASE = int(onnxruntime.__version__.split(".")[1])
 RUNTIME_ERRORS = (RuntimeError, *onnxruntime.capi.onnxruntime_pybind11_state.__dict__.values())
 RUNTIME_ERRORS = tuple(each for each in RUNTIME_ERRORS if isinstance(each, type) and issubclass(each, Exception))

@@ -9,11 +9,9 @@ from pathlib import Path
 import onnx
 import pytest
 from manual import PAGES, blocks, lay_out_examples, run_python_of
-from support import BITWRIGHT, ROOT, run
+from support import BITWRIGHT, COMPILER, ROOT, run
 
 import bitwright
-
-COMPILER = ROOT / ".toolchain/prefix/bin/x86_64-conda-linux-gnu-g++"
 
 
 def pages_with(language):

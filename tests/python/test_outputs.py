@@ -228,7 +228,7 @@ def test_a_full_temporary_folder_is_an_error(job, room):
 
 @pytest.mark.parametrize(
     "option",
-    ["-o q.tflite", "-o q.GGUF", "-o q.engine", "-o q.ort", "-o q.json", "-o q.onnx.gz"]
+    ["-o q.cc", "-o q.GGUF", "-o q.engine", "-o q.ort", "-o q.json", "-o q.onnx.gz"]
     + [f"-o q.onnx --{option}" for option in ("report r.pdf", "json r.csv", "save-plan p.onnx", "save-config c.toml")],
 )
 def test_a_name_for_another_format_is_refused(option):
@@ -239,8 +239,8 @@ def test_a_name_for_another_format_is_refused(option):
 def test_python_refuses_such_a_name_too():
     result = bitwright.quantize(perceptron(), precision="w8")
     for saved in (result, result.plan, result.verdict, result.config):
-        with pytest.raises(bitwright.InputError, match="TensorFlow Lite"):
-            saved.save("q.tflite")
+        with pytest.raises(bitwright.InputError, match="llama.cpp"):
+            saved.save("q.gguf")
     assert files_here() == {}
 
 

@@ -25,6 +25,7 @@ from typing import Any
 
 PACKAGES = {"litert": "ai-edge-litert", "tflite-micro": "tflite-micro", "vela": "ethos-u-vela"}
 LEAST_RUNS, ENOUGH_SECONDS = 3, 0.2
+LARGEST_ARENA = 1 << 28
 Arrays = dict[str, Any]
 
 
@@ -92,7 +93,7 @@ def on_micro(model: Path, inputs: Path, outputs: Path, messages: Callable[[], st
     content = model.read_bytes()
     graph = runtime.convert_bytearray_to_object(content).subgraphs[0]
     names = [tensor.name.decode() for tensor in graph.tensors]
-    interpreter = runtime.Interpreter.from_bytes(content, arena_size=1 << 28)
+    interpreter = runtime.Interpreter.from_bytes(content, arena_size=LARGEST_ARENA)
 
     def run(feeds: Arrays) -> Arrays:
         if any(tensor.isVariable for tensor in graph.tensors):
@@ -105,13 +106,21 @@ def on_micro(model: Path, inputs: Path, outputs: Path, messages: Callable[[], st
     run_all(run, inputs, outputs)
     interpreter.print_allocations()
     arena = int(re.findall(r"Arena allocation total (\d+)", messages())[-1])
+
+    def fits(size: int) -> bool:
+        """Some kernels crash in an arena that is too small, so a child process tries it."""
+        if (child := os.fork()) == 0:
+            try:
+                runtime.Interpreter.from_bytes(content, arena_size=size)
+                os._exit(0)
+            finally:
+                os._exit(1)
+        return os.waitpid(child, 0)[1] == 0
+
     # The total leaves out what the planner needs while it works.
-    while True:
-        try:
-            runtime.Interpreter.from_bytes(content, arena_size=arena)
-            return {"memory_mb": arena / 1e6}
-        except RuntimeError:
-            arena += max(arena // 512, 1) * 16
+    while arena < LARGEST_ARENA and not fits(arena):
+        arena += max(arena // 1024, 4) * 16
+    return {"memory_mb": arena / 1e6}
 
 
 def on_vela(model: Path, npu: str) -> dict[str, Any]:
@@ -123,7 +132,7 @@ def on_vela(model: Path, npu: str) -> dict[str, Any]:
         if printed.returncode != 0:
             raise RuntimeError(printed.stdout[-2000:])
         [row] = csv.DictReader(next(Path(folder).glob("*summary*.csv")).read_text().splitlines())
-    left = re.findall(r"^ +CPU: (\w+) = (.*?) \(inputs ", printed.stdout, re.MULTILINE)
+    left = re.findall(r"^ +CPU: (\w+) = (.*) \(outputs ", printed.stdout, re.MULTILINE)
     figures = {"cycles": float(row["cycles_total"]), "memory_mb": float(row["sram_memory_used"]) * 1024 / 1e6}
     return {name: value for name, value in figures.items() if value > 0} | {
         "fallbacks": [{"op": op, "name": name} for op, name in left]

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "bitwright/core/convert.h"
 #include "bitwright/graph/operators.h"
 #include "bitwright/graph/parameters.h"
 #include "bitwright/plan/records.h"
@@ -118,7 +119,7 @@ class Checker {
     if (const auto form = lacked_form(model_, node, rules->second, encoding(records_.read({id_, 0})),
                                       encoding(records_.written(node.output()))))
       report("{}", *form);
-    if (const auto form = fallback_form(model_, node, rules->second))
+    if (const auto form = fallback_form(model_, node, rules->second, !is_narrow(records_.precision(id_))))
       report("the NPU leaves it to the CPU, as {}", *form);
   }
 
@@ -141,6 +142,11 @@ class Checker {
     const std::string& op = model_[id_].op;
     if (const auto complaint = nonconformity(weights, scheme_for(weights, target_.weights_of(op))))
       report("its weight {}", *complaint);
+    if (const auto codes = target_.weights_of(op).custom_codes; codes && weights.type == target_.weights.type) {
+      const auto [least, most] = std::ranges::minmax(to_vector<std::int32_t>(encode(layer.weights, weights)));
+      if (least < codes->min || most > codes->max)
+        report("its weight has codes beyond {} to {}", codes->min, codes->max);
+    }
     if (weights.axis && !target_.per_channel_for(op))
       report("its weight has a scale per channel, and may have only one");
     if (weights.axis && weights.axis != layer.channel_axis)
@@ -204,7 +210,7 @@ class Checker {
     if (rules.skip_input_only && std::ranges::any_of(node.inputs, comes_from_layer))
       report("both of its operands are quantized, so it cannot join the layer before it");
     for (const ValueId output : node.outputs) {
-      if (output == ValueId::none) continue;
+      if (output == ValueId::none || !model_[output].used()) continue;
       const NodeId next = model_.sole_consumer(output);
       if (const Encoding* own = result_encoding(output)) {
         check_output(rules, *own);

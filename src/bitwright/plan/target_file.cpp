@@ -88,6 +88,11 @@ std::string read_operator_name(const Field& field) { return known_operator(field
 void read_scheme(const Field& table, Scheme& scheme, Field::Readers readers) {
   readers.insert({{"type", [&](const Field& field) { scheme.type = field.word(parse_code_type); }},
                   {"symmetric", flag_into(scheme.symmetric)},
+                  {"codes",
+                   [&](const Field& list) {
+                     const auto [least, most] = read_ends(list);
+                     scheme.custom_codes = {least.integer(), most.integer()};
+                   }},
                   {"scaling", [&](const Field& field) { scheme.scaling = field.word(parse_scaling); }},
                   {"least_range", [&](const Field& field) {
                      scheme.least_range = static_cast<float>(field.number());
@@ -100,12 +105,7 @@ void read_scheme(const Field& table, Scheme& scheme, Field::Readers readers) {
 }
 
 void read_activations(const Field& table, Scheme& scheme) {
-  read_scheme(table, scheme,
-              {{"unsigned_if_positive", flag_into(scheme.unsigned_if_positive)},
-               {"codes", [&](const Field& list) {
-                  const auto [least, most] = read_ends(list);
-                  scheme.custom_codes = {least.integer(), most.integer()};
-                }}});
+  read_scheme(table, scheme, {{"unsigned_if_positive", flag_into(scheme.unsigned_if_positive)}});
   table.blame([&] { return scheme.codes(); });
 }
 
@@ -121,6 +121,7 @@ void read_weights(const Field& table, Target& target) {
                   if (target.pair_sum_limit < 2) field.refuse("give 2 or more, or null for no limit");
                 }}});
   if (bit_width(target.weights.type) != 8) table.refuse("give weights the type int8 or uint8");
+  table.blame([&] { return target.weights.codes(); });
   if (target.pair_sum_limit && target.weights.scaling == Scaling::power_of_two)
     table.refuse("a pair_sum_limit widens scales, which would then be no powers of two; remove one of the two");
 }

@@ -44,10 +44,12 @@ std::optional<Encoding> ruled_encoding(const TensorRule& rule, const Tensor& ten
 std::optional<Encoding> kept_encoding(Encoding encoding, const Scheme& scheme, std::optional<int> axis,
                                       const std::optional<Layer>& layer, std::optional<int> pair_sum_limit) {
   if (bit_width(encoding.type) != 8 || (encoding.type == ElemType::float8) != (scheme.type == ElemType::float8) ||
-      (encoding.axis && encoding.axis != axis) || encoding.has_four_bits() != scheme.custom_codes.has_value())
+      (encoding.axis && encoding.axis != axis) ||
+      encoding.has_four_bits() != (scheme.custom_codes == four_bit_weights.custom_codes))
     return std::nullopt;
   encoding = with_signedness_of(std::move(encoding), scheme.type);
   encoding.block = 0;
+  if (scheme.custom_codes && !encoding.has_four_bits()) encoding.codes = *scheme.custom_codes;
   const bool sums_pairs = layer && pair_sum_limit && !layer->depthwise() && scheme.type == ElemType::int8;
   if (scheme.reduce_range || nonconformity(encoding, scheme) ||
       (sums_pairs && largest_pair_sum(*layer, encode(layer->weights, encoding)) > pair_sum_limit))

@@ -46,6 +46,12 @@ bool has_uneven_factors(const Model& model, const Node& node) {
          });
 }
 
+bool has_copied_pads(const Model& model, const Node& node, bool is_wide) {
+  const std::string mode = node.get<std::string>("mode", "constant");
+  const bool mirrors = mode == "reflect" || (mode == "edge" && !exceeds(integers_of(model, node.input(1)).value_or(Ints{}), 1));
+  return mode != "constant" && (is_wide || !mirrors);
+}
+
 bool has_scattered_indices(const Model& model, const Node& node) {
   const auto indices = integers_of(model, node.input(1));
   return !indices || std::ranges::adjacent_find(*indices, [](auto a, auto b) { return b != a + 1; }) != indices->end();
@@ -60,9 +66,12 @@ bool has_strided_channels(const Model& model, const Node& node) {
 
 }  // namespace
 
-std::optional<std::string> fallback_form(const Model& model, const Node& node, const OperatorSupport& support) {
+std::optional<std::string> fallback_form(const Model& model, const Node& node, const OperatorSupport& support, bool is_wide) {
   using enum OperatorForm;
   const auto leaves = [&](OperatorForm form) { return support.falls_back.contains(form); };
+  if (leaves(wide_operands) && is_wide && !as_layer(model, node)) return "both operands are computed, and have 16 bits";
+  if (leaves(copied_pads) && has_copied_pads(model, node, is_wide))
+    return "it wraps, repeats an edge more than once, or mirrors in 16 bits";
   if (leaves(all)) return "it lacks this operator";
   if (leaves(long_strides) && has_long_strides(model, node))
     return "it has a stride over 3, with pads, dilations or groups";

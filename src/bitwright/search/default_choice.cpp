@@ -142,6 +142,9 @@ Choice choose_mix(const Job& job, const Mapping& mapping) {
   objective.aim = aim;
   objective.plan_options.least_stored_weights = least_stored_weights;
   objective.samples = samples_for(objective.goals, job.split, most_counted_batches);
+  // The wide margin that few samples need would cost a small device its 8-bit kernels, so it gets all but the last.
+  if (target.writes_tflite() && needs_integers(target))
+    objective.samples = job.split.widest.spread(most_counted_batches);
   objective.prefers_limits = false;
   if (is_here) objective.least_gain = least_gain;
   if (target.hardware != Hardware::accelerator) objective.max_bytes = size_of(job.original()) - 1;

@@ -47,6 +47,7 @@ Summary summarize(std::string_view file) {
   for (const auto& op : graph.operators) {
     const std::string name = name_of(*tables.operator_codes[op->opcode_index]);
     if (std::ranges::count(summary.operators, name) == 0) summary.operators.push_back(name);
+    for (const int output : op->outputs) summary.writers[graph.tensors[output]->name] = name;
   }
   summary.tensor_count = graph.tensors.size();
   for (const auto& tensor : graph.tensors)
@@ -56,7 +57,6 @@ Summary summarize(std::string_view file) {
   const auto peak = std::ranges::max_element(live);
   const schema::OperatorT& op = *graph.operators[peak - live.begin()];
   summary.peak_bytes = *peak;
-  summary.peak_operator = name_of(*tables.operator_codes[op.opcode_index]);
   summary.peak_tensor = graph.tensors[op.outputs[0]]->name;
   return summary;
 }

@@ -53,7 +53,10 @@ class TfliteModel : public Executable {
   RunReport report() const override {
     const tflite::Summary& summary = ports_.summary();
     const Feeds blank = ports_.blank_feeds();
-    Arena arena{summary.peak_bytes, summary.peak_bytes, summary.peak_tensor, summary.peak_operator};
+    const auto writer_of = [&](const std::string& tensor, const std::string& otherwise) {
+      return summary.writers.contains(tensor) ? summary.writers.at(tensor) : otherwise;
+    };
+    Arena arena{summary.peak_bytes, summary.peak_bytes, summary.peak_tensor, writer_of(summary.peak_tensor, "")};
     RunReport report;
     for (const Backend* tool : {tools_.runner.get(), tools_.compiler.get()}) {
       if (!tool) continue;
@@ -66,6 +69,9 @@ class TfliteModel : public Executable {
       report = loaded->report();
     }
     report.arena = arena;
+    if (!report.fallbacks) return report;
+    // Vela names only the tensor that an operator on the CPU writes.
+    for (Fallback& node : *report.fallbacks) node.op = writer_of(node.name, node.op);
     return report;
   }
 

@@ -20,6 +20,12 @@ std::uint32_t add_buffer(tflite::File& file, std::string_view bytes) {
   return file.buffers.size() - 1;
 }
 
+/// Micro has no such kernels, so these run in float between two conversions.
+bool lacks_16_bits(Op op) {
+  using enum Op;
+  return op == GATHER || op == MIRROR_PAD || op == REDUCE_MAX || op == REDUCE_MIN || op == RESIZE_BILINEAR;
+}
+
 void fill_tensor(schema::TensorT& tensor, const Builder::Entry& entry) {
   tensor.shape.assign(entry.shape.begin(), entry.shape.end());
   tensor.type = tflite::file_type(entry.coding.type);
@@ -80,6 +86,10 @@ int Builder::add_list(const Ints& numbers, const std::optional<Shape>& shape) {
 }
 
 int Builder::add(Op code, std::vector<int> inputs, Shape shape, Coding coding, schema::OptionsUnion options) {
+  if (coding.type == ElemType::int16 && coding.has_codes() && lacks_16_bits(code)) {
+    inputs[0] = converted(inputs[0], {});
+    return converted(add(code, std::move(inputs), std::move(shape), {}, std::move(options)), coding);
+  }
   const int output = add_tensor(std::move(shape), std::move(coding));
   add({code, std::move(inputs), {output}, std::move(options)});
   return output;

@@ -49,6 +49,8 @@ int layer_weights(Writer& writer, const Layer& layer, const Arrange& arrange, in
   const ElemType type = writer.coding(0).type == ElemType::uint8 ? ElemType::uint8 : ElemType::int8;
   require(bit_width(encoding.type) == 8 && encoding.block == 0, "its weights have other than 8 bits");
   encoding = with_signedness_of(std::move(encoding), type);
+  // The vector kernels get the sign of -128 wrong.
+  encoding.codes.min = std::max(encoding.codes.min, -127);
   require(encoding.zero_points.empty() && (type == ElemType::uint8 ? !encoding.axis : encoding.zero_point == 0),
           "its weights have a zero point");
   Coding coding = Coding::of(encoding);
@@ -201,9 +203,11 @@ void write_transposed_convolution(Writer& writer) {
 /// Returns, for each window, what makes the mean over all of it the mean over the part that ONNX counts.
 Tensor window_factors(const Writer& writer, const Window& window) {
   const bool counts_pads = writer.node().get_int("count_include_pad") != 0;
-  Ints own = writer.node().get("pads", Ints{});
-  own = own.empty() ? window.after : own.size() == 2 ? Ints{0, own[1]} : Ints{own[2], own[3]};
-  if (writer.node().get_int("ceil_mode") != 0 && !writer.node().attributes.contains("pads")) own = {0, 0};
+  // The part of a window that `ceil_mode` puts past the pads never counts.
+  Ints own = writer.node().get("pads", Ints(4));
+  own = writer.node().get("auto_pad", std::string()).starts_with("SAME") ? window.after
+        : own.size() == 2                                                ? Ints{0, own[1]}
+                                                                         : Ints{own.at(2), own.at(3)};
   std::vector<float> factors{1};
   for (const std::size_t i : {0, 1}) {
     for (const float outer : std::exchange(factors, {})) {

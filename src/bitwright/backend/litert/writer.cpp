@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "bitwright/core/convert.h"
+#include "bitwright/core/text.h"
+#include "bitwright/graph/fingerprint.h"
 #include "bitwright/onnx/metadata.h"
 #include "bitwright/plan/weights.h"
 #include "bitwright/quant/converters.h"
@@ -139,6 +141,9 @@ std::optional<Coding> Writer::planned_result(int slot) const {
 
 bool Writer::has_integer_kernel() const {
   const auto result = support_ ? planned_result(0) : std::nullopt;
+  // The kernel before a clamp may have written the clamp's own codes.
+  if (const auto input = operands_.find(node().input(0)); result && input != operands_.end() && clamp_bounds(model, node()))
+    return out[input->second.tensor].coding.has_codes() || records.read({id_, 0});
   return result && std::ranges::all_of(data_slots(node()), [&](int slot) {
            const auto read = records.seen(model, {id_, slot});
            if (model.constant(node().input(slot))) return read.has_value();
@@ -272,7 +277,8 @@ void Writer::write_node(NodeId id) {
     return all;
   }();
   id_ = id;
-  out.label = model.label(id);
+  // TensorFlow's converter joins the names of all that it has fused.
+  out.label = split(model.label(id), ';')[0];
   const auto found = translations.find(node().op);
   require(found != translations.end() && (node().domain.empty() || has(node(), Trait::quantized)),
           "Bitwright has no TFLite form for this operator");
@@ -332,7 +338,9 @@ WrittenFile Writer::run() && {
 WrittenFile write(const Model& model, const Runtime& runtime) {
   static const Target rules = load_target(litert_backend);
   return within(model.source.name, [&] {
-    Prepared prepared = prepare(with_batch_of_one(model), rules, {}, runtime.on_host());
+    // With its names settled, a candidate gives the very bytes that its result will.
+    Prepared prepared =
+        prepare(as_new_model(with_batch_of_one(model), model.source.name), rules, {}, runtime.on_host());
     // Rewrites leave the shapes that the file declared, which need not hold.
     const Shapes derived(prepared.model);
     return Writer(prepared.model, std::move(prepared.imported), rules).run();

@@ -12,7 +12,8 @@ namespace bitwright {
 namespace {
 
 /// Bit-ops leave out all but products. Between mixes that have as many, the one that moves fewer bits is the better.
-constexpr double bit_ops_per_moved_bit = 0.02;
+/// On a microcontroller that is no mere tie: converting an element takes as long as many products.
+double moved_bit_price(const Target& target) { return target.writes_tflite() ? 8 * target.costs.conversion : 0.02; }
 
 double float_bytes_of(const Model& model, NodeId id) {
   double bytes = 0;
@@ -34,12 +35,13 @@ std::string likeness_of(const Model& model, NodeId id, const MacCounts& macs) {
 
 }  // namespace
 
-Estimate::Estimate(const Space& space, const MacCounts& macs, double float_bytes)
+Estimate::Estimate(const Space& space, const MacCounts& macs, double float_bytes, const Target& target)
     : space_(&space), macs_(&macs), bytes_per_conversion_(110 / float_bytes) {
   // A layer that no sample reaches must still be most exact in float.
   constexpr double least_noise = 1e-14;
   const Model& model = space.model();
   const double float_bit_ops = std::max(macs.bit_ops(model, {}), 1.0);
+  const double bit_ops_per_moved_bit = moved_bit_price(target);
   per_element_.bit_ops = 8 * bit_ops_per_moved_bit / float_bit_ops;
   rest_.size = static_cast<double>(saved_size(model)) / float_bytes;
   for (const Space::Site& site : space.sites()) {

@@ -13,7 +13,7 @@ namespace bitwright {
 class Estimate {
  public:
   /// Until it is told otherwise, nothing takes time, and only the size of their steps tells options' noises apart.
-  Estimate(const Space& space, const MacCounts& macs, double float_bytes);
+  Estimate(const Space& space, const MacCounts& macs, double float_bytes, const Target& target);
 
   /// Fixed ranges mostly lose far more than those found at run time. With this, they must be much the faster.
   bool favours_dynamic = true;

@@ -83,7 +83,7 @@ class KnapsackSearch {
         thoroughness_(thoroughness),
         timed_(timed),
         float_bytes_(trials.float_bytes()),
-        estimate_(space, trials.macs(), float_bytes_) {}
+        estimate_(space, trials.macs(), float_bytes_, job_.target) {}
 
   void run() {
     if (objective_.max_memory && job_.backend().has_arena()) estimate_.count_arena(float_bytes_);
