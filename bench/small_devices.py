@@ -23,7 +23,8 @@ class SmallDevices(OtherRuntimes):
         yield ["Workload", "Made by", "SQNR, dB", "Verdict's", "Cycles", "SRAM, KiB", "Bytes", "Left to the CPU"]
         for name in names or ["resnet8", "vww_mobilenet"]:
             workload, peer = self.workload(name), self.scratch / "peer.tflite"
-            ours, report = self.tflite(workload / "model.onnx", "--data", workload / "calib", "--target", "ethos-u")
+            job = ["--data", workload / "calib", "--eval-data", workload / "eval", "--target", "ethos-u"]
+            ours, report = self.tflite(workload / "model.onnx", *job)
             self.script("peer.py", "ai-edge", workload, peer)
             figures = zip(
                 self.scores("micro", workload, ours, peer), self.scores("vela", workload, ours, peer), strict=True

@@ -43,8 +43,8 @@ operators:
   Abs: *plain
   Exp: *plain
   Log: *plain
-  HardSwish: &narrow {precisions: [w8a8]}
-  LSTM: *narrow
+  HardSwish: *plain
+  LSTM: &narrow {precisions: [w8a8]}
   Elu: *narrow
   Gelu: *narrow
   PRelu: {precisions: [w8a8], any_operands: true}

@@ -46,8 +46,8 @@ operators:
   ReduceSum: *plain
   Relu: *plain
   Abs: *plain
-  HardSwish: &narrow {precisions: [w8a8], anywhere: true}
-  LSTM: *narrow
+  HardSwish: *plain
+  LSTM: &narrow {precisions: [w8a8], anywhere: true}
   Elu: *narrow
   PRelu: {precisions: [w8a8], anywhere: true, any_operands: true}
   Concat: &joining {precisions: *both, anywhere: true, same_scale: true, any_operands: true}

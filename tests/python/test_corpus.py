@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BITWRIGHT, ROOT, SHARED, decibels, needs, report_of, run, streamed
+from support import BITWRIGHT, ROOT, SHARED, decibels, needs, refuses, report_of, run, session, streamed
+
+import bitwright
 
 pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="there is no corpus beside the project")
 
@@ -160,6 +162,46 @@ def test_qualcomms_emulator_bears_out_the_verdict(name):
     )
 
 
+@needs("ai_edge_litert")
+@pytest.mark.parametrize("path", sorted(SHARED.glob("corpus/tflite/*/*.tflite")), ids=lambda path: path.stem)
+def test_a_public_tflite_file_is_read_and_written_again(path):
+    from tflite_files import interpreter, raw_outputs
+
+    if path.stem == "selfie_segmentation":
+        return refuses(["inspect", path], "custom operator 'Convolution2DTransposeBias'")
+    model = bitwright.load(path)
+    run("quantize" if model.inputs[0].type == "int8" else "optimize", path, "-o", "out.tflite")
+    # LiteRT itself refuses this one, for the axis of its biases' scales.
+    if path.stem == "person_detect":
+        return interpreter("out.tflite").invoke()
+    [port], rng = model.inputs, np.random.default_rng(0)
+    values = (rng.uniform(-128, 128, port.shape) if port.type == "int8" else rng.uniform(0, 1, port.shape)).astype(
+        port.type
+    )
+    want = raw_outputs(path, [values])
+    assert all(
+        np.allclose(*pair, rtol=0, atol=1e-4) for pair in zip(want, raw_outputs("out.tflite", [values]), strict=True)
+    )
+    # This one has int8 weights despite its name, and rounds its inputs as it runs.
+    if port.type != "int8" and path.stem != "kws_ref_model_float32":
+        assert min(map(decibels, want, session(model.to_proto()).run(None, {port.name: values}))) > 70
+    return None
+
+
+@needs("ethosu")
+@pytest.mark.parametrize(
+    ("name", "least_db", "googles_cycles"),
+    [("resnet8", 23, 201_795), pytest.param("vww_mobilenet", 33, 220_870, marks=pytest.mark.slow)],
+)
+def test_the_default_for_an_ethos_u(name, least_db, googles_cycles):
+    workload = prepared(name)
+    run("quantize", workload / "model.onnx", "--data", workload / "calib", "--target", "ethos-u", "-o", "out.tflite")
+    micro, vela = (
+        json.loads(script("workloads/runtimes.py", each, workload, "out.tflite")[-1]) for each in ("micro", "vela")
+    )
+    assert micro["sqnr_db"] > least_db and vela["cpu_operators"] == 0 and vela["cycles"] < 1.03 * googles_cycles
+
+
 BUILD_WITH_TENSORRT = """
 import pathlib, sys
 sys.path.append(sys.argv[1])
@@ -176,8 +218,9 @@ for file in sys.argv[2:]:
 
 @pytest.mark.slow
 @pytest.mark.skipif(not (ROOT / ".toolchain/tensorrt").is_dir(), reason="make test-all installs TensorRT-RTX")
-@pytest.mark.parametrize("name", sorted({*PEER_DB, *SLIM_NODES, "mnist", "superres", "ultraface"}))
+@pytest.mark.parametrize("name", sorted({*PEER_DB, *SLIM_NODES, "mnist", "superres", "ultraface"} - {"silero_vad"}))
 def test_tensorrt_builds_each_result(name):
+    """It does not build the float model of silero_vad."""
     workload = prepared(name)
     sample = np.load(next((workload / "calib").iterdir()))
     inputs = [each for each in sample if each != "labels" and sample[each].ndim > 0]

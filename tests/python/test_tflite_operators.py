@@ -187,6 +187,13 @@ def test_nothing_moves_or_pads_that_need_not(name):
     assert not {"TRANSPOSE", "PAD", "RELU", "DEQUANTIZE"} & set(file_operators())
 
 
+def test_a_hard_swish_keeps_16_bits():
+    _, samples, [want], shapes = written(model_of("hardswish"), "ethos-u", "w8a16")
+    assert (
+        decibels(want, file_outputs(samples, shapes, engine="micro")[0]) > 70 and "DEQUANTIZE" not in file_operators()
+    )
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["w8a8", "w8a16"])
 @pytest.mark.parametrize("name", FORMS)

@@ -33,7 +33,8 @@ enum class OperatorForm : std::uint8_t {
 /// Target files spell the forms so.
 inline constexpr auto operator_form_names = std::to_array<std::string_view>(
     {"overhanging-windows", "fill-outside-input", "bounds-without-zero", "unusual-rounding", "wide-constant-left",
-     "long-strides", "wide-padded-windows", "uneven-factors", "scattered-indices", "strided-channels", "wide-operands", "copied-pads", "all"});
+     "long-strides", "wide-padded-windows", "uneven-factors", "scattered-indices", "strided-channels", "wide-operands",
+     "copied-pads", "all"});
 
 struct OperatorSupport {
   /// The precisions at which it computes in integers.

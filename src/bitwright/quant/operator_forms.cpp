@@ -48,7 +48,8 @@ bool has_uneven_factors(const Model& model, const Node& node) {
 
 bool has_copied_pads(const Model& model, const Node& node, bool is_wide) {
   const std::string mode = node.get<std::string>("mode", "constant");
-  const bool mirrors = mode == "reflect" || (mode == "edge" && !exceeds(integers_of(model, node.input(1)).value_or(Ints{}), 1));
+  const bool mirrors =
+      mode == "reflect" || (mode == "edge" && !exceeds(integers_of(model, node.input(1)).value_or(Ints{}), 1));
   return mode != "constant" && (is_wide || !mirrors);
 }
 
@@ -66,7 +67,8 @@ bool has_strided_channels(const Model& model, const Node& node) {
 
 }  // namespace
 
-std::optional<std::string> fallback_form(const Model& model, const Node& node, const OperatorSupport& support, bool is_wide) {
+std::optional<std::string> fallback_form(const Model& model, const Node& node, const OperatorSupport& support,
+                                         bool is_wide) {
   using enum OperatorForm;
   const auto leaves = [&](OperatorForm form) { return support.falls_back.contains(form); };
   if (leaves(wide_operands) && is_wide && !as_layer(model, node)) return "both operands are computed, and have 16 bits";

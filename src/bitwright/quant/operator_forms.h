@@ -13,7 +13,8 @@ std::optional<std::string> lacked_form(const Model& model, const Node& node, con
                                        const Encoding* input = nullptr, const Encoding* output = nullptr);
 
 /// Says why the NPU leaves the node to the CPU, if it does. It `is_wide` if its activations have 16 bits.
-std::optional<std::string> fallback_form(const Model& model, const Node& node, const OperatorSupport& support, bool is_wide);
+std::optional<std::string> fallback_form(const Model& model, const Node& node, const OperatorSupport& support,
+                                         bool is_wide);
 
 /// Returns true if the kernel takes several inputs, all with the quantizer of its output.
 inline bool joins_codes(const Node& node, const OperatorSupport& support) {

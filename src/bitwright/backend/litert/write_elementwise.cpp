@@ -70,9 +70,11 @@ void write_broadcasting(Writer& writer, Op code) {
 }
 
 /// It keeps the tensor's coding.
-int clamped(Writer& writer, int tensor, const Bounds& bounds) {
+int clamped(Writer& writer, int tensor, Bounds bounds) {
   const Builder::Entry& own = writer.out[tensor];
   if (enforces(own.coding, bounds)) return tensor;
+  if (enforces(own.coding, {-INFINITY, bounds.high})) bounds.high = INFINITY;
+  if (enforces(own.coding, {bounds.low, INFINITY})) bounds.low = -INFINITY;
   if (bounds.low == 0 && (std::isinf(bounds.high) || (bounds.high == 6 && !own.coding.has_codes())))
     return writer.out.add(bounds.high == 6 ? Op::RELU6 : Op::RELU, {tensor}, own.shape, own.coding);
   for (const auto& [code, bound] : {std::pair{Op::MAXIMUM, bounds.low}, {Op::MINIMUM, bounds.high}}) {
@@ -91,16 +93,32 @@ void write_clamp(Writer& writer) {
   writer.give(input);
 }
 
-void write_hard_sigmoid(Writer& writer) {
-  const float alpha = writer.node().get("alpha", 0.2F);
+/// Returns alpha · x + beta, between 0 and 1.
+int hard_sigmoid(Writer& writer, int tensor, float alpha, float beta, const Coding& result) {
   require(alpha > 0, "its alpha is not positive");
-  Operand input = writer.operand(0);
   // The product keeps the very codes.
-  Coding scaled = writer.coding(0);
+  Coding scaled = writer.out[tensor].coding;
   for (float& scale : scaled.scales) scale *= alpha;
-  const int product = multiplied(writer, input.tensor, Tensor::scalar(alpha), scaled);
-  const int beta = constant_beside(writer, Tensor::scalar(writer.node().get("beta", 0.5F)), scaled);
-  input.tensor = clamped(writer, combined(writer.out, Op::ADD, product, beta, writer.result_coding()), {0, 1});
+  const std::vector terms{multiplied(writer, tensor, Tensor::scalar(alpha), scaled),
+                          constant_beside(writer, Tensor::scalar(beta), scaled)};
+  const int sum = writer.out.add(Op::ADD, terms, writer.out[tensor].shape, result,
+                                 arithmetic_options(Op::ADD, schema::Activation::RELU));
+  return clamped(writer, sum, {-INFINITY, 1});
+}
+
+void write_hard_sigmoid(Writer& writer) {
+  Operand input = writer.operand(0);
+  input.tensor = hard_sigmoid(writer, input.tensor, writer.node().get("alpha", 0.2F), writer.node().get("beta", 0.5F),
+                              writer.result_coding());
+  writer.give(input);
+}
+
+void write_hard_swish(Writer& writer) {
+  if (writer.coding(0).type != ElemType::int16) return write_unary(writer, Op::HARD_SWISH);
+  // The runtimes have no such kernel in 16 bits.
+  Operand input = writer.operand(0);
+  const int gate = hard_sigmoid(writer, input.tensor, 1.0F / 6, 0.5F, {ElemType::int16, {1.0F / INT16_MAX}});
+  input.tensor = combined(writer.out, Op::MUL, input.tensor, gate, writer.result_coding());
   writer.give(input);
 }
 
@@ -215,6 +233,7 @@ Translations elementwise_translations() {
       {"Relu", write_clamp},
       {"Clip", write_clamp},
       {"HardSigmoid", write_hard_sigmoid},
+      {"HardSwish", write_hard_swish},
       {"Cast", write_cast},
       {"Reciprocal", write_reciprocal},
       {"LayerNormalization", write_layer_norm},

@@ -142,7 +142,8 @@ std::optional<Coding> Writer::planned_result(int slot) const {
 bool Writer::has_integer_kernel() const {
   const auto result = support_ ? planned_result(0) : std::nullopt;
   // The kernel before a clamp may have written the clamp's own codes.
-  if (const auto input = operands_.find(node().input(0)); result && input != operands_.end() && clamp_bounds(model, node()))
+  if (const auto input = operands_.find(node().input(0));
+      result && input != operands_.end() && clamp_bounds(model, node()))
     return out[input->second.tensor].coding.has_codes() || records.read({id_, 0});
   return result && std::ranges::all_of(data_slots(node()), [&](int slot) {
            const auto read = records.seen(model, {id_, slot});
