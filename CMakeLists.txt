@@ -61,6 +61,8 @@ function(join_folders target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   foreach(source ${ARGN})
     get_filename_component(folder "${source}" DIRECTORY)
+    # The back ends and the strategies are small, so they join the folder above them.
+    string(REGEX REPLACE "(/bitwright/(backend|search))/[^/]+$" "\\1" folder "${folder}")
     get_filename_component(group "${folder}" NAME)
     set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
   endforeach()

@@ -36,6 +36,8 @@ def clang_flags(command: str) -> list[str]:
     flags = [word for word in words if word.startswith(("-D", "-I", "-std"))]
     flags += [f"-isystem{folder}" for option, folder in zip(words, words[1:], strict=False) if option == "-isystem"]
     gcc = next(PREFIX.glob("lib/gcc/*/*"))
+    # Most templates of the libraries are never used, and the compiler has given its warnings already.
+    flags += ["-fdelayed-template-parsing", "-w"]
     return [*flags, f"--gcc-install-dir={gcc}", f"--sysroot={PREFIX / gcc.parent.name / 'sysroot'}"]
 
 

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from typing import Literal
 
 import rattler
 
@@ -49,7 +50,7 @@ ARM_CPU = (
 )
 
 
-async def create(prefix: Path, packages: list[str], subdir: str = "linux-64") -> None:
+async def create(prefix: Path, packages: list[str], subdir: Literal["linux-64", "linux-aarch64"] = "linux-64") -> None:
     done = prefix / "packages.txt"
     if done.is_file() and done.read_text().splitlines() == packages:
         return
@@ -96,7 +97,8 @@ def main() -> None:
     parser.add_argument(
         "what",
         choices=["prefix", "clang", "arm", "arm-board", "python", "python-headers"],
-        help="the compiler and C++ libraries; Clang, for fuzzing; a compiler for Arm; an emulated Arm with ONNX Runtime; the Python that the folder "
+        help="the compiler and C++ libraries; Clang, for fuzzing; a compiler for Arm; an emulated Arm with ONNX "
+        "Runtime; the Python that the folder "
         "names; or this one's headers, for their path",
     )
     parser.add_argument("folder", type=Path, help="where to put them")

@@ -77,7 +77,8 @@ def weights(blocks):
 
 def rms_norm(out, x, gain):
     return f"""{out}_2 = Pow({x}, two)  {out}_m = ReduceMean<axes=[-1]>({out}_2)  {out}_e = Add({out}_m, tiny)
-        {out}_s = Sqrt({out}_e)  {out}_i = Div(one, {out}_s)  {out}_n = Mul({x}, {out}_i)  {out} = Mul({gain}, {out}_n) """
+        {out}_s = Sqrt({out}_e)  {out}_i = Div(one, {out}_s)
+        {out}_n = Mul({x}, {out}_i)  {out} = Mul({gain}, {out}_n) """
 
 
 def product(out, x, block, name):
@@ -195,12 +196,15 @@ def decoder_step(tag, has_past):
     """Returns the nodes of a decoder that reads one token, and the names of its results."""
     own, cross = f"{tag}own", f"{tag}cross"
     kept = "".join(f'{cross}_{side} = Identity("past_key_values.0.encoder.{side}") ' for side in ("key", "value"))
+    own_cache = cached(own, "own", f"{tag}1_in", "0.decoder", has_past)
+    cross_cache = kept if has_past else cached(cross, "cross", "encoder_hidden_states", "", False)
     nodes = f"""["/decoder/embed/Gather"] {tag}0 = Gather(table, input_ids)
-        {attention_block(f"{tag}1", f"{tag}0", "own", f"{own}_key", f"{own}_value", cached(own, "own", f"{tag}1_in", "0.decoder", has_past), f"{tag}penalty")}
-        {attention_block(f"{tag}2", f"{tag}1", "cross", f"{cross}_key", f"{cross}_value", kept if has_past else cached(cross, "cross", "encoder_hidden_states", "", False))}
+        {attention_block(f"{tag}1", f"{tag}0", "own", f"{own}_key", f"{own}_value", own_cache, f"{tag}penalty")}
+        {attention_block(f"{tag}2", f"{tag}1", "cross", f"{cross}_key", f"{cross}_value", cross_cache)}
         {rms_norm(f"{tag}3", f"{tag}2", "last")} {tag}head = Transpose(table)
         ["/decoder/head/MatMul"] {tag}logits = MatMul({tag}3, {tag}head) """
-    causal = f"""{tag}ones = Equal(input_ids, input_ids)  {tag}whole = Cast<to=7>({tag}ones)  {tag}at = CumSum({tag}whole, axis)
+    causal = f"""{tag}ones = Equal(input_ids, input_ids)  {tag}whole = Cast<to=7>({tag}ones)
+        {tag}at = CumSum({tag}whole, axis)
         {tag}columns = Unsqueeze({tag}at, middle)  {tag}rows = Unsqueeze({tag}at, end)
         {tag}later = Greater({tag}columns, {tag}rows)  {tag}penalty = Where({tag}later, least, zero) """
     results = [f"{tag}logits", *(f"{kind}_{side}" for kind in (own, cross) for side in ("key", "value"))]
@@ -216,7 +220,8 @@ def encoder_decoder(folder="model", hears=False):
     )
     if hears:
         source = "float[b,80,200] input_features"
-        start = "pooled = AveragePool<kernel_shape=[20], strides=[20]>(input_features)  frames = Transpose<perm=[0,2,1]>(pooled)  x = MatMul(frames, mel)"
+        start = """pooled = AveragePool<kernel_shape=[20], strides=[20]>(input_features)
+            frames = Transpose<perm=[0,2,1]>(pooled)  x = MatMul(frames, mel)"""
     block = attention_block("y", "x", "encoder", "c_key", "c_value", cached("c", "encoder", "y_in", "", False))
     graph = (
         f"({source}) => (float[b,s,{WIDTH}] last_hidden_state) {{ {start} {block} last_hidden_state = Identity(y) }}"

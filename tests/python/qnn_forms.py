@@ -64,7 +64,7 @@ LACKED = {
     "AveragePool-uneven": "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,2,2]>(a)",
     "Resize-rounded-asymmetric": 'y = Resize<coordinate_transformation_mode="asymmetric">(a, , twice)',
     "Resize-floor-half_pixel": 'y = Resize<nearest_mode="floor">(a, , twice)',
-    "AveragePool-ceil-counting": "y = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, count_include_pad=1>(a)",
+    "AveragePool-ceil-pads": "y = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, count_include_pad=1>(a)",
     "Pad-below": "s = Sigmoid(a) y = Pad(s, pads, minus_one)",
     "Pad-above": "s = Sigmoid(a) y = Pad(s, pads, two)",
     "Clip-above-zero": "y = Clip(a, half, two)",

@@ -26,7 +26,7 @@ def product(node="MatMul(x, w)", depth=96, transposed=False):
 
 
 def rounded_in_blocks(rows, block, bits):
-    """NumPy's plain rounding: each run of a row covers its extremes and zero, with a scale that is rounded up to float16."""
+    """NumPy's plain rounding: each run of a row covers its extremes and zero, with a scale rounded up to float16."""
     parts, last = [], 2**bits - 1
     for part in np.array_split(rows, range(block, rows.shape[1], block), axis=1):
         low, high = np.minimum(part.min(1, keepdims=True), 0), np.maximum(part.max(1, keepdims=True), 0)

@@ -162,7 +162,8 @@ def test_what_a_runner_started_ends_with_it(ending):
 
 
 def test_the_shipped_runner_gives_the_hosts_figures_for_every_type():
-    graph = """(int64[batch,3] ids, bool[batch,3,1] keep, string[batch] words) => (float[batch,3,16] file, string[batch] same) {
+    graph = """(int64[batch,3] ids, bool[batch,3,1] keep, string[batch] words)
+        => (float[batch,3,16] file, string[batch] same) {
         rows = Gather(table, ids)  kept = Where(keep, rows, zero)  file = MatMul(kept, w)  same = Identity(words) }"""
     rng = np.random.default_rng(0)
     samples = [

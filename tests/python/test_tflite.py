@@ -279,7 +279,8 @@ def test_free_sides_come_from_the_samples():
 
 
 def test_a_stream_feeds_its_state_back_on_micro():
-    graph = """(float[1,1,4] x, float[1,1,8] h, float[1,1,8] c) => (float[1,1,1,8] y, float[1,1,8] hn, float[1,1,8] cn) {
+    graph = """(float[1,1,4] x, float[1,1,8] h, float[1,1,8] c)
+        => (float[1,1,1,8] y, float[1,1,8] hn, float[1,1,8] cn) {
         y, hn, cn = LSTM<hidden_size=8>(x, w, r, b, "", h, c) }"""
     model = build(graph, w=(1, 32, 4), r=(1, 32, 8), b=(1, 64))
     lay_out(model, [{"x": each["x"]} for each in draw(model, 12)])
@@ -384,8 +385,10 @@ def test_the_header_compiles_and_its_figures_serve(is_measured, monkeypatch):
           Resolver resolver;
           MODEL_2_CATS_ADD_OPERATORS(resolver);
           std::fwrite(model_2_cats_data, 1, sizeof(model_2_cats_data), std::fopen("out.tflite", "wb"));
-          std::printf("%d %.9g %d", MODEL_2_CATS_ARENA_SIZE, MODEL_2_CATS_OUTPUT_0_SCALE, MODEL_2_CATS_OUTPUT_0_ZERO_POINT);
-          return resolver.count != MODEL_2_CATS_OPERATOR_COUNT || reinterpret_cast<std::uintptr_t>(model_2_cats_data) % 16;
+          std::printf("%d %.9g %d", MODEL_2_CATS_ARENA_SIZE,
+                      MODEL_2_CATS_OUTPUT_0_SCALE, MODEL_2_CATS_OUTPUT_0_ZERO_POINT);
+          return resolver.count != MODEL_2_CATS_OPERATOR_COUNT ||
+                 reinterpret_cast<std::uintptr_t>(model_2_cats_data) % 16;
         }""")
     subprocess.run([COMPILER, "-std=c++11", "-Wall", "-Werror", "-static-libstdc++", "main.cpp"], check=True)
     subprocess.run([COMPILER, "-x", "c", "-std=c11", "-fsyntax-only", "2-cats.h"], check=True)
@@ -462,7 +465,8 @@ def test_our_schema_agrees_with_googles():
         for field, kind, default, rest in re.findall(r"(\w+): (\S+?)(?: = (\w+))?( \(.*?\))?;", body):
             slot += kind in ("Options", "SparseIndexVector")
             if "deprecated" not in rest:
-                adder = rf"def {table}Add{field.title().replace('_', '')}\(.*\s+builder.Prepend(\w+)Slot\((\d+), .*, (\S+)\)"
+                adder = f"def {table}Add{field.title().replace('_', '')}"
+                adder += r"\(.*\s+builder.Prepend(\w+)Slot\((\d+), .*, (\S+)\)"
                 size, place, usual = re.search(adder, theirs).groups()
                 assert (int(place), float(usual)) == (slot, bool(default)) and size == sizes.get(kind, size), (
                     table,

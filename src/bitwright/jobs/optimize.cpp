@@ -40,16 +40,16 @@ std::optional<std::string> inexactness_warning(const std::optional<Verdict>& ver
 
 }  // namespace
 
-OptimizeResult optimize(const Model& given, const OptimizeOptions& options, Dataset* data, const Context& context) {
-  const Model model = with_sample_shapes(given, options.target, data, context);
+OptimizeResult optimize(const Model& model, const OptimizeOptions& options, Dataset* data, const Context& context) {
+  const Model shaped = with_sample_shapes(model, options.target, data, context);
   const RewriteOptions rewrites = with_integer_io(options.rewrites, options.integer_io);
   const std::vector<Pass> passes = enabled_passes(options.target.rewrites, rewrites);
-  Model rewritten = model;
-  if (const auto opset = opset_for(model, options.target, rewrites)) upgrade_opset(rewritten, *opset);
+  Model rewritten = shaped;
+  if (const auto opset = opset_for(shaped, options.target, rewrites)) upgrade_opset(rewritten, *opset);
   Plan plan = import_quantization(rewritten);
   const bool was_quantized = !plan.kernels.empty();
   if (!was_quantized && (options.format || options.integer_io))
-    fail("{} is not quantized, so {} has nothing to act on; use 'bitwright quantize'", model.source.name,
+    fail("{} is not quantized, so {} has nothing to act on; use 'bitwright quantize'", shaped.source.name,
          options.format ? "--format" : "--integer-io");
   plan.notation.format = options.format.value_or(plan.notation.format);
 
@@ -62,16 +62,16 @@ OptimizeResult optimize(const Model& given, const OptimizeOptions& options, Data
   const std::string stop = result.log.stopped ? fmt::format(" (stopped after {})", result.log.changes.size()) : "";
   log_run(rewritten, identity_of_run(options.target.rewrites, rewrites) + stop);
   result.model = as_new_model(std::move(rewritten), "the optimized model");
-  require_valid_rewriting(result.model, model, rewrites);
+  require_valid_rewriting(result.model, shaped, rewrites);
   require_writable(result.model, options.target, context);
-  result.nodes_before = model.nodes().size();
+  result.nodes_before = shaped.nodes().size();
   result.nodes = result.model.nodes().size();
   context.monitor().phase(1, 4);
-  Evaluator evaluator(model, options.target, context);
+  Evaluator evaluator(shaped, options.target, context);
   if (data) result.verdict = measure_against(evaluator, result.model, data, options.tasks);
   if (auto warning = was_quantized ? std::nullopt : inexactness_warning(result.verdict))
     result.warnings.push_back(*std::move(warning));
-  if (auto warning = shape_warning(model, options.target)) result.warnings.push_back(*std::move(warning));
+  if (auto warning = shape_warning(shaped, options.target)) result.warnings.push_back(*std::move(warning));
   for (const std::string& warning : result.warnings) context.monitor().warn(warning);
   return result;
 }

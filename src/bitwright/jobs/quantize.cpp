@@ -61,17 +61,18 @@ bool keeps_its_plan(const Job& job, const QuantizeOptions& options) {
 
 }  // namespace
 
-QuantizeResult quantize(const Model& given, const CalibrationData& data, const QuantizeOptions& options,
+QuantizeResult quantize(const Model& model, const CalibrationData& data, const QuantizeOptions& options,
                         const Context& context) {
   Monitor& monitor = context.monitor();
-  const Model model = with_sample_shapes(given, options.target, data.data ? data.data : data.eval_data, context);
-  const Request request(model, options, monitor);
+  const Model shaped = with_sample_shapes(model, options.target, data.data ? data.data : data.eval_data, context);
+  const Request request(shaped, options, monitor);
   monitor.phase(0.08, 4);
   const Target& target = request.target;
-  const Prepared prepared = prepare_model(model, target, request.rewrites, context, data.statistics, options.encodings);
+  const Prepared prepared =
+      prepare_model(shaped, target, request.rewrites, context, data.statistics, options.encodings);
   require_writable(prepared.model, target, context);
   const SplitOptions wanted = split_options(options, request, prepared);
-  Evaluator evaluator(model, target, context, {.repeats = wanted.searches || wanted.refines});
+  Evaluator evaluator(shaped, target, context, {.repeats = wanted.searches || wanted.refines});
   const Split split = split_samples(data, wanted, evaluator, monitor);
   infer_tasks(evaluator, options.tasks, split);
   Calibration calibration(prepared.model, target, split, options.refining, context, !request.names_a_precision);

@@ -68,11 +68,12 @@ Verdict verify_model(const Model& model, const Model& quantized, Dataset* data, 
   try {
     context.monitor().phase(1, 4);
     Evaluator evaluator(model, target, context);
-    Verdict verdict = measure_against(evaluator,
-                                      quantized.source.is_tflite()
-                                          ? with_inputs_of(model, with_float_ports(quantized, model), context.monitor())
-                                          : quantized,
-                                      data, tasks);
+    const Model& original = model;
+    Verdict verdict = measure_against(
+        evaluator,
+        quantized.source.is_tflite() ? with_inputs_of(model, with_float_ports(quantized, original), context.monitor())
+                                     : quantized,
+        data, tasks);
     if (quantized.source.bytes > 0) verdict.bytes = quantized.source.bytes;
     for (const std::string& warning : verdict.warnings()) context.monitor().warn(warning);
     return verdict;

@@ -56,15 +56,15 @@ std::string checkpoint_scope(const Job& job, const TuneOptions& options) {
 
 }  // namespace
 
-TuneResult tune(const Model& given, Dataset& data, Dataset* eval_data, const TuneOptions& options,
+TuneResult tune(const Model& model, Dataset& data, Dataset* eval_data, const TuneOptions& options,
                 const Context& context) {
   Deadline deadline(context.monitor());
   const Context timed{context.runtime, context.threads, deadline, context.stop, context.engine};
-  const Model model = with_sample_shapes(given, options.recipe.target, &data, timed);
-  Evaluator evaluator(model, options.recipe.target, timed, {.repeats = true});
-  TuneRequest request(model, options, evaluator.can_time(data), timed);
+  const Model shaped = with_sample_shapes(model, options.recipe.target, &data, timed);
+  Evaluator evaluator(shaped, options.recipe.target, timed, {.repeats = true});
+  TuneRequest request(shaped, options, evaluator.can_time(data), timed);
   for (Dataset* samples : {&data, eval_data}) require_labels(options, samples);
-  Checkpoint checkpoint = open_checkpoint(model, data, options, timed);
+  Checkpoint checkpoint = open_checkpoint(shaped, data, options, timed);
 
   const Target& target = request.searched_target;
   timed.monitor().phase(0.05, 4);
@@ -73,7 +73,7 @@ TuneResult tune(const Model& given, Dataset& data, Dataset* eval_data, const Tun
       eval_data && (eval_data == &data || (!data.files().empty() && data.files() == eval_data->files()));
   const Split split = split_within_time(evaluator, {&data, is_data ? nullptr : eval_data}, options, request, checkpoint,
                                         deadline, timed);
-  const Prepared prepared = prepare_model(model, target, request.rewrites, timed);
+  const Prepared prepared = prepare_model(shaped, target, request.rewrites, timed);
   require_writable(prepared.model, target, timed);
   Calibration calibration(prepared.model, target, split, options.recipe.refining, timed, true);
   const Job job{target, prepared, split, calibration, evaluator, timed};

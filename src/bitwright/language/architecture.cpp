@@ -28,7 +28,8 @@ std::vector<std::pair<std::string, std::string>> genai_patterns(const ConfigFile
       std::string cross;
       std::string kind;
       const bool is_of_cache = RE2::FullMatch(role, "(cross_)?(?:past|present)_(key_|value_)?names", &cross, &kind);
-      if (pattern.is_string()) patterns.emplace_back(pattern, is_of_cache ? "past." + cross + kind : role);
+      if (pattern.is_string())
+        patterns.emplace_back(pattern, is_of_cache ? fmt::format("past.{}{}", cross, kind) : role);
     }
   }
   return patterns;

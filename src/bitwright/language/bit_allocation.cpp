@@ -14,7 +14,21 @@ namespace {
 /// Users compare an encoder-decoder's whole texts with float's, and one changed token changes the rest.
 double default_kl_goal(const Architecture& architecture) { return architecture.encoder ? 0.0005 : language_kl_floor; }
 
-/// Returns the formats that the rules of the slots allow. A block size that they leave open is searched too.
+/// A block size that the rule leaves open is searched too.
+void add_block_sizes(Formats& own, const NodeRule& rule, const Matrix& matrix) {
+  const Precision precision = rule.precision();
+  const bool is_open = has_blocks(precision) && !rule.config.block_size;
+  for (const int size : {32, 16, 64, 128}) {
+    Config config = rule.config;
+    if (is_open) config.block_size = size;
+    while (has_blocks(precision) && !matrix.takes_blocks_of(BlockFormat::of(config).size))
+      config.block_size = BlockFormat::of(config).size / 2;
+    // The shortest blocks have no fast kernel for 2 bits.
+    if ((size != 16 || precision != Precision::w2) && std::ranges::count(own, config) == 0) own.push_back(config);
+  }
+}
+
+/// Returns the formats that the rules of the slots allow.
 std::vector<Formats> options_under(const LanguageBuilder& builder, const std::vector<Mapping>& slots) {
   std::vector<Formats> options(builder.matrices().size());
   for (const Mapping& slot : slots) {
@@ -27,15 +41,7 @@ std::vector<Formats> options_under(const LanguageBuilder& builder, const std::ve
             "a search of a language model cannot weigh {}; use w2, w4, w8-blocks, fp16 or float, or give it to "
             "'quantize'",
             to_string(precision));
-      const bool is_open = has_blocks(precision) && !rule.config.block_size;
-      for (const int size : {32, 16, 64, 128}) {
-        Config config = rule.config;
-        if (is_open) config.block_size = size;
-        while (has_blocks(precision) && !matrix.takes_blocks_of(BlockFormat::of(config).size))
-          config.block_size = BlockFormat::of(config).size / 2;
-        // The shortest blocks have no fast kernel for 2 bits.
-        if ((size != 16 || precision != Precision::w2) && std::ranges::count(own, config) == 0) own.push_back(config);
-      }
+      add_block_sizes(own, rule, matrix);
     }
   }
   return options;
@@ -100,7 +106,7 @@ class Allocator {
   /// The limits do not depend on the codes, so they are measured on weights that are merely rounded.
   Assignment best_within_limits() {
     const Knapsack by_loss = swapped();
-    const Assignment smallest = knapsack_.minimum({1, 1e-9});
+    Assignment smallest = knapsack_.minimum({1, 1e-9});
     const double least = knapsack_.price_of(smallest).cost;
     double budget = knapsack_.price_of(knapsack_.minimum({1e-12, 1})).cost;
     if (objective_.max_bytes && objective_.aim == Aim::size)

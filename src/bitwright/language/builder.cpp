@@ -213,7 +213,8 @@ std::vector<std::vector<double>> LanguageBuilder::sensitivity(const std::vector<
   const bool is_thorough = recipe_.refining.effort == Effort::high;
   if (architecture_.encoder) complete_sequences(split_.validation, judge_.reference(), context_);
   const bool has_sentences = architecture_.encoder && !architecture_.hears;
-  std::vector<Sequence> probes = spread(split_.validation, (is_thorough ? 6 : 4) * (has_sentences ? 4 : 1));
+  std::vector<Sequence> probes =
+      spread(split_.validation, std::size_t{is_thorough ? 6U : 4U} * (has_sentences ? 4 : 1));
   for (Sequence& probe : probes) probe.tokens.resize(std::min(probe.tokens.size(), most_probe_tokens));
   const TiedHessians& inputs = observed();
   return measure_sensitivity(fitting_job(), options, inputs, some_sequences(32), probes);
@@ -250,6 +251,26 @@ const Statistics* LanguageBuilder::statistics_of(std::size_t file) {
               .first->second;
 }
 
+namespace {
+
+/// Gives the nodes of one file their formats, and `settled` the weights that were fitted for them.
+void choose_formats(PlanOptions& options, std::map<Use, Quantizer>& settled, std::size_t file,
+                    const std::map<NodeId, NodeRule>& rules, const std::vector<Matrix>& matrices,
+                    const Formats& formats, const FittedMatrices& fitted) {
+  for (const auto& [id, rule] : rules) {
+    if (rule.kind > RuleKind::global) options.chosen[id] = {rule.config, rule.name};
+  }
+  for (std::size_t i = 0; i < matrices.size(); ++i) {
+    for (const Matrix::Reader& reader : matrices[i].readers) {
+      if (reader.file != file) continue;
+      options.chosen[reader.use.node] = {formats[i], rules.at(reader.use.node).name};
+      if (const auto& own = fitted[i]) settled[reader.use] = matrices[i].for_reader(*own, reader);
+    }
+  }
+}
+
+}  // namespace
+
 LanguageCandidate LanguageBuilder::build(const Formats& formats, FittedMatrices fitted) {
   if (recipe_.int8_cache && cache_scales_.empty())
     cache_scales_ = calibrate_caches(judge_.reference(), some_sequences(32), context_);
@@ -264,16 +285,7 @@ LanguageCandidate LanguageBuilder::build(const Formats& formats, FittedMatrices 
     const Model& model = prepared_.files[file].model;
     std::map<Use, Quantizer> settled;
     PlanOptions options{.least_stored_weights = least_matrix_weights, .weights = &settled};
-    for (const auto& [id, rule] : rules[file]) {
-      if (rule.kind > RuleKind::global) options.chosen[id] = {rule.config, rule.name};
-    }
-    for (std::size_t i = 0; i < matrices_.size(); ++i) {
-      for (const Matrix::Reader& reader : matrices_[i].readers) {
-        if (reader.file != file) continue;
-        options.chosen[reader.use.node] = {formats[i], rules[file].at(reader.use.node).name};
-        if (const auto& own = fitted[i]) settled[reader.use] = matrices_[i].for_reader(*own, reader);
-      }
-    }
+    choose_formats(options, settled, file, rules[file], matrices_, formats, fitted);
     if (file + 1 == prepared_.files.size()) fitted.clear();
     const bool needs_ranges =
         is_static(global.precision_or_float()) || std::ranges::any_of(options.chosen, [](const auto& entry) {

@@ -262,7 +262,7 @@ Verdict LanguageJudge::verdict_on(const Generator& candidate, std::span<Sequence
   std::array<std::optional<std::uint64_t>, 2> bytes;
   for_each_task(2, 1, "measuring memory", context_.monitor(),
                 [&](std::size_t i) { bytes.at(i) = memory_of(*models.at(i), sequences[0]); });
-  if (const auto& [before, after] = bytes; before && after) verdict.memory = {*before, *after};
+  if (const auto& [before, after] = bytes; before && after) verdict.memory = {before, *after};
   return verdict;
 }
 

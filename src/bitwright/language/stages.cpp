@@ -182,8 +182,10 @@ StagedModel::StagedModel(const ModelFolder& folder, const Architecture& architec
   }
   for (const Port& input : decoder.inputs()) {
     const auto source = from_encoder.find(architecture.usual_name(input.name));
-    source == from_encoder.end() ? first_.push_back({file, input.value})
-                                 : cutter.connect({file, input.value}, source->second);
+    if (source == from_encoder.end())
+      first_.emplace_back(file, input.value);
+    else
+      cutter.connect({file, input.value}, source->second);
   }
   stages_ = cutter.finish(first_, cutter.add_file(file, architecture.logits_of(decoder)));
 }

@@ -16,7 +16,7 @@ bool fills_outside(const Model& model, const Node& node, const Encoding* input) 
 
 bool has_unusual_rounding(const Node& node) {
   if (!node.is("Resize") || node.get<std::string>("mode", "nearest") != "nearest") return false;
-  const std::string rounding = node.get<std::string>("nearest_mode", "round_prefer_floor");
+  const auto rounding = node.get<std::string>("nearest_mode", "round_prefer_floor");
   return node.get("coordinate_transformation_mode", std::string()) == "asymmetric" ? rounding != "floor"
                                                                                    : !rounding.starts_with("round");
 }
@@ -31,7 +31,7 @@ bool has_long_strides(const Model& model, const Node& node) {
 }
 
 bool has_uneven_factors(const Model& model, const Node& node) {
-  const std::string coordinates = node.get<std::string>("coordinate_transformation_mode", "half_pixel");
+  const auto coordinates = node.get<std::string>("coordinate_transformation_mode", "half_pixel");
   const bool only_doubles = node.get("mode", std::string()) == "linear" && coordinates.ends_with("half_pixel");
   const int gap = coordinates == "align_corners" ? 1 : 0;
   std::set<double> factors;
@@ -47,7 +47,7 @@ bool has_uneven_factors(const Model& model, const Node& node) {
 }
 
 bool has_copied_pads(const Model& model, const Node& node, bool is_wide) {
-  const std::string mode = node.get<std::string>("mode", "constant");
+  const auto mode = node.get<std::string>("mode", "constant");
   const bool mirrors =
       mode == "reflect" || (mode == "edge" && !exceeds(integers_of(model, node.input(1)).value_or(Ints{}), 1));
   return mode != "constant" && (is_wide || !mirrors);

@@ -72,7 +72,10 @@ std::optional<std::string> layer_obstacle(Precision precision, const Model& mode
   return storage_obstacle(precision, model, node);
 }
 
-std::optional<std::string> recurrent_obstacle(Precision precision, const Model& model, const Node& node) {
+std::optional<std::string> recurrent_obstacle(Precision precision, const Model& model, const Node& node,
+                                              bool is_imported) {
+  if (is_static(precision) && is_imported && can_be_activation(model, node.output())) return std::nullopt;
+  if (is_static(precision)) return "only an LSTM that came quantized runs as integers without being unrolled";
   // Below this, quantizing each step's state takes longer than the integers save.
   constexpr std::int64_t least_hidden_size = 64;
   if (weights_of(model, node).size() != 2) return "its weights are not all constant";
@@ -125,9 +128,7 @@ std::optional<std::string> obstacle_to(Precision precision, const Model& model, 
   if (support && is_dynamic(precision) && is_fused_attention(node)) return attention_obstacle(precision, model, node);
   if (!support || !node.domain.empty())
     return fmt::format("{} has no {} kernel for {}", target.name, to_string(precision), node.op);
-  if (node.is("LSTM") && is_dynamic(precision)) return recurrent_obstacle(precision, model, node);
-  if (node.is("LSTM") && !is_imported)
-    return "only an LSTM that came quantized runs as integers without being unrolled";
+  if (node.is("LSTM")) return recurrent_obstacle(precision, model, node, is_imported);
   if (!can_be_activation(model, node.output())) return "it computes in neither float32 nor float16";
   const bool is_plain_product =
       support->any_operands && is_static(precision) && !as_layer(model, node) && node.inputs.size() == 2;

@@ -106,7 +106,7 @@ std::vector<std::pair<std::int64_t, std::int64_t>> sparse_axes(const Shape& shap
     axes.emplace_back(shape[axis], element_count(std::span(shape).subspan(axis + 1)));
   const std::vector<int>& order = sparsity.traversal_order;
   const auto count = static_cast<int>(shape.size() + sparsity.block_map.size());
-  require_sound(std::ssize(sparsity.dim_metadata) == count && count <= static_cast<int>(2 * most_axes) &&
+  require_sound(std::ssize(sparsity.dim_metadata) == count && std::cmp_less_equal(count, 2 * most_axes) &&
                     std::ranges::is_permutation(order, std::views::iota(0, count)),
                 "a sparse tensor's axes are in no order");
   for (const int axis : sparsity.block_map) {

@@ -144,6 +144,9 @@ void read_slice(Reader& reader) {
               channels_first);
 }
 
+/// Returns the end of a slice that takes this one index.
+std::int64_t after(std::int64_t index) { return index == -1 ? INT64_MAX : index + 1; }
+
 void read_strided_slice(Reader& reader) {
   constexpr std::size_t most_entries = 16;
   const auto options = reader.options<schema::StridedSliceOptionsT>();
@@ -163,14 +166,15 @@ void read_strided_slice(Reader& reader) {
       axis = std::popcount(static_cast<unsigned>(options.new_axis_mask) >> (i + 1)) + 1 + static_cast<std::int64_t>(i) -
              std::ssize(begin);
     if (is_in(options.ellipsis_mask | options.new_axis_mask)) continue;
-    const std::int64_t far = strides[i] > 0 ? INT64_MAX : INT64_MIN;
-    const std::int64_t start = !is_in(options.begin_mask) ? begin[i] : strides[i] > 0 ? 0 : -1;
+    const auto [near, far] = strides[i] > 0 ? std::pair{0, INT64_MAX} : std::pair{-1, INT64_MIN};
+    const std::int64_t start = is_in(options.begin_mask) ? near : begin[i];
     std::int64_t stop = is_in(options.end_mask) ? far : end[i] + (options.offset ? start : 0);
-    if (is_in(options.shrink_axis_mask)) stop = start == -1 ? INT64_MAX : start + 1;
+    std::int64_t step = strides[i];
+    if (is_in(options.shrink_axis_mask)) std::tie(stop, step) = std::pair{after(start), 1};
     lists[0].push_back(start);
     lists[1].push_back(stop);
     lists[2].push_back(axis_within(axis++, rank, channels_first));
-    lists[3].push_back(is_in(options.shrink_axis_mask) ? 1 : strides[i]);
+    lists[3].push_back(step);
   }
   ValueId value = add_slice(reader, reader.input(0, channels_first), lists[0], lists[1], lists[2], lists[3]);
   if (!keeps_axes) value = reader.reshaped(reader.rounded(value, reader.result()), shape_of(reader.result()));

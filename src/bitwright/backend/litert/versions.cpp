@@ -46,6 +46,11 @@ int version_of_layer(const Builder::Operator& op, const Builder::Entry& input, c
   return !is_dynamic ? 1 : is_per_channel ? 5 : 2;
 }
 
+int version_of_conversion(const Coding& from, const Coding& to) {
+  if (to.has_codes()) return to.type == ElemType::int16 ? 2 : 1;
+  return from.scales.size() > 1 ? 5 : from.type == ElemType::float16 ? 3 : 1;
+}
+
 /// Returns what the operator needs for its options and weights.
 int version_of_form(const Builder::Operator& op, const Builder& tensors) {
   const Builder::Entry& input = tensors[op.inputs[0]];
@@ -56,9 +61,8 @@ int version_of_form(const Builder::Operator& op, const Builder& tensors) {
   if (const auto* options = op.options.AsResizeBilinearOptions()) return options->half_pixel_centers ? 3 : 1;
   if (const auto* options = op.options.AsResizeNearestNeighborOptions())
     return options->half_pixel_centers || options->align_corners ? 3 : 1;
-  if (op.code == Op::DEQUANTIZE)
-    return input.coding.scales.size() > 1 ? 5 : input.coding.type == ElemType::float16 ? 3 : 1;
-  if (op.code == Op::QUANTIZE) return tensors[op.outputs[0]].coding.type == ElemType::int16 ? 2 : 1;
+  if (op.code == Op::QUANTIZE || op.code == Op::DEQUANTIZE)
+    return version_of_conversion(input.coding, tensors[op.outputs[0]].coding);
   if (op.code == Op::TRANSPOSE) return input.shape.size() > 5 ? 6 : input.coding.type == ElemType::boolean ? 3 : 1;
   return op.code == Op::BROADCAST_TO ? 2 : 1;
 }

@@ -200,7 +200,7 @@ void write_extreme_index(Writer& writer) {
                                                     options_of(schema::ArgMinOptionsT{{}, schema::Type::INT32}));
   if (!writer.model[writer.node().output()].uses.empty())
     result = out.add(Op::CAST, {result}, out[result].shape, {ElemType::int64});
-  writer.give(writer.reshaped(writer.operand_of(result, shape, order), writer.result_shape()));
+  writer.give(writer.reshaped(operand_of(result, shape, order), writer.result_shape()));
 }
 
 }  // namespace
@@ -219,7 +219,7 @@ void write_reduction(Writer& writer, Op code, const Ints& axes) {
   const bool only_moves = has(writer.node(), Trait::moves_values);
   const int result = reduced(writer.out, code, writer.arranged(input, order), positions,
                              only_moves ? writer.out[input.tensor].coding : writer.result_coding());
-  writer.give(writer.reshaped(writer.operand_of(result, shape, order), writer.result_shape()));
+  writer.give(writer.reshaped(operand_of(result, shape, order), writer.result_shape()));
 }
 
 Translations elementwise_translations() {

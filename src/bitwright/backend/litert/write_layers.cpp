@@ -156,7 +156,7 @@ struct Window {
 
   Shape stored_result() const { return permuted(result, channels_last()); }
   void give(Writer& writer, int tensor) const {
-    writer.give(writer.reshaped(writer.operand_of(tensor, result, channels_last()), writer.result_shape()));
+    writer.give(writer.reshaped(operand_of(tensor, result, channels_last()), writer.result_shape()));
   }
   Arrange arranging(const Ints& order) const {
     return [this, order](const Tensor& weights) {
@@ -281,7 +281,7 @@ void write_product(Writer& writer) {
   const Shape shape{rows, layer.channels};
   const int result = writer.out.add(Op::FULLY_CONNECTED, {features, weights, layer_bias(writer, layer, weights)}, shape,
                                     writer.result_coding(), options_of(options));
-  writer.give(writer.reshaped(writer.operand_of(result, shape, {0, 1}), writer.result_shape()));
+  writer.give(writer.reshaped(operand_of(result, shape, {0, 1}), writer.result_shape()));
 }
 
 /// Only an LSTM that came from a TFLite file is still whole here.
@@ -326,7 +326,7 @@ void write_lstm(Writer& writer) {
                {}, schema::Activation::TANH, fused.cell_clip, 0, fused.is_time_major}),
            intermediates});
   if (node.output() != ValueId::none)
-    writer.give(writer.reshaped(writer.operand_of(result, steps, order), writer.result_shape()));
+    writer.give(writer.reshaped(operand_of(result, steps, order), writer.result_shape()));
   if (node.outputs.size() == 2)
     writer.give(
         sliced(out, result, permuted({steps[0] - 1, 0, 0}, order), permuted({1, steps[1], size}, order), Ints(3, 1)),
@@ -347,8 +347,8 @@ void write_gather(Writer& writer) {
   Ints indices = integers_of(writer.model, writer.node().input(1)).value_or(Ints{});
   for (std::int64_t& index : indices) index += index < 0 ? shape[axis] : 0;
   const bool is_table = !weights_of(writer.model, writer.node()).empty() && !writer.is_integer();
-  const Operand data = is_table ? writer.operand_of(stored_weights(writer, 0, std::identity(), static_cast<int>(axis)),
-                                                    shape, plain_order(shape.size()))
+  const Operand data = is_table ? operand_of(stored_weights(writer, 0, std::identity(), static_cast<int>(axis)), shape,
+                                             plain_order(shape.size()))
                                 : writer.operand(0);
   Shape kept = shape;
   kept[axis] = 2;
@@ -368,7 +368,7 @@ void write_gather(Writer& writer) {
     result = out.add(Op::GATHER, {tensor, list}, permuted(shape, order), out[tensor].coding,
                      options_of(schema::GatherOptionsT{{}, static_cast<int>(position)}));
   }
-  writer.give(writer.reshaped(writer.operand_of(result, shape, order), writer.result_shape()));
+  writer.give(writer.reshaped(operand_of(result, shape, order), writer.result_shape()));
 }
 
 void write_global_mean(Writer& writer) {

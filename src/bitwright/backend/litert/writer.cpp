@@ -162,7 +162,7 @@ Coding Writer::coding(int slot) const {
   if (!read || !(is_integer_ || (only_moves && support_ && known != operands_.end())))
     return plain_coding(model[value].type.elem);
   const Encoding& encoding = records.plan[*read].encoding;
-  const Coding result = planned_result(0).value_or(native(encoding));
+  Coding result = planned_result(0).value_or(native(encoding));
   if (is_integer_ && support_->same_scale && data_slots(node()).size() > 1) return result;
   if (known != operands_.end() || (!encoding.axis && bit_width(encoding.type) == bit_width(result.type)))
     return native(encoding);
@@ -174,7 +174,7 @@ Coding Writer::coding(int slot) const {
 Coding Writer::result_coding(int slot) const {
   if (!is_integer_) return plain_coding(model[node().outputs.at(slot)].type.elem);
   if (support_->same_scale) return coding(0);
-  const Coding planned = planned_result(slot).value_or(Coding{});
+  Coding planned = planned_result(slot).value_or(Coding{});
   const bool is_wide = planned.type == ElemType::int16;
   const auto fixed = support_->fixed_output.find(is_wide ? Precision::w8a16 : Precision::w8a8);
   if (fixed == support_->fixed_output.end()) return planned;

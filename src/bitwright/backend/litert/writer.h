@@ -19,6 +19,9 @@ struct Operand {
   Layout layout;
 };
 
+/// The tensor holds the axes of `shape` in `order`.
+inline Operand operand_of(int tensor, const Shape& shape, const Ints& order) { return {tensor, {shape, order}}; }
+
 /// Writes a float graph by its plan. A node gets an integer kernel if the plan gives it codes on both sides, and the
 /// `rules` have such a kernel.
 class Writer {
@@ -53,7 +56,6 @@ class Writer {
   int input(int slot, const Ints& order, std::size_t rank, const std::optional<Coding>& wanted = {});
   int arranged(const Operand& operand, const Ints& order);
   Operand reshaped(const Operand& operand, const Shape& shape);
-  Operand operand_of(int tensor, const Shape& shape, const Ints& order) const { return {tensor, {shape, order}}; }
   /// Returns the order in which the operand moves least. Kernels take four axes, so it leaves out those in which
   /// `shape` has the extent 1 if there are more.
   Ints order_of(const Operand& operand, const Shape& shape) const;
@@ -94,7 +96,9 @@ bool enforces(const Coding& coding, const Bounds& bounds);
 /// Returns the tensor with those pads before and after each axis.
 int padded(Writer& writer, int tensor, const Ints& before, const Ints& after, float fill);
 int sliced(Builder& out, int tensor, const Ints& begin, const Shape& shape, const Ints& steps);
+int gathered(Builder& out, int tensor, int axis, const Ints& indices);
 int multiplied(Writer& writer, int tensor, const Tensor& factors, const Coding& result);
+void write_resize(Writer& writer);
 void write_reduction(Writer& writer, Op code, const Ints& axes);
 
 inline void require(bool holds, std::string_view what) {

@@ -16,7 +16,7 @@
 namespace bitwright {
 namespace {
 
-struct TimedOut {};
+struct TimedOut : std::exception {};
 
 std::optional<std::vector<Fallback>> fallbacks_in(const nlohmann::json& fields) {
   try {
