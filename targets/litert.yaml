@@ -41,8 +41,6 @@ operators:
   ReduceSum: *plain
   Relu: *plain
   Abs: *plain
-  Exp: *plain
-  Log: *plain
   HardSwish: *plain
   LSTM: &narrow {precisions: [w8a8]}
   Elu: *narrow

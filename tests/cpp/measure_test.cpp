@@ -127,7 +127,7 @@ TEST(Backends, ASearchGoesOnAfterARefusalAndNotAfterABug) {
 TEST(Backends, AnUnknownOneIsNamedWithTheChoices) {
   Target target = load_target();
   target.backend = "abacus";
-  EXPECT_REFUSAL(backend_for(target, {}), "'abacus'; use one of 'onnxruntime'");
+  EXPECT_REFUSAL(backend_for(target, {}), "'abacus'; use one of .*'onnxruntime'");
 }
 
 }  // namespace

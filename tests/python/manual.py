@@ -19,14 +19,16 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def lay_out_examples():
+def lay_out_examples(sides=("h", "w")):
     """Returns the variables that the examples take for granted."""
     model = build(
         """(float[n,3,h,w] pixels) => (float[n,10] logits, float[n,4] boxes) {
             ["/stem/Conv"] a = Conv(pixels, w1)  ["/stem/Relu"] hidden = Relu(a)
             ["/encoder/Conv"] b = Conv(hidden, w2)  squares = Pow(b, two)
             p = GlobalAveragePool(squares)  f = Flatten(p)
-            ["/head/Gemm"] logits = Gemm(f, w3)  ["/regressor/Gemm"] boxes = Gemm(f, w4) }""",
+            ["/head/Gemm"] logits = Gemm(f, w3)  ["/regressor/Gemm"] boxes = Gemm(f, w4) }""".replace(
+            "h,w", ",".join(map(str, sides))
+        ),
         w1=(16, 3, 3, 3),
         w2=(32, 16, 1, 1),
         two=np.float32(2),

@@ -81,6 +81,7 @@ def test_optimize_keeps_the_values_and_leaves_no_more_nodes_than_the_peer(name):
     assert judge(workload, "--limit", "8")["sqnr_db"] >= 80
 
 
+@pytest.mark.slow
 def test_resnet8_suits_each_target():
     workload = prepared("resnet8")
     run("calibrate", workload / "model.onnx", "--data", workload / "calib", "-o", "stats")
@@ -89,7 +90,7 @@ def test_resnet8_suits_each_target():
     for target in (file.stem for file in (ROOT / "targets").iterdir()):
         agreements[target] = report_of(*job, "--target", target, "--precision", "w8a8")["verdict"]["agreement"]
         assert report_of("check", "out.onnx", "--target", target)["passed"]
-    assert len(agreements) == 8
+    assert len(agreements) > 10
     assert min(agreements.values()) >= 0.85, agreements
 
 

@@ -297,8 +297,11 @@ def test_compare_and_the_report_take_folders():
     genai_decoder()
     quickly("--precision", "w4", "--without", "rotation", "--report", "report.html")
     assert "/b1/down/MatMul" in Path("report.html").read_text()
-    report = report_of("compare", "model", "out", "--data", "text.txt")
-    assert metrics_of(report)["kl"] == pytest.approx(kl(), rel=0.3)
+    write_text("held.txt", lines=64, seed=3)
+    report = report_of("compare", "model", "out", "--data", "held.txt")
+    windows = draw_tokens((64, 12), seed=3).reshape(-1, 32)
+    want, got = (np.array([Driver(each).logits(window)[15:-1] for window in windows]) for each in ("model", "out"))
+    assert metrics_of(report)["kl"] == pytest.approx(divergence(want, got), rel=0.1)
     layers = {layer["name"]: layer for layer in report["layers"]}
     assert layers["/b0/up/MatMul"]["precision"] == "w4" and 8 < layers["/b0/up/MatMul"]["weight_sqnr_db"] < 25
     assert "/MatMul" in run("compare", "model", "out", "--data", "text.txt").stdout.partition("by weight error")[2]

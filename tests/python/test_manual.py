@@ -21,7 +21,7 @@ def pages_with(language):
 
 @pages_with("sh")
 def test_commands_run(page):
-    lay_out_examples()
+    lay_out_examples(sides=(8, 8) if page.stem == "tflite" else ("h", "w"))
     path = os.pathsep.join([str(BITWRIGHT.parent), str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT / "python")}
     for command in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():

@@ -70,8 +70,9 @@ def test_a_list_of_providers_is_read_as_the_runtime_reads_it():
 
 
 def test_backends_lists_versions_and_what_to_install(monkeypatch):
-    installed = {each.name: each.version for each in importlib.metadata.distributions()}
+    installed = {each.name.replace("_", "-"): each.version for each in importlib.metadata.distributions()}
     wanted = {"onnxruntime": "onnxruntime", "qnn": "onnxruntime-qnn", "openvino": "openvino"}
+    wanted |= {"litert": "ai-edge-litert", "tflite-micro": "tflite-micro", "vela": "ethos-u-vela"}
     listed = report_of("backends")["backends"]
     assert {each["name"]: each["version"] for each in listed} == {n: installed.get(p) for n, p in wanted.items()}
     assert [vars(each) for each in bitwright.backends()] == listed

@@ -28,7 +28,8 @@ from support import (
 
 import bitwright
 
-TARGETS = sorted(path.stem for path in (ROOT / "targets").iterdir())
+# Those with integer ports are tested on their own runtime, in test_tflite.py.
+TARGETS = sorted(path.stem for path in (ROOT / "targets").iterdir() if "make-ports-integer" not in path.read_text())
 ACCELERATORS = ["tensorrt", "qnn", "embedded-scaled", "embedded-pow2"]
 
 

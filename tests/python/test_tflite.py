@@ -192,6 +192,8 @@ def test_unsigned_weights_with_a_zero_point_keep_the_older_kernels():
     assert file_operators() == {"FULLY_CONNECTED": 2}
     samples = draw(model, 4)
     assert decibels(outputs(model, samples)[0], file_outputs(samples, [(1, 16)])[0]) > 25
+    run("quantize", "in.tflite", "--target", "tflite-micro", "-o", "out.tflite")
+    assert decibels(outputs(model, samples)[0], file_outputs(samples, [(1, 16)], engine="micro")[0]) > 25
 
 
 def test_a_result_for_another_target_is_written_by_tflites_rules():
@@ -420,6 +422,89 @@ def test_what_cannot_be_read_is_named():
     file = one_operator("DENSIFY", [np.ones(1, "f4")], (1 << 15, 1 << 15))
     file.subgraphs[0].tensors[0].shape = [1 << 15, 1 << 15]
     refuses(["inspect", store(file, "bomb.tflite")], "32 times its size")
+
+
+def test_a_placeholder_is_not_taken_for_a_shape():
+    file = one_operator("RESIZE_BILINEAR", [(1, 4, 4, 2), np.array([8, 8], "i4")], (1, 1, 1, 2))
+    file.subgraphs[0].tensors[2].shapeSignature = [-1, -1, -1, 2]
+    refuses(["inspect", store(file, "free.tflite")], "RESIZE_BILINEAR.*free dimensions")
+
+
+def test_hostile_shapes_are_refused():
+    file = one_operator("ADD", [(4,), np.ones(4, "f4")], (4,))
+    axes = [schema.DimensionMetadataT(0, 2**31 - 1), schema.DimensionMetadataT(0, 1)]
+    file.subgraphs[0].tensors[1].sparsity = schema.SparsityParametersT([1, 0], [0], axes)
+    refuses(["inspect", store(file, "block.tflite")], "no such block")
+
+    # A scalar is padded, with an image for its fill.
+    file = one_operator("MAX_POOL_2D", [(1, 4, 4, 2)], (1, 4, 4, 2), schema.Pool2DOptionsT(0, 1, 1, 1, 1))
+    graph = file.subgraphs[0]
+    file.buffers += [schema.BufferT(data=np.zeros(4, "u1")), schema.BufferT()]
+    graph.tensors += [schema.TensorT([], buffer=1), schema.TensorT([0, 2], 2, 2), schema.TensorT([1, 4, 4, 2])]
+    file.operatorCodes.append(schema.OperatorCodeT(60, builtinCode=60))
+    graph.operators, graph.outputs = [*graph.operators, schema.OperatorT(1, [2, 3, 1], [4])], [4]
+    refuses(["inspect", store(file, "pad.tflite")], "PADV2")
+
+
+def first_converters_layer():
+    weights = np.arange(-120, 120, 10, "i1").reshape(3, 8).view("u1")
+    file = one_operator("FULLY_CONNECTED", [(1, 8), weights, np.zeros(3, "f4")], (1, 3))
+    file.subgraphs[0].tensors[1].quantization = schema.QuantizationParametersT(scale=[0.01], zeroPoint=[0])
+    return file
+
+
+@pytest.mark.parametrize(
+    "make", [first_converters_layer, lambda: one_operator("SELECT", [np.array([True, False]), (2, 2), (2, 2)], (2, 2))]
+)
+def test_older_forms_are_read_as_litert_runs_them(make):
+    run("optimize", store(make(), "in.tflite"), "-o", "out.onnx")
+    [sample] = draw(onnx.load("out.onnx"), 1)
+    want = raw_outputs("in.tflite", list(sample.values()), "litert")[0]
+    assert decibels(want, session("out.onnx").run(None, sample)[0]) > 35
+
+
+@pytest.mark.parametrize(("kind", "engine"), [("INT32", "micro"), ("INT64", "litert")])
+def test_an_index_keeps_its_type(kind, engine):
+    number = getattr(schema.TensorType, kind)
+    file = one_operator("ARG_MAX", [(1, 5), np.array([1], "i4")], (1,), schema.ArgMaxOptionsT(number))
+    file.subgraphs[0].tensors[2].type = number
+    run("optimize", store(file, "in.tflite"), "-o", "out.tflite")
+    [index] = raw_outputs("out.tflite", [np.array([[0, 1, 5, 2, 3]], "f4")], engine)
+    assert (index.dtype, index.tolist()) == (kind.lower(), [2])
+
+
+def test_a_file_without_names_is_judged():
+    file = one_operator("BATCH_MATMUL", [(1, 3, 3), (1, 3, 3)], (1, 3, 3), schema.BatchMatMulOptionsT())
+    for tensor in file.subgraphs[0].tensors:
+        tensor.name = None
+    lay_out(build("(float[1,3,3] a, float[1,3,3] b) => (float[1,3,3] y) { y = MatMul(a, b) }"))
+    report = report_of("compare", "model.onnx", store(file, "in.tflite"), "--data", "samples", "--no-diagnosis")
+    assert report["verdict"]["sqnr_db"] > 100
+
+
+def test_a_table_with_a_scale_for_each_column():
+    table, scales = np.arange(16, dtype="i1").reshape(4, 4), np.array([0.01, 0.1, 1, 10], "f4")
+    graph = "(int64[2] i) => (float[2,4] y) { d = DequantizeLinear<axis=1>(t, s, z)  y = Gather(d, i) }"
+    onnx.save(build(graph, t=table, s=scales, z=np.zeros(4, "i1")), "model.onnx")
+    run("optimize", "model.onnx", "-o", "out.tflite")
+    assert np.allclose(raw_outputs("out.tflite", [np.array([0, 3], "i4")])[0], table[[0, 3]] * scales)
+
+
+def test_an_embedding_and_an_exp_run_on_micro():
+    graph = "(int64[1,3] i) => (float[1,3,4] y) { g = Gather(t, i)  h = MatMul(g, v)  e = Exp(h)  y = MatMul(e, w) }"
+    samples = [{"i": row} for row in np.random.default_rng(0).integers(0, 10, (16, 1, 3))]
+    model = lay_out(build(graph, t=(10, 8), v=(8, 8), w=(8, 4)), samples)
+    run("quantize", *JOB, *QUICK, "--target", "tflite-micro")
+    assert decibels(outputs(model, samples)[0], file_outputs(samples, [(1, 3, 4)], engine="micro")[0]) > 25
+
+
+def test_codes_that_a_clip_narrows_are_not_dropped():
+    graph = """(float[1,8] x) => (float[1,4] y) {
+        q = QuantizeLinear(x, s, z)  c = Clip(q, low, high)  d = DequantizeLinear(c, s, z)
+        v = DequantizeLinear(w, s, z)  m = MatMul(d, v)  r = QuantizeLinear(m, s, z)  y = DequantizeLinear(r, s, z) }"""
+    constants = {"s": np.float32(0.1), "z": np.int8(0), "low": np.int8(-8), "high": np.int8(7)}
+    onnx.save(build(graph, w=np.ones((8, 4), "i1"), **constants), "model.onnx")
+    refuses("optimize model.onnx -o out.tflite", "other than 8 or 16 bits.*--target litert")
 
 
 def test_a_damaged_file_is_read_or_refused():

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "bitwright/core/error.h"
 #include "bitwright/jobs/summarize.h"
 #include "bitwright/measure/kept_times.h"
@@ -54,6 +56,10 @@ std::optional<Precision> unnamed_precision(const Job& job, const QuantizeOptions
 
 /// A TFLite file already has kernels for its encodings, some of which a plan of ours would not choose.
 bool keeps_its_plan(const Job& job, const QuantizeOptions& options) {
+  const Plan& plan = job.prepared.imported;
+  const auto is_unsigned = [&](const auto& use) { return plan[use.second].encoding.type == ElemType::uint8; };
+  // Micro has no unsigned kernels.
+  if (job.target.backend == micro_backend && std::ranges::any_of(plan.uses, is_unsigned)) return false;
   return job.original().source.is_tflite() && job.target.writes_tflite() && !options.encodings &&
          options.mapping == Mapping{} &&
          (!job.split.calibration.dataset || violations_of(job.original(), job.target).empty());

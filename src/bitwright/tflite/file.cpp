@@ -111,7 +111,8 @@ std::vector<std::pair<std::int64_t, std::int64_t>> sparse_axes(const Shape& shap
                 "a sparse tensor's axes are in no order");
   for (const int axis : sparsity.block_map) {
     const int block = sparsity.dim_metadata[std::ranges::find(order, std::ssize(axes)) - order.begin()]->dense_size;
-    require_sound(axis >= 0 && axis < std::ssize(shape) && block > 0, "a sparse tensor has no such block");
+    require_sound(axis >= 0 && axis < std::ssize(shape) && block > 0 && axes[axis].first % block == 0,
+                  "a sparse tensor has no such block");
     const auto [extent, stride] = axes[axis];
     axes.emplace_back(block, stride);
     axes[axis] = {extent / block, stride * block};

@@ -33,12 +33,21 @@ Attributes window_attributes(const Shape& image, const Ints& kernel, const Ints&
 ValueId add_layer(Reader& reader, const std::string& op, ValueId input, const Ints& order, std::size_t bias_slot,
                   Attributes attributes) {
   std::vector inputs{input};
-  const Constant* weights = reader.is_constant(1) ? &reader.constant(1) : nullptr;
+  auto weights = reader.is_constant(1) ? std::optional(reader.constant(1)) : std::nullopt;
+  const bool is_dynamic =
+      weights && weights->encoding && !weights->is_expanded && reader.result().type == schema::Type::FLOAT32;
+  // The first converters declared the signed weights of such a layer as unsigned.
+  if (is_dynamic && weights->values.type() == ElemType::uint8) {
+    const Tensor& values = weights->values;
+    weights->values = {ElemType::int8, values.shape(), Bytes::adopt(std::string(values.bytes()))};
+    weights->encoding = {ElemType::int8, codes_of(ElemType::int8), weights->encoding->scales, 0,
+                         weights->encoding->axis};
+  }
   inputs.push_back(weights ? reader.add(weights->permuted(order))
                            : reader.add("Transpose", {reader.input(1)}, {{"perm", order}}));
   if (reader.has(bias_slot)) inputs.push_back(reader.input(bias_slot));
   const ValueId result = reader.add_named(op, inputs, std::move(attributes));
-  if (weights && weights->encoding && !weights->is_expanded && reader.result().type == schema::Type::FLOAT32)
+  if (is_dynamic)
     reader.carried.dynamic_layers[reader.model[reader.model[result].producer].name] =
         reader.options<schema::FullyConnectedOptionsT>().asymmetric_quantize_inputs;
   return result;

@@ -22,6 +22,13 @@ Ints by_axis(const Ints& list, bool channels_first) {
   return channels_first ? transformed(to_channels_first(), [&](std::int64_t axis) { return list[axis]; }) : list;
 }
 
+/// Where a signature has a free dimension, the shape beside it holds only a placeholder.
+Shape fixed_result(const Reader& reader) {
+  require(std::ranges::count(reader.result().shape_signature | std::views::drop(1), -1) == 0,
+          "its result has free dimensions besides the batch");
+  return shape_of(reader.result());
+}
+
 std::vector<ValueId> all_inputs(Reader& reader, bool channels_first) {
   std::vector<ValueId> inputs;
   for (std::size_t slot = 0; slot < reader.op().inputs.size(); ++slot)
@@ -112,7 +119,7 @@ void read_split(Reader& reader) {
   const std::size_t rank = reader.shape(slot).size();
   const std::int64_t axis = axis_within(
       unpacks ? reader.options<schema::UnpackOptionsT>().axis : reader.integers(slot == 1 ? 0 : 2, 1)[0], rank);
-  const bool channels_first = reader.prefers_channels_first();
+  const bool channels_first = rank == 4 && reader.prefers_channels_first();
   Node split{"Split", {reader.input(slot, channels_first)}, {}, {{"axis", axis_within(axis, rank, channels_first)}}};
   Ints sizes;
   for (std::size_t part = 0; part < reader.op().outputs.size(); ++part) {
@@ -132,10 +139,10 @@ void read_split(Reader& reader) {
 
 void read_slice(Reader& reader) {
   const std::size_t rank = reader.shape(0).size();
-  const bool channels_first = reader.prefers_channels_first();
+  const bool channels_first = reader.prefers_channels_first(1);
   require(reader.result().shape.size() == rank, "it changes the rank");
   const Ints starts = reader.integers(1, rank);
-  Ints ends = shape_of(reader.result());
+  Ints ends = fixed_result(reader);
   std::ranges::transform(starts, ends, ends.begin(), std::plus());
   Ints axes(rank);
   std::iota(axes.begin(), axes.end(), 0);
@@ -156,7 +163,7 @@ void read_strided_slice(Reader& reader) {
   const Ints strides = reader.integers(3, begin.size());
   require(begin.size() <= most_entries && std::ranges::count(strides, 0) == 0, "it has a stride of 0");
   const bool keeps_axes = (options.new_axis_mask | options.shrink_axis_mask) == 0;
-  const bool channels_first = keeps_axes && reader.prefers_channels_first();
+  const bool channels_first = keeps_axes && reader.prefers_channels_first(1);
   std::array<Ints, 4> lists;
   std::int64_t axis = 0;
   for (std::size_t i = 0; i < begin.size(); ++i) {
@@ -194,7 +201,7 @@ Ints pads_of(const Ints& pairs, bool channels_first) {
 }
 
 void read_pad(Reader& reader) {
-  const bool channels_first = reader.prefers_channels_first();
+  const bool channels_first = reader.prefers_channels_first(1);
   const Ints pads = pads_of(reader.integers(1, 2 * reader.shape(0).size()), channels_first);
   std::vector inputs{reader.input(0, channels_first), reader.add(Tensor::list(pads))};
   if (reader.has(2)) {
@@ -219,7 +226,7 @@ void read_gather(Reader& reader) {
 
 void read_reduction(Reader& reader, const std::string& op) {
   const bool keeps_axes = reader.options<schema::ReducerOptionsT>().keep_dims;
-  const bool channels_first = keeps_axes && reader.prefers_channels_first();
+  const bool channels_first = keeps_axes && reader.prefers_channels_first(1);
   std::set<std::int64_t> axes;
   for (const std::int64_t axis : reader.integers(1))
     axes.insert(axis_within(axis, reader.shape(0).size(), channels_first));
@@ -247,7 +254,7 @@ void read_resize(Reader& reader) {
                                                                : "asymmetric";
   Attributes attributes{{"mode", is_linear ? "linear" : "nearest"}, {"coordinate_transformation_mode", coordinates}};
   if (!is_linear) attributes["nearest_mode"] = coordinates == "asymmetric" ? "floor" : "round_prefer_ceil";
-  const ValueId sizes = reader.add(Tensor::list(by_axis(shape_of(reader.result()), true)));
+  const ValueId sizes = reader.add(Tensor::list(by_axis(fixed_result(reader), true)));
   reader.give(reader.add_named("Resize", {reader.input(0, true), ValueId::none, ValueId::none, sizes}, attributes),
               true);
 }
@@ -263,7 +270,7 @@ void read_block_shuffle(Reader& reader) {
 /// Older converters write a dilated convolution as a plain one between these two.
 void read_batch_shuffle(Reader& reader) {
   const Shape from = reader.shape(0, 4);
-  const Shape to = shape_of(reader.result());
+  const Shape to = fixed_result(reader);
   const Ints block = reader.integers(1, 2);
   const Ints margins = reader.integers(2, 4);
   require(to.size() == 4 && std::ranges::min(block) > 0 && std::ranges::max(block) < 1 << 16,
@@ -284,6 +291,15 @@ void read_batch_shuffle(Reader& reader) {
                         {1, 2}, {1, 1}));
 }
 
+/// A condition with one axis chooses whole rows.
+void read_select(Reader& reader) {
+  std::vector<ValueId> inputs = all_inputs(reader, false);
+  Shape condition = reader.shape(0);
+  condition.resize(reader.result().shape.size(), 1);
+  inputs[0] = reader.reshaped(inputs[0], condition);
+  reader.give(reader.add_named("Where", inputs));
+}
+
 void add_elementwise(Translations& table) {
   for (const auto& [name, code] : plain_elementwise_operators)
     table[code] =
@@ -296,7 +312,7 @@ void add_elementwise(Translations& table) {
   table[Op::RELU6] = clamp(0, 6);
   table[Op::RELU_0_TO_1] = clamp(0, 1);
   table[Op::RELU_N1_TO_1] = clamp(-1, 1);
-  table[Op::SELECT] = table[Op::SELECT_V2];
+  table[Op::SELECT] = read_select;
   table[Op::ADD_N] = elementwise([](Reader& reader, const auto& in) { return reader.add_named("Sum", in); });
   table[Op::SQUARE] =
       elementwise([](Reader& reader, const auto& in) { return reader.add_named("Mul", {in[0], in[0]}); });
@@ -330,7 +346,7 @@ Translations operator_translations() {
       reader.give(reader.add_named(op, {reader.input(reader.code() == Op::FILL ? 1 : 0), parameter}));
     };
   };
-  const auto expand = with_list("Expand", [](const Reader& reader) { return shape_of(reader.result()); });
+  const auto expand = with_list("Expand", fixed_result);
   Translations table{
       {Op::QUANTIZE, read_conversion},
       {Op::DEQUANTIZE, read_conversion},

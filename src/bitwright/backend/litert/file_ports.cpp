@@ -1,6 +1,7 @@
 #include "bitwright/backend/litert/file_ports.h"
 
 #include <algorithm>
+#include <set>
 
 #include "bitwright/backend/litert/layout.h"
 #include "bitwright/core/convert.h"
@@ -21,6 +22,12 @@ std::vector<bool> moved_ports(const std::vector<Port>& own, const std::vector<tf
   return moved;
 }
 
+/// A runner knows the ports by their names, which a stripped file lacks.
+bool are_named(const std::vector<tflite::FilePort>& ports) {
+  std::set<std::string> names{""};
+  return std::ranges::all_of(ports, [&](const tflite::FilePort& port) { return names.insert(port.name).second; });
+}
+
 Port declared(Model& file, const tflite::FilePort& port) {
   const ValueType type{port.type, transformed(port.shape, [](std::int64_t size) { return Dim{size}; })};
   return {port.name, file.add_value(GraphId::main, port.name, type), type};
@@ -31,7 +38,8 @@ Port declared(Model& file, const tflite::FilePort& port) {
 FilePorts::FilePorts(const Model& model, const Runtime& runtime) : inputs_(model.inputs()), outputs_(model.outputs()) {
   file_.source.tflite = model.source.tflite;
   if (file_.source.is_tflite()) summary_ = tflite::summarize(file_.source.tflite.view);
-  if (file_.source.is_tflite() && summary_.outputs.size() == outputs_.size()) {
+  if (file_.source.is_tflite() && summary_.outputs.size() == outputs_.size() && are_named(summary_.inputs) &&
+      are_named(summary_.outputs)) {
     written_ = {{}, moved_ports(inputs_, summary_.inputs), moved_ports(outputs_, summary_.outputs)};
   } else {
     written_ = write(model, runtime);

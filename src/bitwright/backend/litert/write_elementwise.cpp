@@ -123,7 +123,9 @@ void write_hard_swish(Writer& writer) {
 }
 
 void write_cast(Writer& writer) {
-  const ElemType from = writer.model[writer.node().input(0)].type.elem;
+  const ElemType declared = writer.model[writer.node().input(0)].type.elem;
+  // Indices are stored in 32 bits where that serves.
+  const ElemType from = declared == ElemType::int64 ? writer.coding(0).type : declared;
   const ElemType to = writer.model[writer.node().output()].type.elem;
   from == to || (is_float(from) && is_float(to)) ? writer.give(writer.operand(0)) : write_unary(writer, Op::CAST);
 }
@@ -198,7 +200,8 @@ void write_extreme_index(Writer& writer) {
                                                     options_of(schema::ArgMaxOptionsT{{}, schema::Type::INT32}))
                                           : out.add(Op::ARG_MIN, inputs, permuted(shape, order), {ElemType::int32},
                                                     options_of(schema::ArgMinOptionsT{{}, schema::Type::INT32}));
-  if (!writer.model[writer.node().output()].uses.empty())
+  const auto takes_any_type = [&](Use use) { return writer.model[use.node].is("Cast"); };
+  if (!std::ranges::all_of(writer.model[writer.node().output()].uses, takes_any_type))
     result = out.add(Op::CAST, {result}, out[result].shape, {ElemType::int64});
   writer.give(writer.reshaped(operand_of(result, shape, order), writer.result_shape()));
 }

@@ -12,7 +12,7 @@ namespace {
 using Arrange = std::function<Tensor(const Tensor&)>;
 
 /// Adds a constant that the runtime makes floats of, if the plan stores it smaller.
-int stored_weights(Writer& writer, int slot, const Arrange& arrange, int channel_axis) {
+int stored_weights(Writer& writer, int slot, const Arrange& arrange, std::optional<int> channel_axis = {}) {
   const ValueId value = writer.node().input(slot);
   const Tensor& values = *writer.model.constant(value);
   const std::string& name = writer.model[value].name;
@@ -26,7 +26,7 @@ int stored_weights(Writer& writer, int slot, const Arrange& arrange, int channel
               encoding.zero_points.empty(),
           "its weights are in blocks, are no 8-bit integers, or have several zero points");
   Coding coding = Coding::of(encoding);
-  coding.axis = encoding.axis ? channel_axis : 0;
+  coding.axis = encoding.axis ? channel_axis.value_or(*encoding.axis) : 0;
   return writer.out.converted(writer.out.add_constant(arrange(encode(values, encoding)), coding, name), {});
 }
 
@@ -347,9 +347,9 @@ void write_gather(Writer& writer) {
   Ints indices = integers_of(writer.model, writer.node().input(1)).value_or(Ints{});
   for (std::int64_t& index : indices) index += index < 0 ? shape[axis] : 0;
   const bool is_table = !weights_of(writer.model, writer.node()).empty() && !writer.is_integer();
-  const Operand data = is_table ? operand_of(stored_weights(writer, 0, std::identity(), static_cast<int>(axis)), shape,
-                                             plain_order(shape.size()))
-                                : writer.operand(0);
+  const Operand data = is_table
+                           ? operand_of(stored_weights(writer, 0, std::identity()), shape, plain_order(shape.size()))
+                           : writer.operand(0);
   Shape kept = shape;
   kept[axis] = 2;
   const Ints order = writer.order_of(data, kept);

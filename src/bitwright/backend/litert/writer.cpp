@@ -70,6 +70,21 @@ std::optional<schema::Activation> activation_for(const Bounds& bounds) {
   return std::nullopt;
 }
 
+/// Micro's GATHER takes only 32-bit indices.
+bool is_index(const Model& model, ValueId value) {
+  return model[value].type.elem == ElemType::int64 &&
+         std::ranges::all_of(model[value].uses, [&](Use use) { return model[use.node].is("Gather") && use.slot == 1; });
+}
+
+/// The kernels saturate only at the ends of their type.
+void require_whole_range(const Records& records, std::optional<QuantizerId> quantizer) {
+  if (!quantizer) return;
+  const Encoding& encoding = records.plan[*quantizer].encoding;
+  const auto whole = codes_of(encoding.type);
+  require(bit_width(encoding.type) >= 8 && encoding.codes.min <= whole.min + 1 && encoding.codes.max == whole.max,
+          "its activations have other than 8 or 16 bits");
+}
+
 /// A Q or a DQ is left in the graph only at a port.
 void write_converter(Writer& writer) {
   const auto encoding = converter_encoding(writer.model, writer.id());
@@ -283,11 +298,16 @@ void Writer::write_node(NodeId id) {
   const auto found = translations.find(node().op);
   require(found != translations.end() && (node().domain.empty() || has(node(), Trait::quantized)),
           "Bitwright has no TFLite form for this operator");
+  for (const int slot : data_slots(node())) {
+    if (!model.constant(node().input(slot))) require_whole_range(records, records.read({id, slot}));
+  }
+  require_whole_range(records, records.written(node().output()));
   const auto first = records.seen(model, {id, model.constant(node().input(0)) ? 1 : 0});
   const bool is_wide = first && bit_width(records.plan[*first].encoding.type) == 16;
   support_ = rules_.kernel(node().op, is_wide ? Precision::w8a16 : Precision::w8a8);
   const bool is_meant = is_static(records.precision(id)) || clamp_bounds(model, node());
-  is_integer_ = is_meant && has_integer_kernel();
+  const bool lacks_kernel = is_unsigned_ && (node().is("Abs") || node().is("Elu") || node().is("Gelu"));
+  is_integer_ = is_meant && !lacks_kernel && has_integer_kernel();
   found->second(*this);
 }
 
@@ -300,7 +320,8 @@ void Writer::add_inputs(WrittenFile& file) {
     const Ints order = moves ? channels_last() : plain_order(shape.size());
     const auto encoding =
         published.contains(port.name) ? published.at(port.name) : dequantized_encoding(model, port.value);
-    const Coding coding = encoding ? Coding::of(*encoding) : plain_coding(port.type.elem);
+    const ElemType type = !keeps_ports_ && is_index(model, port.value) ? ElemType::int32 : port.type.elem;
+    const Coding coding = encoding ? Coding::of(*encoding) : plain_coding(type);
     operands_.emplace(port.value, operand_of(out.add_input(port.name, permuted(shape, order), coding), shape, order));
   }
 }
@@ -314,6 +335,8 @@ void Writer::add_outputs(WrittenFile& file) {
     if (is_float(model[port.value].type.elem))
       result.tensor =
           out.converted(result.tensor, published.contains(port.name) ? Coding::of(published.at(port.name)) : Coding{});
+    if (keeps_ports_ && port.type.elem == ElemType::int64 && out[result.tensor].coding.type != ElemType::int64)
+      result.tensor = out.add(Op::CAST, {result.tensor}, out[result.tensor].shape, {ElemType::int64});
     file.moved_outputs.push_back(moves);
     out.add_output(port.name, arranged(result, moves ? channels_last() : plain_order(result.layout.shape().size())));
   }
