@@ -28,7 +28,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 # Fused multiply-adds would make scales, and so the written model, depend on the CPU that the program was built for.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
-add_link_options(LINKER:--as-needed "LINKER:-rpath-link,${BITWRIGHT_PREFIX}/lib")
+add_link_options(LINKER:--as-needed "LINKER:-rpath-link,${BITWRIGHT_LIBRARIES}/lib")
 
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
@@ -72,7 +72,14 @@ set(STANDARD_HEADERS <algorithm> <filesystem> <functional> <map> <memory> <mutex
                      <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(bitwright SHARED ${library_sources})
+# These folders hold no arithmetic, and compile much sooner with less optimization.
+set(cold_sources ${library_sources})
+list(FILTER cold_sources INCLUDE REGEX "/src/bitwright/(backend|diagnose|jobs|onnx|report|rewrite|runtime|search|stages|tflite)/")
+list(REMOVE_ITEM library_sources ${cold_sources})
+add_library(bitwright_cold OBJECT ${cold_sources})
+join_folders(bitwright_cold ${cold_sources})
+target_compile_options(bitwright_cold PRIVATE $<$<CONFIG:Release>:-O1>)
+add_library(bitwright SHARED ${library_sources} $<TARGET_OBJECTS:bitwright_cold>)
 join_folders(bitwright ${library_sources})
 # Highway includes the first two again for each instruction set, and the third's headers define common words as macros.
 set_source_files_properties(src/bitwright/core/kernels.cpp src/bitwright/core/block_search.cpp
@@ -80,31 +87,33 @@ set_source_files_properties(src/bitwright/core/kernels.cpp src/bitwright/core/bl
 # Only our own symbols are exported, so that no other copy of a library that we use can be confused with ours.
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: *9bitwright*; local: *; };")
 target_link_options(bitwright PRIVATE "LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map")
-target_compile_options(bitwright PRIVATE -fno-semantic-interposition)
 add_library(bitwright::bitwright ALIAS bitwright)
 embed_folder(bitwright builtin_target_files "${PROJECT_SOURCE_DIR}/targets")
 embed_folder(bitwright demo_files "${PROJECT_SOURCE_DIR}/examples/demo")
 embed_folder(bitwright script_files "${PROJECT_SOURCE_DIR}/src/bitwright/data/scripts")
 embed_folder(bitwright runner_files "${PROJECT_SOURCE_DIR}/python/bitwright/runners")
 embed_folder(bitwright page_files "${PROJECT_SOURCE_DIR}/src/bitwright/report/page")
-find_program(FLATC flatc REQUIRED HINTS "${BITWRIGHT_PREFIX}/bin")
+find_program(FLATC flatc REQUIRED HINTS "${BITWRIGHT_PREFIX}/bin" NO_CMAKE_PATH)
 add_custom_command(
   OUTPUT generated/schema_generated.h
   COMMAND "${FLATC}" --cpp --scoped-enums --gen-object-api --no-warnings -o generated
           "${PROJECT_SOURCE_DIR}/src/bitwright/tflite/schema.fbs"
   DEPENDS src/bitwright/tflite/schema.fbs
   VERBATIM)
-target_sources(bitwright PRIVATE generated/schema_generated.h)
+target_sources(bitwright_cold PRIVATE generated/schema_generated.h)
 target_compile_features(bitwright PUBLIC cxx_std_20)
-target_include_directories(bitwright PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>" "$<INSTALL_INTERFACE:include>")
-target_include_directories(bitwright SYSTEM PRIVATE "${ONNXRUNTIME_HEADERS}" "${MAGICK_HEADERS}"
+foreach(part bitwright bitwright_cold)
+  target_compile_options(${part} PRIVATE -fno-semantic-interposition)
+  target_include_directories(${part} PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>" "$<INSTALL_INTERFACE:include>")
+  target_include_directories(${part} SYSTEM PRIVATE "${ONNXRUNTIME_HEADERS}" "${MAGICK_HEADERS}"
                                                     "${PROJECT_BINARY_DIR}/generated")
-target_precompile_headers(bitwright PRIVATE ${STANDARD_HEADERS} <deque> <ranges>)
-target_link_libraries(
-  bitwright
-  PUBLIC $<BUILD_INTERFACE:fmt::fmt> $<BUILD_INTERFACE:Threads::Threads>
-  PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf hwy::hwy nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp
-          re2::re2 ${plain_libraries} ${CMAKE_DL_LIBS})
+  target_precompile_headers(${part} PRIVATE ${STANDARD_HEADERS} <deque> <ranges>)
+  target_link_libraries(
+    ${part}
+    PUBLIC $<BUILD_INTERFACE:fmt::fmt> $<BUILD_INTERFACE:Threads::Threads>
+    PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf hwy::hwy nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp
+            re2::re2 ${plain_libraries} ${CMAKE_DL_LIBS})
+endforeach()
 # The float16 conversions come from the static libgcc, since the libgcc_s of older systems lacks them.
 target_link_libraries(bitwright PRIVATE gcc)
 set_source_files_properties(
@@ -131,8 +140,10 @@ target_compile_options(bitwright_cli PRIVATE -O0) # Argument parsing: quick to c
 if(BITWRIGHT_TESTS)
   enable_testing()
   add_subdirectory(tests)
-  add_subdirectory(bench)
-  add_subdirectory(examples/cpp)
+  if(NOT BITWRIGHT_ARM)
+    add_subdirectory(bench)
+    add_subdirectory(examples/cpp)
+  endif()
 endif()
 
 if(BITWRIGHT_PYTHON)

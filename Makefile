@@ -15,7 +15,7 @@ WITHOUT_VNNI := LD_PRELOAD=$(CURDIR)/build/tests/libhide_vnni.so
 # The corpus tests also judge on other runtimes.
 CORPUS_PACKAGES := $(if $(wildcard ../shared),$(TOOLCHAIN)/runtimes.done)
 
-.PHONY: build python install wheel demo test test-all test-without-vnni test-cpp test-python test-install sanitize fuzz lint format bench bench-kernels check-neon clean
+.PHONY: build python install wheel demo test test-all test-without-vnni test-cpp test-python test-install sanitize fuzz lint format bench bench-kernels clean
 
 build: build/build.ninja
 	$(CMAKE) --build --preset release --target bitwright_cli
@@ -28,8 +28,19 @@ python: build/build.ninja
 install: build
 	$(CMAKE) --install build --component cpp --prefix "$(PREFIX)"
 
+ifeq ($(ARCH),aarch64)
+# An isolated build would install its own tools for Arm too.
 wheel: $(TOOLCHAIN)/prefix.done
+	$(PY) tools/arm.py
+	suffix=$$($(PY) -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX").replace("x86_64", "aarch64"))') && \
+	  SETUPTOOLS_EXT_SUFFIX=$$suffix _PYTHON_HOST_PLATFORM=linux-aarch64 \
+	  $(PY) -m pip wheel --no-deps --no-build-isolation --wheel-dir dist -Cbuild-dir=build-aarch64 \
+	  -Ccmake.define.BITWRIGHT_ARM=ON $(ARGS) .
+else
+wheel: $(TOOLCHAIN)/prefix.done
+	$(if $(filter-out x86_64,$(ARCH)),$(error ARCH is x86_64 or aarch64))
 	$(PY) -m pip wheel --no-deps --wheel-dir dist .
+endif
 
 demo: build
 	build/bin/bitwright demo
@@ -85,13 +96,6 @@ bench: build $(TOOLCHAIN)/peers.done
 bench-kernels: build/build.ninja
 	$(CMAKE) --build --preset release --target bitwright_kernels
 	build/bin/bitwright_kernels $(ARGS)
-
-# Compiles the kernels for 64-bit Arm, and sees that NEON code came of it.
-check-neon: $(TOOLCHAIN)/prefix.done
-	$(PY) tools/toolchain.py arm "$(TOOLCHAIN)/arm"
-	$(TOOLCHAIN)/arm/bin/aarch64-conda-linux-gnu-g++ -std=c++20 -O2 -Wall -Wextra -Werror -Isrc \
-	  -isystem $(TOOLCHAIN)/prefix/include -S src/bitwright/core/kernels.cpp -o $(TOOLCHAIN)/arm/kernels.s
-	grep -q N_NEON $(TOOLCHAIN)/arm/kernels.s
 
 clean:
 	rm -rf build build-* dist python/bitwright/*.so python/bitwright/*.pyi python/bitwright/bin python/bitwright/lib python/bitwright/share

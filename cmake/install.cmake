@@ -3,7 +3,8 @@ function(install_bundled component)
   install(TARGETS bitwright ${ARGN} LIBRARY DESTINATION lib COMPONENT ${component})
   install(TARGETS bitwright_cli RUNTIME DESTINATION bin COMPONENT ${component})
   install(CODE "execute_process(
-    COMMAND \"${Python_EXECUTABLE}\" \"${PROJECT_SOURCE_DIR}/tools/bundle.py\" ${component} \"${BITWRIGHT_PREFIX}\"
+    COMMAND \"${Python_EXECUTABLE}\" \"${PROJECT_SOURCE_DIR}/tools/bundle.py\" ${component} \"${BITWRIGHT_LIBRARIES}\"
+            \"${BITWRIGHT_TOOLS}\" \"${BITWRIGHT_PREFIX}/bin/patchelf\"
             \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\"
     COMMAND_ERROR_IS_FATAL ANY)" COMPONENT ${component})
 endfunction()

@@ -45,33 +45,36 @@ def weaken_unique_symbols(file: Path) -> None:
     file.write_bytes(elf)
 
 
+def output_of(*command: str | Path) -> str:
+    return subprocess.check_output(command, text=True)
+
+
 class Bundler:
-    def __init__(self, toolchain: Path, root: Path, own_libstdcxx: bool) -> None:
+    def __init__(self, toolchain: Path, binutils: str, patchelf: Path, root: Path, own_libstdcxx: bool) -> None:
         self.toolchain = toolchain
+        self.binutils = binutils
+        self.patchelf = patchelf
         self.root = root
         self.own_libstdcxx = own_libstdcxx
         self.folder = root / "lib" / "bitwright"
         self.bundled: set[str] = set()
 
-    def tool(self, name: str, *arguments: str | Path) -> str:
-        return subprocess.check_output([self.toolchain / "bin" / name, *arguments], text=True)
-
     def adapt(self, file: Path, run_path: str) -> None:
-        self.tool("x86_64-conda-linux-gnu-strip", "--strip-unneeded", file)
+        output_of(f"{self.binutils}strip", "--strip-unneeded", file)
         if self.own_libstdcxx:
             weaken_unique_symbols(file)
-        needed = self.tool("patchelf", "--print-needed", file).split()
+        needed = output_of(self.patchelf, "--print-needed", file).split()
         ours = [name for name in needed if name != LIBGCC and (self.toolchain / "lib" / name).is_file()]
         if LIBGCC in needed and self.needs_own_libgcc(file):
             ours.append(LIBGCC)
         if renames := [word for name in ours for word in ("--replace-needed", name, self.bundle(name))]:
-            self.tool("patchelf", *renames, file)
+            output_of(self.patchelf, *renames, file)
         # Unlike a RUNPATH, an RPATH is searched before LD_LIBRARY_PATH.
-        self.tool("patchelf", "--force-rpath", "--set-rpath", run_path, file)
+        output_of(self.patchelf, "--force-rpath", "--set-rpath", run_path, file)
 
     def needs_own_libgcc(self, file: Path) -> bool:
         """A library that uses newer arithmetic than the system's gets a copy, provided that it never unwinds."""
-        symbols = self.tool("x86_64-conda-linux-gnu-nm", "--dynamic", "--undefined-only", file)
+        symbols = output_of(f"{self.binutils}nm", "--dynamic", "--undefined-only", file)
         newer = any(int(release) > SYSTEM_GCC for release in re.findall(r"@GCC_(\d+)", symbols))
         if newer and "_Unwind_" in symbols:
             raise SystemExit(f"{file} needs a newer libgcc_s than that of GCC {SYSTEM_GCC}; link it with -lgcc")
@@ -86,14 +89,14 @@ class Bundler:
             copy.unlink(missing_ok=True)
             shutil.copy(self.toolchain / "lib" / library, copy)
             self.adapt(copy, "$ORIGIN")
-            self.tool("patchelf", "--set-soname", copy.name, copy)
+            output_of(self.patchelf, "--set-soname", copy.name, copy)
         return copy.name
 
     def copy_licences(self) -> None:
         folder = self.root / "share" / "licenses" / "bitwright"
         folder.mkdir(parents=True, exist_ok=True)
         listed = []
-        for record in sorted((self.toolchain / "conda-meta").glob("*.json")):
+        for record in sorted(self.toolchain.glob("*-meta/*.json")):
             package = json.loads(record.read_text())
             if package["name"] in HEADER_ONLY_PACKAGES or any(
                 f"lib/{name}" in package["files"] for name in self.bundled
@@ -108,11 +111,15 @@ class Bundler:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("component", choices=["cpp", "python"], help="Python may already have another libstdc++")
-    parser.add_argument("toolchain", type=Path)
+    parser.add_argument("toolchain", type=Path, help="where the libraries are")
+    parser.add_argument("binutils", help="what the paths of strip and nm start with")
+    parser.add_argument("patchelf", type=Path)
     parser.add_argument("root", type=Path, help="where Bitwright is installed")
     arguments = parser.parse_args()
     root = arguments.root
-    bundler = Bundler(arguments.toolchain, root, own_libstdcxx=arguments.component == "python")
+    bundler = Bundler(
+        arguments.toolchain, arguments.binutils, arguments.patchelf, root, arguments.component == "python"
+    )
     bundler.adapt(root / "lib" / "libbitwright.so", "$ORIGIN/bitwright")
     bundler.adapt(root / "bin" / "bitwright", "$ORIGIN/../lib:$ORIGIN/../lib/bitwright")
     for module in root.glob("_core.*.so"):

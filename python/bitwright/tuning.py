@@ -89,7 +89,7 @@ def tune(
     def work() -> TuneResult:
         context = job.context()
         source = with_shapes(native_model(model, job), fix_shape)
-        if text := text_for(job, "model", searched, checked, fix_shape=fix_shape, engine=engine == "ray"):
+        if text := text_for(job, "model", searched, checked, fix_shape=fix_shape):
             parts, folder, explained = job.folders["model"].tune(text, job.settings, bool(report), context)
             return completed(tune_result(parts, None, _refuse_lowering), folder, explained)
         samples = searched.open(source, job), checked.open(source, job) if checked else None

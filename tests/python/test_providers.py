@@ -78,7 +78,7 @@ def test_backends_lists_versions_and_what_to_install(monkeypatch):
     assert [vars(each) for each in bitwright.backends()] == listed
     assert len(listed[0]["providers"]) == len(onnxruntime.get_available_providers())
     monkeypatch.setenv("BITWRIGHT_PACKAGES", "")
-    assert "missing  pip install 'bitwright[openvino]'" in run("backends").stdout
+    assert "missing pip install 'bitwright[openvino]'" in " ".join(run("backends").stdout.split())
 
 
 @pytest.mark.parametrize("name", sorted(LACKED))

@@ -193,12 +193,12 @@ def test_the_manuals_script_for_ssh(monkeypatch):
 
 @pytest.mark.slow
 def test_the_arm_target_on_the_runtimes_own_arm_build():
-    board = ROOT / ".toolchain" / "arm-board"
-    subprocess.run([sys.executable, ROOT / "tools/toolchain.py", "arm-board", board], check=True)
+    board = ROOT / ".toolchain" / "arm"
+    subprocess.run([sys.executable, ROOT / "tools/arm.py", "--only-run"], check=True)
     emulated = [
         board / "host/bin/qemu-execve-aarch64",
         "-L",
-        board / "aarch64-conda-linux-gnu/sysroot",
+        board / "debian",
         board / "bin/python",
     ]
     command = shlex.join([*map(str, emulated), *shlex.split(SHIPPED)[1:]])

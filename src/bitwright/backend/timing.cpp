@@ -11,13 +11,19 @@ std::vector<double> best_times(std::span<const Executable* const> models, std::s
   constexpr std::size_t least_rounds = 3;
   constexpr std::size_t most_rounds = 200;
   constexpr double enough_seconds = 0.4;
+  // Timing ends sooner once this many rounds in a row have lowered no model's best time.
+  constexpr std::size_t steady_rounds = 4;
+  constexpr double least_seconds = 0.05;
   std::vector best(models.size(), std::vector(feeds.size(), std::numeric_limits<double>::infinity()));
   double spent = 0;
+  std::size_t last_gain = 0;
   for (std::size_t round = 0; round < least_rounds || (spent < enough_seconds && round < most_rounds); ++round) {
+    if (spent > least_seconds && round > last_gain + steady_rounds) break;
     if (round < least_rounds) monitor.progress("timing", round, least_rounds);
     for (std::size_t model = 0; model < models.size(); ++model) {
       for (std::size_t feed = 0; feed < feeds.size(); ++feed) {
         const double seconds = models[model]->time(feeds[feed]);
+        if (seconds < 0.98 * best[model][feed]) last_gain = round;
         best[model][feed] = std::min(best[model][feed], seconds);
         spent += seconds;
       }

@@ -1,7 +1,9 @@
 #include "bitwright/compare/recorder.h"
 
+#include <ranges>
 #include <stdexcept>
 
+#include "bitwright/core/spill.h"
 #include "bitwright/observe/observers.h"
 #include "bitwright/quant/lower.h"
 
@@ -35,8 +37,12 @@ UnitTaps Recorder::tap(const std::vector<ValueId>& inputs, ValueId output) {
 }
 
 void Recorder::open(const Plan& plan, const Context& context) {
-  session_ = context.open(plan.kernels.empty() ? graph_ : lower(graph_, plan).model,
-                          {.listener = record, .keeps_memory = false});
+  const SessionOptions options{.listener = record, .keeps_memory = false};
+  Loadable model = Loadable::of(plan.kernels.empty() ? graph_ : lower(graph_, plan).model, context.runtime, options);
+  if (context.borrows_weights && !plan.kernels.empty())
+    spill(transformed(std::views::iota(std::size_t{0}, model.weights.size()),
+                      [&](std::size_t i) { return &model.weights[i].tensor; }));
+  session_ = context.open(model, options);
 }
 
 Recording Recorder::run(const Feeds& feeds) const {

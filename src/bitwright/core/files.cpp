@@ -9,13 +9,16 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
 #include <mutex>
 #include <system_error>
+#include <thread>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/platform.h"
 #include "bitwright/core/temporary.h"
 
 namespace bitwright {
@@ -82,13 +85,29 @@ void note_read(std::string_view bytes) {
   if (mappings.bytes_read.fetch_add(bytes.size()) + bytes.size() < read_window) return;
   const std::scoped_lock lock(mappings.mutex);
   mappings.bytes_read = 0;
-  for (const auto& [start, size] : mappings.sizes) madvise(start, size, MADV_DONTNEED);
+  for (const auto& [start, size] : mappings.sizes) drop_pages(start, size);
+}
+
+std::shared_ptr<void> keep_dropping_pages() {
+  LargeMappings& mappings = large_mappings();
+  const std::scoped_lock outer(mappings.mutex);
+  std::size_t bytes = 0;
+  for (const auto& [start, size] : mappings.sizes) bytes += size;
+  if (bytes < 2 * read_window) return nullptr;
+  return std::make_shared<std::jthread>([&mappings](const std::stop_token& stop) {
+    std::condition_variable_any never;
+    std::unique_lock lock(mappings.mutex);
+    while (!stop.stop_requested()) {
+      never.wait_for(lock, stop, std::chrono::milliseconds(10), [] { return false; });
+      for (const auto& [start, size] : mappings.sizes) drop_pages(start, size);
+    }
+  });
 }
 
 FileStamp FileStamp::of(const Path& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) return {};
-  return {status.st_ino, status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+  return {status.st_ino, status.st_size, modified_nanoseconds(status)};
 }
 
 }  // namespace bitwright

@@ -28,6 +28,9 @@ struct FileStamp {
 /// Whether it is a device or a pipe, such as /dev/null, which a rename would destroy.
 bool is_stream(const Path& path);
 
+/// Until the result is destroyed, this does what `note_read` does, for a library that reads large mapped files.
+[[nodiscard]] std::shared_ptr<void> keep_dropping_pages();
+
 /// Where a write to `path` lands, with links followed.
 Path destination(const Path& path);
 

@@ -1,7 +1,6 @@
 #include <fcntl.h>
 #include <re2/re2.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,6 +10,7 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/files.h"
+#include "bitwright/core/platform.h"
 #include "bitwright/core/temporary.h"
 
 namespace bitwright {
@@ -20,13 +20,10 @@ namespace fs = std::filesystem;
 
 /// Gives the open file the owner and the permissions of `model`, as far as this user may.
 void copy_permissions(const Path& model, const struct stat& status, int descriptor) {
-  constexpr const char* acl = "system.posix_acl_access";
   const bool keeps_group = fchown(descriptor, status.st_uid, status.st_gid) == 0 ||
                            fchown(descriptor, static_cast<uid_t>(-1), status.st_gid) == 0;
   fchmod(descriptor, status.st_mode & (keeps_group ? ACCESSPERMS : ACCESSPERMS & ~S_IRWXG));
-  std::array<char, 4096> entries{};
-  if (const ssize_t size = getxattr(model.c_str(), acl, entries.data(), entries.size()); size > 0)
-    fsetxattr(descriptor, acl, entries.data(), size, 0);
+  copy_access_list(model, descriptor);
 }
 
 /// Closes the file.

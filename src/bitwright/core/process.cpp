@@ -12,6 +12,7 @@
 
 #include "bitwright/core/build_info.h"
 #include "bitwright/core/error.h"
+#include "bitwright/core/platform.h"
 
 namespace bitwright {
 
@@ -34,7 +35,7 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
 class Shell {
  public:
   Shell(std::string_view command, std::span<const Path> arguments, const Path& output) {
-    if (pipe2(lifeline_.data(), O_CLOEXEC) != 0) fail("it cannot be started; close some files");
+    if (!open_private_pipe(lifeline_.data())) fail("it cannot be started; close some files");
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_adddup2(&files, lifeline_[0], 9);

@@ -69,6 +69,8 @@ class FittedDataset final : public Dataset {
     }
   }
 
+  const DatasetOrigin* origin() const override { return set_.origin ? &*set_.origin : nullptr; }
+
   /// How many batches wait for no more rows.
   std::size_t complete() const { return batches_.size() - (missing_rows_ > 0 ? 1 : 0); }
 

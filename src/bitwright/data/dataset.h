@@ -33,6 +33,8 @@ struct Batch {
   bool are_labels_guessed = false;
 };
 
+struct DatasetOrigin;
+
 /// Batches are read when asked for, by one thread at a time, and quickest in rising order.
 class Dataset {
  public:
@@ -43,6 +45,8 @@ class Dataset {
   virtual Batch read(std::size_t index) = 0;
   /// What an output must not overwrite.
   virtual std::vector<Path> files() const { return {}; }
+  /// Returns null unless another process that sees the same files can open it too.
+  virtual const DatasetOrigin* origin() const { return nullptr; }
   /// Returns the labels of a batch, which may be none, if they are known without reading it. Of very many, it may
   /// return the least and the greatest.
   virtual std::optional<Ints> known_labels(std::size_t /*index*/) const { return std::nullopt; }
@@ -65,6 +69,12 @@ struct DataOptions {
   Path python;
 };
 
+struct DatasetOrigin {
+  Path path;
+  DataOptions options;
+  std::vector<Port> inputs;
+};
+
 /// Opens a folder of .npz or .npy files, one such file with its samples stacked, `test_data_set_N` folders, a
 /// folder of images or recordings, or a file with a text on each line. Names and shapes are checked here, before any
 /// work is done.
@@ -77,6 +87,8 @@ struct BatchStream {
   std::function<std::optional<Batch>()> next;
   /// 0 if it is not known.
   std::size_t size = 0;
+  /// It is set if the batches are all of a dataset's, in order.
+  Dataset* whole = nullptr;
 };
 
 /// Some of a dataset's batches, by rising index.

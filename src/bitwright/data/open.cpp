@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/platform.h"
 #include "bitwright/core/text.h"
 #include "bitwright/data/labels.h"
 #include "bitwright/data/source.h"
@@ -56,7 +57,7 @@ std::vector<Path> files_under(const Path& folder) {
   } catch (const fs::filesystem_error& error) {
     fail("cannot list {}: {}; check its permissions and links", quoted(folder), error.code().message());
   }
-  std::ranges::sort(files, [](const Path& a, const Path& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+  std::ranges::sort(files, counts_before, &Path::native);
   return files;
 }
 
@@ -187,6 +188,8 @@ std::unique_ptr<Dataset> open_dataset(const Path& path, const Model& model, cons
   }
   if (!set.files.empty()) warn_of_idle_options(path, set.files[0], options, monitor);
   if (!options.images.labels.empty()) set.files.push_back(options.images.labels);
+  // A text needs its tokenizer, and is small.
+  if (!is_text_file(path)) set.origin = {fs::absolute(path), options, model.inputs()};
   auto dataset = fit_to_model(std::move(set), model, options, monitor);
   if (dataset->size() == 0) fail("{} holds no samples; {}", quoted(path), forms);
   return dataset;

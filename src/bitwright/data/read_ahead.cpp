@@ -87,7 +87,8 @@ BatchStream Samples::stream() const {
             if (position == samples.indices.size()) return std::nullopt;
             return samples.dataset->read(samples.indices[position++]);
           },
-          indices.size()};
+          indices.size(),
+          dataset && indices.size() == dataset->size() && std::ranges::is_sorted(indices) ? dataset : nullptr};
 }
 
 Samples Samples::spread(std::size_t most) const {

@@ -40,6 +40,7 @@ struct RecordSet {
   bool stacked = false;
   std::vector<Path> files;
   bool are_labels_guessed = false;
+  std::optional<DatasetOrigin> origin;
 };
 
 /// Matches arrays to inputs, adds a missing batch axis, cuts and joins rows to fit, and converts types.

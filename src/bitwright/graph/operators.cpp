@@ -268,4 +268,16 @@ void spread_element_types(Model& model) {
   }
 }
 
+ValueId residual_of(const Model& model, NodeId layer) {
+  for (ValueId value = model[layer].output(); model.sole_consumer(value) != NodeId::none;) {
+    const Node& reader = model[model.sole_consumer(value)];
+    const ValueId other = reader.input(reader.input(0) == value ? 1 : 0);
+    const bool adds = reader.is("Add") || (reader.domain == contrib_domain && reader.op.starts_with("Skip"));
+    if (adds && !model.constant(other)) return other;
+    if (!reader.is("Add") && !has(reader, Trait::reshapes)) break;
+    value = reader.output();
+  }
+  return ValueId::none;
+}
+
 }  // namespace bitwright

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/spill.h"
 #include "bitwright/core/text.h"
 #include "bitwright/diagnose/remedies.h"
 #include "bitwright/diagnose/sample_views.h"
@@ -59,6 +60,7 @@ class Comparison {
                 .layers = compare_weights(first_, second_, matching_, options.extractors, options.logging, context_),
                 .unmatched_a = matching_.unmatched_a,
                 .unmatched_b = matching_.unmatched_b} {
+    context_.borrows_weights = a.source.bytes > 2 * least_spilled_bytes;
     if (b.source.bytes > 0) result_.verdict.bytes = b.source.bytes;
   }
 

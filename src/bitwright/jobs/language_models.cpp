@@ -195,7 +195,7 @@ TuneResult tune(const ModelFolder& model, const TextData& data, const TuneOption
   // The model that stands at the deadline must still be written and checked.
   constexpr double searching_share = 0.6;
   Deadline deadline(context.monitor());
-  const Context timed{context.runtime, context.threads, deadline, context.stop};
+  const Context timed{context.runtime, context.threads, deadline, context.stop, context.engine};
   const Target& target = options.recipe.target;
   if (data.data.empty()) fail("a search needs samples; give text with --data");
   timed.monitor().phase(0.02, 2);

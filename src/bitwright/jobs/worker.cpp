@@ -1,5 +1,6 @@
 #include "bitwright/worker.h"
 
+#include "bitwright/language/stage_trials.h"
 #include "bitwright/measure/partitioned_model.h"
 #include "bitwright/observe/shards.h"
 
@@ -10,7 +11,9 @@ Service start_service(const Parcel& setup, const Path& runtime) {
     try {
       if (!service) {
         const Unpacker unpacked(setup);
-        const auto start = unpacked["service"] == shard_service ? serve_shards : PartitionedModel::serve;
+        const auto start = unpacked["service"] == shard_service         ? serve_shards
+                           : unpacked["service"] == stage_trial_service ? StageTrials::serve
+                                                                        : PartitionedModel::serve;
         service = start(unpacked, worker_context(unpacked, runtime));
       }
       return service(data, task);

@@ -1,12 +1,11 @@
 #include "bitwright/language/fitting.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 
 #include "bitwright/core/convert.h"
 #include "bitwright/core/kernels.h"
 #include "bitwright/core/metrics.h"
+#include "bitwright/core/platform.h"
 #include "bitwright/core/spill.h"
 
 namespace bitwright {
@@ -117,8 +116,7 @@ void fit_stage(const FittingJob& job, const ModelStage& stage, const Formats& fo
   });
   if (pending.empty()) return;
   const auto inherits = [&](std::size_t matrix) {
-    return formats[matrix].takes(Step::propagation, job.options.effort) &&
-           formats[matrix].takes(Step::rounding, job.options.effort);
+    return job.propagates(formats[matrix]) && formats[matrix].takes(Step::rounding, job.options.effort);
   };
   StageSums sums(job, stage);
   for (const ModelStage::Product& product : pending) {
@@ -196,8 +194,7 @@ FittedMatrices fit_matrices(const FittingJob& job, const Formats& formats, const
       fitted[i] =
           fit_matrix(job, job.matrices[i], formats[i], tied == observed.end() ? nullptr : &tied->second).quantizer;
   }
-  const bool propagates =
-      std::ranges::any_of(formats, [&](const Config& own) { return own.takes(Step::propagation, job.options.effort); });
+  const bool propagates = std::ranges::any_of(formats, [&](const Config& own) { return job.propagates(own); });
   ActivationCache cache(job.cache_budget());
   Activations exact(cache, job.model, sequences);
   Activations rounded(cache, job.model, propagates ? sequences : sequences.first(0));
@@ -214,7 +211,7 @@ FittedMatrices fit_matrices(const FittingJob& job, const Formats& formats, const
     if (propagates)
       rounded.advance(stage, stage.open(rounded[0], job.matrices, quantized, job.context), job.context.workers());
   }
-  malloc_trim(0);
+  trim_heap();
   return fitted;
 }
 

@@ -18,6 +18,10 @@ struct FittingJob {
     return {BlockFormat::of(config), config.takes(Step::clipping, options.effort),
             config.takes(Step::rounding, options.effort)};
   }
+  /// A language model gains so much that it has this step at normal effort too.
+  bool propagates(const Config& config) const {
+    return config.takes(Step::propagation, options.effort == Effort::low ? Effort::low : Effort::high);
+  }
   /// Activations may take this much memory, and the rest go to disk.
   std::uint64_t cache_budget() const { return options.memory_budget / 2; }
 };

@@ -1,7 +1,5 @@
 #include "bitwright/language/judge.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -9,6 +7,7 @@
 #include "bitwright/core/convert.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/kernels.h"
+#include "bitwright/core/platform.h"
 #include "bitwright/core/text.h"
 #include "bitwright/measure/decisions.h"
 #include "bitwright/onnx/check.h"
@@ -140,7 +139,7 @@ Tasks LanguageJudge::tasks() const {
 
 const Generator& LanguageJudge::reference() {
   // Each thread's heap would otherwise keep what it has freed, beside a whole model.
-  malloc_trim(0);
+  trim_heap();
   return reference_ ? *reference_
                     : reference_.emplace(architecture_, original_, *backend_,
                                          LoadOptions{.is_input = true, .from_source = true});

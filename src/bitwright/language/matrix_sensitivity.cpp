@@ -6,7 +6,7 @@
 
 #include "bitwright/core/kernels.h"
 #include "bitwright/language/matrix_noise.h"
-#include "bitwright/measure/task_metric.h"
+#include "bitwright/language/stage_trials.h"
 
 namespace bitwright {
 namespace {
@@ -21,20 +21,6 @@ double usual_noise(const Config& config) {
 
 Config probed_format(const Matrix& matrix, const Formats& options) {
   return Config{.precision = Precision::w4, .block_size = matrix.takes_blocks_of(32) ? 32 : 16}.over(options.at(0));
-}
-
-double mean_kl(const Tensor& expected, const Tensor& actual) {
-  const std::array floats{single_precision(expected), single_precision(actual)};
-  const auto width = static_cast<std::size_t>(expected.shape().back());
-  const std::size_t rows = expected.size() / width;
-  // The first tokens have too little context to be like the others.
-  const std::size_t first = rows / 8;
-  double sum = 0;
-  for (std::size_t row = first; row < rows; ++row)
-    sum += divergence_of_logits(floats[0].values<float>().subspan(row * width, width),
-                                floats[1].values<float>().subspan(row * width, width))
-               .kl;
-  return std::isfinite(sum) ? sum / static_cast<double>(rows - first) : lost_nats;
 }
 
 /// It runs all trials through one stage before any enters the next.
@@ -55,24 +41,22 @@ class SensitivityPass {
     const int workers = job_.context.workers();
     const Hessian hessian = stage.products.empty() ? Hessian(0) : hessian_at(job_, stage, fitting_);
     for (const auto& [matrix, residual] : stage.products) weigh_options(matrix, stage, hessian);
-    const Session plain = stage.open(exact_[0], job_.matrices, {}, job_.context);
-    std::map<std::size_t, Session> changed;
+    const Model in_float = stage.runnable(exact_[0], job_.matrices, {});
+    const Session plain = job_.context.open(in_float, {.keeps_memory = false});
+    std::map<std::size_t, Model> changed;
     for (const auto& [id, matrix] : stage.readers) {
       if (options_[matrix].size() < 2 || changed.contains(matrix)) continue;
-      changed.emplace(matrix,
-                      stage.open(exact_[0], job_.matrices, {{matrix, quantizer_of(matrix, hessian)}}, job_.context));
+      changed.emplace(matrix, stage.runnable(exact_[0], job_.matrices, {{matrix, quantizer_of(matrix, hessian)}}));
       const auto [trial, is_new] = trials_.try_emplace(matrix, cache_, exact_.size());
       for (std::size_t i = 0; is_new && i < exact_.size(); ++i) trial->second.set(i, exact_[i]);
     }
     if (!is_last) fitting_.advance(stage, plain, workers);
     exact_.advance(stage, plain, workers);
     const std::vector<std::size_t> started = transformed(trials_, [](const auto& entry) { return entry.first; });
-    for_each_task(started.size() * exact_.size(), workers, "probing", silent(), [&](std::size_t task) {
-      const std::size_t matrix = started[task / exact_.size()];
-      const std::size_t i = task % exact_.size();
-      Frontier next = stage.run(changed.contains(matrix) ? changed.at(matrix) : plain, trials_.at(matrix)[i]);
-      if (is_last) kls_[matrix][i] = mean_kl(exact_[i].at(0), next.at(0));
-      trials_.at(matrix).set(i, is_last ? Frontier{} : std::move(next));
+    const StageTrials runner(stage, in_float, is_last ? &exact_ : nullptr, job_.context);
+    for_each_task(started.size(), runner.width(), "probing", silent(), [&](std::size_t task) {
+      const std::size_t matrix = started[task];
+      kls_[matrix] = runner.run(trials_.at(matrix), changed.contains(matrix) ? &changed.at(matrix) : nullptr);
     });
   }
 

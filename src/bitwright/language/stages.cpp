@@ -37,19 +37,6 @@ FirstRun first_run_of(const Model& model, std::size_t output) {
   return run;
 }
 
-/// Returns the value that the layer's result is added to, past its bias and any reshaping.
-ValueId residual_of(const Model& model, NodeId layer) {
-  for (ValueId value = model[layer].output(); model.sole_consumer(value) != NodeId::none;) {
-    const Node& reader = model[model.sole_consumer(value)];
-    const ValueId other = reader.input(reader.input(0) == value ? 1 : 0);
-    const bool adds = reader.is("Add") || (reader.domain == contrib_domain && reader.op.starts_with("Skip"));
-    if (adds && !model.constant(other)) return other;
-    if (!reader.is("Add") && !has(reader, Trait::reshapes)) break;
-    value = reader.output();
-  }
-  return ValueId::none;
-}
-
 /// It cuts the files that run first, one after the other.
 class StageCutter {
  public:
@@ -148,6 +135,11 @@ class StageCutter {
 
 Session ModelStage::open(const Frontier& frontier, const std::vector<Matrix>& matrices,
                          const std::map<std::size_t, Quantizer>& quantized, const Context& context) const {
+  return context.open(runnable(frontier, matrices, quantized), {.keeps_memory = false});
+}
+
+Model ModelStage::runnable(const Frontier& frontier, const std::vector<Matrix>& matrices,
+                           const std::map<std::size_t, Quantizer>& quantized) const {
   Plan plan;
   for (const auto& [id, matrix] : readers) {
     if (!quantized.contains(matrix)) continue;
@@ -158,13 +150,16 @@ Session ModelStage::open(const Frontier& frontier, const std::vector<Matrix>& ma
   }
   Model typed = model;
   for (std::size_t i = 0; i < inputs.size(); ++i) typed.retype_input(i, {frontier.at(inputs[i]).type()});
-  return context.open(plan.kernels.empty() ? typed : lower(typed, plan).model, {.keeps_memory = false});
+  return plan.kernels.empty() ? typed : lower(typed, plan).model;
 }
 
-Frontier ModelStage::run(const Session& session, const Frontier& frontier) const {
+Feeds ModelStage::feeds(const Frontier& frontier) const {
   Feeds feeds;
   for (std::size_t i = 0; i < inputs.size(); ++i) feeds[model.inputs()[i].name] = frontier.at(inputs[i]);
-  const std::vector<Tensor> outputs = run_on_samples(session, feeds);
+  return feeds;
+}
+
+Frontier ModelStage::after(const Frontier& frontier, const std::vector<Tensor>& outputs) const {
   return transformed(
       next, [&](std::size_t i) { return i < frontier.size() ? frontier[i] : outputs.at(i - frontier.size()); });
 }

@@ -33,7 +33,15 @@ struct ModelStage {
   /// runtime's own operators give, so the types of its inputs come from a frontier.
   Session open(const Frontier& frontier, const std::vector<Matrix>& matrices,
                const std::map<std::size_t, Quantizer>& quantized, const Context& context) const;
-  Frontier run(const Session& session, const Frontier& frontier) const;
+  /// Returns the model that `open` loads.
+  Model runnable(const Frontier& frontier, const std::vector<Matrix>& matrices,
+                 const std::map<std::size_t, Quantizer>& quantized) const;
+  Feeds feeds(const Frontier& frontier) const;
+  /// Returns the next frontier, given the model's outputs on this one.
+  Frontier after(const Frontier& frontier, const std::vector<Tensor>& outputs) const;
+  Frontier run(const Session& session, const Frontier& frontier) const {
+    return after(frontier, run_on_samples(session, feeds(frontier)));
+  }
 };
 
 /// The stages compute the encoder, and then the decoder on a whole sequence at once. That gives each layer the inputs

@@ -3,6 +3,7 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "bitwright/core/error.h"
@@ -104,20 +105,18 @@ std::vector<double> typical_shares(const Tagger& tagger, const Profile& runs, do
   return typical;
 }
 
-}  // namespace
-
-std::vector<KernelTimes> time_kernels(const Model& model, const std::map<NodeId, std::size_t>& sites,
-                                      const std::vector<Model>& lowered, const Batch& batch, const Evaluator& evaluator,
-                                      const Context& context) {
-  constexpr std::size_t most_events = 12000;
+/// Loads these models together, and times them in turn with the original.
+std::vector<KernelTimes> time_together(const Tagger& tagger, std::span<const Model> lowered, const Batch& batch,
+                                       const Evaluator& evaluator, const Context& context) {
+  constexpr std::size_t most_events = 6000;
   constexpr std::size_t least_runs = 4;
   constexpr std::size_t most_runs = 40;
-  constexpr double enough_seconds = 0.15;
+  constexpr double enough_seconds = 0.08;
+  // Beside a kernel that takes this long, profiling costs nothing.
+  constexpr double slow_kernel_seconds = 2e-4;
   std::vector<const Executable*> running{&evaluator.timed_reference()};
-  within(batch.source, [&] { evaluator.reference().run(batch.inputs); });
-  running[0]->time(batch.inputs);
-  const Tagger tagger(model, sites);
   std::vector<std::shared_ptr<Executable>> loaded(lowered.size());
+  double quickest = INFINITY;
   for_each_task(lowered.size(), context.workers(), "loading", context.monitor(), [&](std::size_t i) {
     try {
       loaded[i] = evaluator.load(tagger.tagged(lowered[i]), {.profiles = true});
@@ -129,15 +128,23 @@ std::vector<KernelTimes> time_kernels(const Model& model, const std::map<NodeId,
   for (const auto& executable : loaded) {
     if (executable) running.push_back(executable.get());
   }
-  const std::size_t runs = std::clamp(most_events / (model.nodes().size() + 1), least_runs, most_runs);
+  const std::size_t nodes = lowered[0].nodes().size() + 1;
+  const std::size_t runs = std::clamp(most_events / nodes, least_runs, most_runs);
+  std::vector<double> walls;
   double spent = 0;
-  for (std::size_t run = 1; run < runs && (run < least_runs || spent < enough_seconds); ++run) {
+  for (std::size_t run = 1; run < runs && (run < least_runs || spent < enough_seconds) && walls.empty(); ++run) {
     context.monitor().progress("profiling", run, runs);
-    for (const Executable* executable : std::span(running).subspan(1)) spent += executable->time(batch.inputs);
+    for (const Executable* executable : std::span(running).subspan(1)) {
+      const double seconds = executable->time(batch.inputs);
+      spent += seconds;
+      quickest = std::min(quickest, seconds);
+    }
+    if (quickest > slow_kernel_seconds * static_cast<double>(nodes))
+      walls = best_times(running, {&batch.inputs, 1}, context.monitor());
   }
   std::vector<Profile> profiles;
   for (const Executable* executable : std::span(running).subspan(1)) profiles.push_back(executable->end_profile());
-  const std::vector<double> walls = best_times(running, {&batch.inputs, 1}, context.monitor());
+  if (walls.empty()) walls = best_times(running, {&batch.inputs, 1}, context.monitor());
   std::vector<KernelTimes> all(lowered.size());
   for (std::size_t i = 0, position = 0; i < all.size(); ++i) {
     if (!loaded[i]) continue;
@@ -145,6 +152,24 @@ std::vector<KernelTimes> time_kernels(const Model& model, const std::map<NodeId,
     const std::vector<double> shares = typical_shares(tagger, profiles[position++], whole);
     all[i] = {{shares.begin(), shares.end() - 2}, shares.back(), whole};
   }
+  return all;
+}
+
+}  // namespace
+
+std::vector<KernelTimes> time_kernels(const Model& model, const std::map<NodeId, std::size_t>& sites,
+                                      const std::vector<Model>& lowered, const Batch& batch, const Evaluator& evaluator,
+                                      const Context& context) {
+  // Several such models at once would be the peak of the job's memory.
+  constexpr std::uint64_t large_bytes = 32 << 20;
+  within(batch.source, [&] { evaluator.reference().run(batch.inputs); });
+  if (&evaluator.timed_reference() != &evaluator.reference()) evaluator.timed_reference().time(batch.inputs);
+  const Tagger tagger(model, sites);
+  const std::size_t at_once = evaluator.original().source.bytes > large_bytes ? 1 : lowered.size();
+  std::vector<KernelTimes> all;
+  for (std::size_t first = 0; first < lowered.size(); first += at_once)
+    std::ranges::move(time_together(tagger, std::span(lowered).subspan(first, at_once), batch, evaluator, context),
+                      back_inserter(all));
   return all;
 }
 

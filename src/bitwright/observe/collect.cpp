@@ -2,6 +2,7 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
+#include "bitwright/observe/settling.h"
 #include "bitwright/observe/shards.h"
 #include "bitwright/observe/tapping.h"
 
@@ -9,8 +10,13 @@ namespace bitwright {
 namespace {
 
 std::vector<Sighting> collect_here(const TappedModel& tapped, const BatchStream& batches,
-                                   const std::function<std::size_t(std::size_t)>& fold_of, const Context& context) {
+                                   const std::function<std::size_t(std::size_t)>& fold_of,
+                                   std::optional<std::size_t> least_batches, const Context& context) {
   Collector collector(tapped, context);
+  if (least_batches) {
+    observe_until_settled(collector, batches, fold_of, *least_batches, context);
+    return collector.take();
+  }
   for_each_batch(
       batches, tapped.moving_average ? 1 : context.workers(), "calibrating", context.monitor(),
       [&](std::size_t position, const Batch& batch) { collector.observe(batch, position, fold_of(position)); });
@@ -35,9 +41,13 @@ std::vector<Statistics> collect_folds(const Model& model, const BatchStream& bat
   };
   const Tapping tapping(model);
   const std::vector<ObservedValue>& values = tapping.values();
-  const auto collect = context.engine ? collect_shards : collect_here;
+  const TappedModel tapped = tapping.apply(model, count, options);
+  const BatchStream counted_batches{count_next, batches.size};
   std::vector<Sighting> sightings =
-      tapping.spread(collect(tapping.apply(model, count, options), {count_next, batches.size}, fold_of, context));
+      tapping.spread(!context.engine ? collect_here(tapped, counted_batches, fold_of, options.least_batches, context)
+                     : batches.whole && batches.whole->origin() && count == 1
+                         ? collect_shards_from_files(tapped, *batches.whole, folds[0], context)
+                         : collect_shards(tapped, counted_batches, fold_of, context));
 
   bool warned = false;
   for (std::size_t i = 0; i < values.size(); ++i) {

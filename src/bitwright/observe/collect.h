@@ -11,6 +11,9 @@ struct CollectOptions {
   bool histograms = true;
   /// Makes the batches run one at a time, in order.
   bool moving_average = false;
+  /// After this many batches, which must come in no order, it may stop once the ranges have settled. From then on it
+  /// runs only the batches whose inputs are unlike those before.
+  std::optional<std::size_t> least_batches;
 };
 
 /// Observes a simplified model. Memory does not grow with the number of samples.

@@ -53,6 +53,14 @@ void Collector::observe(const Batch& batch, std::size_t position, std::size_t fo
   run_on_samples(session_, batch.inputs);
 }
 
+std::vector<Range> Collector::ranges() const {
+  return transformed(sightings_, [](const Sighting& sighting) {
+    Range all;
+    for (const TensorStatistics& fold : sighting.folds) all = all.united(fold.whole.range.value_or(Range{}));
+    return all;
+  });
+}
+
 std::vector<Sighting> Collector::take() { return std::exchange(sightings_, {}); }
 
 void Collector::start_again() { sightings_ = blank_sightings(tapped_); }

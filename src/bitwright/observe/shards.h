@@ -12,6 +12,11 @@ constexpr const char* shard_service = "calibration";
 std::vector<Sighting> collect_shards(const TappedModel& tapped, const BatchStream& batches,
                                      const std::function<std::size_t(std::size_t)>& fold_of, const Context& context);
 
+/// The same for a whole dataset that has an origin, in one fold. A worker that sees its files reads its shard itself,
+/// and any other is sent it. The batches and samples are added to those of `counts`.
+std::vector<Sighting> collect_shards_from_files(const TappedModel& tapped, Dataset& data, Statistics& counts,
+                                                const Context& context);
+
 /// The worker's side.
 Service serve_shards(const Unpacker& setup, const Context& context);
 

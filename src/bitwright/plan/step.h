@@ -47,7 +47,7 @@ inline constexpr auto all_steps = std::to_array<StepInfo>({
     {Step::bias_correction, "bias-correction", "bias correction"},
     {Step::narrowing, "narrowing", "4-bit embeddings", Effort::high},
     {Step::attention, "attention", "fused attention", Effort::high},
-    {Step::propagation, "propagation", "GPTAQ and Qronos", Effort::normal, true},
+    {Step::propagation, "propagation", "GPTAQ and Qronos", Effort::high},
     {Step::rotation, "rotation", "QuaRot", Effort::normal, true},
 });
 

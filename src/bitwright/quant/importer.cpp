@@ -1,5 +1,6 @@
 #include "bitwright/quant/importer.h"
 
+#include "bitwright/core/spill.h"
 #include "bitwright/plan/weights.h"
 #include "bitwright/quant/writer.h"
 
@@ -15,8 +16,9 @@ void succeed_in_float(Model& model, NodeId id, NodeId integer_operator) {
 }
 
 ValueId add_decoded(Model& model, ValueId codes, const Encoding& encoding) {
-  return model.add_constant(model[codes].scope, without_code_suffix(model[codes].name),
-                            decode(*model.constant(codes), encoding));
+  Tensor values = decode(*model.constant(codes), encoding);
+  if (model.source.bytes > least_spilled_bytes / 2) values = spilled_if_large(std::move(values));
+  return model.add_constant(model[codes].scope, without_code_suffix(model[codes].name), values);
 }
 
 }  // namespace bitwright

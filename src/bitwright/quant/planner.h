@@ -21,8 +21,7 @@ struct PlanOptions {
   const KnownEncodings* known = nullptr;
   /// Quantizers of weights that are settled already.
   const std::map<Use, Quantizer>* weights = nullptr;
-  /// Layers that are to compute in float, since their rounding costs the most accuracy, and how their weights are
-  /// stored.
+  /// These layers get this precision instead of their rule's, since their rounding costs the most accuracy.
   std::map<NodeId, Precision> spared;
   /// Whether the global rule's 4-bit blocks also hold for tables, and for the head that scores their rows.
   bool narrow_vocabulary = false;

@@ -54,9 +54,11 @@ class BlockFitter {
     tile.inputs = transformed(hessian.order, [&](std::int64_t input) { return start + input; });
     const std::int64_t size = std::ssize(tile.inputs);
     tile.weights = gathered(tile, tile.inputs);
-    tile.errors = fitting_.inherited ? repairs(tile, hessian, share) : std::vector<float>(size * tile_width);
-    const MatrixView<float> errors{tile.errors.data(), size, tile_width};
     const MatrixView<const float> couplings{hessian.couplings.data(), size, size};
+    const auto half = [&](std::size_t i) { return inherited(tile, fitting_.inherited->halves.at(i).view()); };
+    tile.errors = fitting_.inherited ? repairs_for({half(0), half(1)}, couplings, hessian.innovations, share, products_)
+                                     : std::vector<float>(size * tile_width);
+    const MatrixView<float> errors{tile.errors.data(), size, tile_width};
     for (std::int64_t end = size, first = size; end > 0; end = first) {
       while (first > 0 && block_of(tile.inputs[first - 1]) == block_of(tile.inputs[end - 1])) --first;
       products_.add(errors.part(first, 0, end - first, tile_width), 1,
@@ -98,9 +100,8 @@ class BlockFitter {
     return rows;
   }
 
-  /// Returns U⁻ᵀXᵀE for one half of the samples.
-  std::vector<float> whitened(const Tile& tile, const FactoredHessian& hessian, MatrixView<const float> sums) const {
-    constexpr std::int64_t panel = 64;
+  /// Returns the tile's part of XᵀE for one half of the samples.
+  std::vector<float> inherited(const Tile& tile, MatrixView<const float> sums) const {
     const std::int64_t size = std::ssize(tile.inputs);
     std::vector<float> product;
     if (fitting_.inherited->is_of_input) {
@@ -112,34 +113,8 @@ class BlockFitter {
     sums = product.empty() ? sums.part(0, tile.first, depth_, tile.width)
                            : MatrixView<const float>{product.data(), depth_, tile_width};
     std::vector<float> storage(size * tile_width);
-    const MatrixView<float> solved{storage.data(), size, tile_width};
-    const MatrixView<const float> couplings{hessian.couplings.data(), size, size};
-    for (std::int64_t i = 0; i < size; ++i) std::ranges::copy(sums.row(tile.inputs[i]), solved.row(i).begin());
-    for (std::int64_t first = 0; first < size; first += panel) {
-      const std::int64_t band = std::min(panel, size - first);
-      products_.add_transposed(solved.part(first, 0, band, tile_width), -1, couplings.part(0, first, first, band),
-                               solved.view().part(0, 0, first, tile_width));
-      for (std::int64_t i = first; i < first + band; ++i) {
-        for (std::int64_t j = first; j < i; ++j) add_scaled(solved.row(i), -couplings(j, i), solved.row(j).data());
-      }
-    }
+    for (std::int64_t i = 0; i < size; ++i) std::ranges::copy(sums.row(tile.inputs[i]), &storage[i * tile_width]);
     return storage;
-  }
-
-  /// Returns what is owed to each weight before any is rounded. A least-squares repair would also fit the samples'
-  /// chance, so each row keeps only the share that both halves of them show.
-  std::vector<float> repairs(const Tile& tile, const FactoredHessian& hessian, float share) const {
-    std::vector<float> owed = whitened(tile, hessian, fitting_.inherited->halves[0].view());
-    const std::vector<float> other = whitened(tile, hessian, fitting_.inherited->halves[1].view());
-    for (std::size_t row = 0; row < tile.inputs.size(); ++row) {
-      const std::span<float> own = std::span(owed).subspan(row * tile_width, tile_width);
-      const float* others = &other[row * tile_width];
-      const ErrorSums sums = sum_errors(own, {others, own.size()});
-      const double common = 4 * sums.product / (sums.signal + sums.other + 2 * sums.product);
-      const float factor = static_cast<float>(common) * share / hessian.innovations[row];
-      for (std::size_t i = 0; i < own.size(); ++i) own[i] = factor > 0 ? factor * (own[i] + others[i]) : 0;
-    }
-    return owed;
   }
 
   void round_block(Tile& tile, std::int64_t first, std::int64_t rows, const FactoredHessian& hessian) {

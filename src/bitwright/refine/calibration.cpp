@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bitwright/graph/fingerprint.h"
 #include "bitwright/measure/sources.h"
 #include "bitwright/observe/ranges.h"
 #include "bitwright/quant/rules.h"
@@ -26,13 +27,17 @@ Calibration::Calibration(const Model& model, const Target& target, const Split& 
 }
 
 RangeStatistics Calibration::collect(const Model& model) const {
-  const BatchStream own = split_.calibration.stream();
+  Samples samples = split_.calibration;
+  // Samples are often sorted, and the first few must stand for all.
+  if (collect_options_.least_batches)
+    std::ranges::sort(samples.indices, {}, [](std::size_t index) { return hash_of(std::to_string(index)); });
+  const BatchStream own = samples.stream();
   const std::vector<std::size_t>& fitting = split_.fitting.indices;
   if (fitting.empty() || collect_options_.moving_average)
     return {collect_statistics(model, split_.stream ? *split_.stream : own, collect_options_, context_)};
   const std::vector<std::size_t> sources = sources_of(split_.fitting);
   const auto fold_of = [&](std::size_t position) -> std::size_t {
-    const std::size_t index = split_.calibration.indices[position];
+    const std::size_t index = samples.indices[position];
     const auto found = std::ranges::lower_bound(fitting, index);
     if (found == fitting.end() || *found != index) return 2;
     return (sources.empty() ? found - fitting.begin() : sources[found - fitting.begin()]) % 2;
@@ -58,6 +63,10 @@ bool Calibration::collect_for(std::span<const Mapping> mappings) {
     }
   }
   if (needed && !ranges_) {
+    // Histograms and moving averages never settle as extremes do.
+    if (least_batches_ && !options.histograms && !options.moving_average && !split_.stream &&
+        split_.calibration.indices.size() > *least_batches_)
+      options.least_batches = least_batches_;
     collect_options_ = options;
     ranges_ = collect(model_);
   }

@@ -35,6 +35,8 @@ class Calibration {
 
   const RefineOptions& options() const { return options_; }
 
+  /// Lets the collection of ranges stop after that many batches, if they have settled.
+  void allow_early_stop(std::size_t least_batches) { least_batches_ = least_batches; }
   /// Collects ranges if any of the mappings needs them, and returns whether one does. There is only one pass, so name
   /// every mapping that will be planned.
   bool collect_for(std::span<const Mapping> mappings);
@@ -62,6 +64,7 @@ class Calibration {
   Context context_;
   bool repeat_;
   CollectOptions collect_options_;
+  std::optional<std::size_t> least_batches_;
   std::optional<RangeStatistics> ranges_;
   std::unique_ptr<Products> products_;
   InputStatisticsByLayer inputs_;

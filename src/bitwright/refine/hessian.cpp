@@ -42,7 +42,37 @@ std::vector<float> damping_for(const std::vector<float>& energies, std::int64_t 
   return transformed(energies, [&](float energy) { return share * energy + least; });
 }
 
+/// Multiplies the rows by U⁻ᵀ.
+void whiten(MatrixView<float> rows, MatrixView<const float> couplings, const Products& products) {
+  constexpr std::int64_t panel = 64;
+  for (std::int64_t first = 0; first < rows.rows; first += panel) {
+    const std::int64_t band = std::min(panel, rows.rows - first);
+    products.add_transposed(rows.part(first, 0, band, rows.columns), -1, couplings.part(0, first, first, band),
+                            rows.view().part(0, 0, first, rows.columns));
+    for (std::int64_t i = first; i < first + band; ++i) {
+      for (std::int64_t j = first; j < i; ++j) add_scaled(rows.row(i), -couplings(j, i), rows.row(j).data());
+    }
+  }
+}
+
 }  // namespace
+
+std::vector<float> repairs_for(std::array<std::vector<float>, 2> halves, MatrixView<const float> couplings,
+                               std::span<const float> innovations, float share, const Products& products) {
+  const std::int64_t width = std::ssize(halves[0]) / couplings.rows;
+  const MatrixView<float> owed{halves[0].data(), couplings.rows, width};
+  const MatrixView<float> other{halves[1].data(), couplings.rows, width};
+  whiten(owed, couplings, products);
+  whiten(other, couplings, products);
+  // A least-squares repair would also fit the samples' chance, so each row keeps only the share that both halves show.
+  for (std::int64_t row = 0; row < owed.rows; ++row) {
+    const ErrorSums sums = sum_errors(owed.row(row), other.row(row));
+    const double common = 4 * sums.product / (sums.signal + sums.other + 2 * sums.product);
+    const float factor = static_cast<float>(common) * share / innovations[row];
+    for (std::int64_t i = 0; i < width; ++i) owed(row, i) = factor > 0 ? factor * (owed(row, i) + other(row, i)) : 0;
+  }
+  return std::move(halves[0]);
+}
 
 std::optional<FactoredHessian> factorize_hessian(MatrixView<const float> sums, std::int64_t rows, std::int64_t run,
                                                  const Products& products) {
@@ -67,6 +97,7 @@ std::optional<FactoredHessian> factorize_hessian(MatrixView<const float> sums, s
   for (std::int64_t i = 0; i < size; ++i) {
     const float root = factor(i, i);
     factored.innovations.push_back(root * root);
+    std::ranges::fill(factor.row(i).first(i), 0);
     for (float& value : factor.row(i).subspan(i)) value /= root;
   }
   if (summarize(factored.couplings).non_finite > 0) return std::nullopt;

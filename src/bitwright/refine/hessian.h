@@ -1,6 +1,7 @@
 /// The running sums of one layer's input rows.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 #include <vector>
@@ -23,6 +24,11 @@ struct FactoredHessian {
 /// neighbours stays together. Returns nothing if the sums overflow.
 std::optional<FactoredHessian> factorize_hessian(MatrixView<const float> sums, std::int64_t rows, std::int64_t run,
                                                  const Products& products);
+
+/// Returns what is owed to each weight before any is rounded, so that the layer repairs an error E of its output. Each
+/// of the `halves` is XᵀE over one half of the samples, with its rows by place, and `share` of it counts.
+std::vector<float> repairs_for(std::array<std::vector<float>, 2> halves, MatrixView<const float> couplings,
+                               std::span<const float> innovations, float share, const Products& products);
 
 class HessianAccumulator {
  public:

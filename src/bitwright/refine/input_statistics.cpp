@@ -130,7 +130,7 @@ class Gatherer {
     // In a loop, a batch comes by many times.
     if (std::ssize(caught.rows) >= source.rows_per_batch * source.matrix.groups * source.matrix.depth) return;
     append_rows(caught.rows, model_[source.readers[0]], source.layer, floats, source.rows_per_batch,
-                std::fmod(static_cast<double>(running_batch) * std::numbers::sqrt2, 1.0));
+                phase_of_batch(running_batch));
   }
 
   void take_catches(Source& source) const {
@@ -163,6 +163,8 @@ class Gatherer {
       std::optional<InputStatistics> statistics = std::move(source.hessian).finish(products_);
       if (!statistics) return;
       for (const Summary& channel : source.channels) statistics->ranges.push_back({channel.min, channel.max});
+      statistics->rows_per_batch = source.rows_per_batch;
+      statistics->samples = samples_;
       source.statistics = std::make_shared<InputStatistics>(*std::move(statistics));
     });
   }
@@ -181,6 +183,10 @@ class Gatherer {
 };
 
 }  // namespace
+
+double phase_of_batch(std::size_t position) {
+  return std::fmod(static_cast<double>(position) * std::numbers::sqrt2, 1.0);
+}
 
 InputStatisticsByLayer gather_input_statistics(const Model& model, const std::vector<NodeId>& layers,
                                                const Samples& samples, const HessianOptions& options,

@@ -31,7 +31,13 @@ struct InputStatistics {
   std::vector<float> innovations;
   /// Each input channel has one.
   std::vector<Range> ranges;
+  /// They are of this many rows of each of these batches.
+  std::int64_t rows_per_batch = 0;
+  Samples samples;
 };
+
+/// Returns the `phase` of the rows that are taken from the batch at this position.
+double phase_of_batch(std::size_t position);
 
 struct ObservedLayer {
   Layer layer;

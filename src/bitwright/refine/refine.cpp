@@ -1,12 +1,11 @@
 #include "bitwright/refine/refine.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
 
+#include "bitwright/core/platform.h"
 #include "bitwright/refine/step.h"
 
 namespace bitwright {
@@ -27,6 +26,11 @@ std::size_t fit_each_layer(const StepContext& job, Refinement& state, std::size_
   return job.start_fitting(state, step);
 }
 
+std::size_t spare_layers(const StepContext& job, Refinement& state, std::size_t variant) {
+  const std::size_t widened = widen_noisy_weights(job, state, variant);
+  return widened > 0 ? widened : fall_back_to_float(job, state, variant);
+}
+
 constexpr Method weight_clipping{Step::clipping, fit_each_layer<Step::clipping>};
 /// It is kept at first, whatever it gains; see `reconsider_gptq`.
 constexpr Method gptq{Step::rounding, fit_each_layer<Step::rounding>, -std::numeric_limits<double>::infinity()};
@@ -35,9 +39,10 @@ constexpr auto after_gptq = std::to_array<Method>({
     {Step::rescaling, equalize_activations, 0, 2},
     {Step::smoothing, smooth_quant},
     // It costs speed, so its gain must be more than chance.
-    {Step::sparing, fall_back_to_float, 0.3},
+    {Step::sparing, spare_layers, 0.3},
 });
 constexpr auto last_methods = std::to_array<Method>({
+    {Step::propagation, propagate_errors},
     {Step::bias_correction, fit_each_layer<Step::bias_correction>},
     // It gives a little accuracy up, for size.
     {Step::narrowing, narrow_embeddings, -0.3},
@@ -47,10 +52,9 @@ bool judges(const RefineJob& job) { return job.judge && !job.decided; }
 
 void judge(const RefineJob& job, Refinement& state) {
   if (!judges(job)) return;
-  // Each thread's heap would otherwise keep what it freed, beside the session that is about to open.
-  malloc_trim(0);
+  trim_heap();
   state.quality = job.judge(state.model, state.plan);
-  malloc_trim(0);
+  trim_heap();
 }
 
 /// Tries each variant, or only the one that was decided, and keeps the best if it gains enough.

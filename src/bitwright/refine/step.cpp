@@ -49,15 +49,6 @@ std::optional<Use> correctable_bias(const Refinement& state, NodeId id) {
   return use && (use->node == id || !state.plan.uses.contains(*use)) ? use : std::nullopt;
 }
 
-bool fits(const StepContext& job, const Refinement& state, NodeId id, Step step) {
-  const Quantizer& quantizer = state.plan[state.plan.uses.at(Layer::weight(id))];
-  if (!state.fittings.contains(step) || !job.takes(id, step) || !job.calibration.inputs().contains(id)) return false;
-  if (step == Step::bias_correction) return correctable_bias(state, id).has_value();
-  // Shared weights would be stored once for each reader.
-  return job.model[job.model[id].input(1)].uses.size() == 1 &&
-         (step == Step::rounding || (quantizer.encoding.has_four_bits() && quantizer.kind != Quantizer::Kind::fixed));
-}
-
 std::uint64_t hash_of_fitting(const ObservedLayer& observed, const Quantizer& quantizer, bool clips, bool rounds) {
   const auto floats = [](std::span<const float> values) {
     return std::string_view(reinterpret_cast<const char*>(values.data()), values.size_bytes());
@@ -74,11 +65,11 @@ void fit_weights(const StepContext& job, Refinement& state, NodeId id) {
   const auto observed = observed_layer(state.model, id, job.calibration.inputs(), state.gains);
   if (!observed) return;
   Quantizer& quantizer = state.weights.at(Layer::weight(id));
-  const bool clips = fits(job, state, id, Step::clipping);
-  const bool rounds = fits(job, state, id, Step::rounding);
+  const bool clips = job.fits(state, id, Step::clipping);
+  const bool rounds = job.fits(state, id, Step::rounding);
   const auto fit = [&] {
     if (clips) clip_weights(*observed, quantizer.encoding, job.takes(id, Step::rounding));
-    if (rounds) quantizer.codes = gptq_codes(*observed, quantizer, job.calibration.products());
+    if (rounds) quantizer.codes = gptq_codes(*observed, quantizer, job.calibration.products(), job.sweeps());
   };
   Calibration::FittedWeights* kept = job.calibration.fitted_weights(id);
   if (!kept) return fit();
@@ -97,7 +88,7 @@ void fit_weights(const StepContext& job, Refinement& state, NodeId id) {
 void correct_biases(const StepContext& job, Refinement& state) {
   std::vector<std::pair<NodeId, std::vector<float>*>> biases;
   for (const auto& [use, quantizer] : state.weights) {
-    if (fits(job, state, use.node, Step::bias_correction))
+    if (job.fits(state, use.node, Step::bias_correction))
       biases.emplace_back(use.node, &state.plan.corrections[correctable_bias(state, use.node).value_or(use)]);
   }
   for_each_task(biases.size(), job.context.workers(), "correcting biases", job.context.monitor(), [&](std::size_t i) {
@@ -130,6 +121,15 @@ bool StepContext::takes(NodeId id, Step step) const {
          rule->second.config.takes(step, calibration.options().effort);
 }
 
+bool StepContext::fits(const Refinement& state, NodeId id, Step step) const {
+  const Quantizer& quantizer = state.plan[state.plan.uses.at(Layer::weight(id))];
+  if (!state.fittings.contains(step) || !takes(id, step) || !calibration.inputs().contains(id)) return false;
+  if (step == Step::bias_correction) return correctable_bias(state, id).has_value();
+  // Shared weights would be stored once for each reader.
+  return model[model[id].input(1)].uses.size() == 1 &&
+         (step == Step::rounding || (quantizer.encoding.has_four_bits() && quantizer.kind != Quantizer::Kind::fixed));
+}
+
 void StepContext::replan(Refinement& state) const {
   const auto plan = [&] {
     state.options.weights = &state.weights;
@@ -155,7 +155,7 @@ void StepContext::replan(Refinement& state) const {
 std::size_t StepContext::start_fitting(Refinement& state, Step step) const {
   state.fittings.insert(step);
   const std::size_t layers =
-      state.count([&](const Kernel& kernel, const Quantizer&) { return fits(*this, state, kernel.node, step); });
+      state.count([&](const Kernel& kernel, const Quantizer&) { return fits(state, kernel.node, step); });
   if (step != Step::bias_correction) state.weights.clear();
   return layers;
 }

@@ -37,6 +37,12 @@ struct StepContext : RefineJob {
 
   /// Returns true if the node's rule, or else the effort, asks for the step.
   bool takes(NodeId id, Step step) const;
+  /// Returns true if the step is on, and can fit that layer by itself.
+  bool fits(const Refinement& state, NodeId id, Step step) const;
+  /// Returns how many sweeps of coordinate descent follow GPTQ.
+  int sweeps() const {
+    return calibration.options().effort == Effort::high ? (getenv("SW") ? atoi(getenv("SW")) : 2) : 0;
+  }
   /// Plans the model, and fits the weights that are not settled.
   void replan(Refinement& state) const;
   /// Turns on a step that fits each layer by itself. Returns the number of layers that it applies to.
@@ -51,6 +57,8 @@ std::size_t equalize_across_layers(const StepContext& job, Refinement& state, st
 std::size_t equalize_activations(const StepContext& job, Refinement& state, std::size_t variant);
 std::size_t smooth_quant(const StepContext& job, Refinement& state, std::size_t variant);
 std::size_t fall_back_to_float(const StepContext& job, Refinement& state, std::size_t variant);
+std::size_t widen_noisy_weights(const StepContext& job, Refinement& state, std::size_t variant);
+std::size_t propagate_errors(const StepContext& job, Refinement& state, std::size_t variant);
 std::size_t narrow_embeddings(const StepContext& job, Refinement& state, std::size_t variant);
 
 /// Rounds to the nearest whole number from `least` to `most`, in a way that the compiler can vectorize.
@@ -59,10 +67,19 @@ inline float nearest_whole(float steps, float least, float most) {
   return (std::min(std::max(steps, least), most) + shift) - shift;
 }
 
+/// These are XᵀE for each half of the samples, as [groups, depth, width]. X is a layer's input without its gains, and E
+/// what its output lacks.
+struct InheritedSums {
+  std::array<std::vector<float>, 2> halves;
+  std::int64_t rows = 0;
+};
+
 /// Narrows each scale to where clipping and rounding together cost the output least. `compensated` says whether GPTQ
 /// will follow.
 void clip_weights(const ObservedLayer& observed, Encoding& encoding, bool compensated);
 /// Rounds one input's weights after another's, and lets those that are still to come make up for the error so far.
-Tensor gptq_codes(const ObservedLayer& observed, const Quantizer& quantizer, const Products& products);
+/// `sweeps` of coordinate descent follow. With `inherited` sums, the codes also repair that error of the output.
+Tensor gptq_codes(const ObservedLayer& observed, const Quantizer& quantizer, const Products& products, int sweeps,
+                  const InheritedSums* inherited = nullptr);
 
 }  // namespace bitwright

@@ -1,18 +1,15 @@
 #include "bitwright/runtime/context.h"
 
-#include <sched.h>
-
 #include <algorithm>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/platform.h"
 
 namespace bitwright {
 
 int Context::workers() const {
   constexpr int most_by_default = 8;
-  cpu_set_t allowed{};
-  sched_getaffinity(0, sizeof(allowed), &allowed);
-  return threads > 0 ? threads : std::clamp(CPU_COUNT(&allowed), 1, most_by_default);
+  return threads > 0 ? threads : std::clamp(usable_cores(), 1, most_by_default);
 }
 
 Session Context::open(const Model& model, const SessionOptions& options) const {
@@ -21,6 +18,7 @@ Session Context::open(const Model& model, const SessionOptions& options) const {
 
 Session Context::open(const Loadable& model, SessionOptions options) const {
   options.stop = stop;
+  options.borrows_weights |= borrows_weights;
   try {
     return {runtime, model, options};
   } catch (const Error& error) {

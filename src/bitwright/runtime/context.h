@@ -20,6 +20,8 @@ struct Context {
   std::stop_token stop;
   /// If there is one, its workers run the shards of a calibration and the sensitivity trials of a search.
   Engine* engine = nullptr;
+  /// Its sessions borrow their weights, as several of one large model are open at once.
+  bool borrows_weights = false;
 
   Monitor& monitor() const { return listener; }
   int workers() const;

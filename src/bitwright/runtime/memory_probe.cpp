@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/platform.h"
 #include "bitwright/core/process.h"
 #include "bitwright/onnx/save.h"
 #include "bitwright/runtime/parcel.h"
@@ -13,16 +14,10 @@
 namespace bitwright {
 namespace {
 
-std::int64_t resident_now() {
-  std::int64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * sysconf(_SC_PAGESIZE);
-}
-
 /// An install has `lib` and `bin` side by side, and a build has `bin` beside the library.
 Path own_program() {
   Dl_info library{};
-  dladdr(reinterpret_cast<const void*>(&resident_now), &library);
+  dladdr(reinterpret_cast<const void*>(&own_program), &library);
   const Path folder = Path(library.dli_fname).parent_path();
   return (folder.filename() == "lib" ? folder.parent_path() : folder) / "bin" / "bitwright";
 }
@@ -81,12 +76,12 @@ void run_memory_probe(const Path& folder) {
                          .provider_options = request["provider_options"],
                          .provider_library = request["provider_library"].get<std::string>()});
 
-  const std::int64_t before = resident_now();
+  const std::int64_t before = resident_memory();
   const Session session = Session::of_file(runtime, request["model"].get<std::string>(), request["outputs"], {});
   // A second run lays its activations out anew, by what the first has shown.
   for (const Feeds& feeds : runs) session.time(feeds);
   session.time(runs.back());
-  std::ofstream(folder / "answer") << std::max<std::int64_t>(resident_now() - before, 0) << '\n' << std::flush;
+  std::ofstream(folder / "answer") << std::max<std::int64_t>(resident_memory() - before, 0) << '\n' << std::flush;
   // Taking the session apart would only keep the caller waiting.
   _exit(0);
 }

@@ -11,6 +11,7 @@
 
 #include "bitwright/core/build_info.h"
 #include "bitwright/core/error.h"
+#include "bitwright/core/platform.h"
 #include "bitwright/runtime/api.h"
 #include "bitwright/runtime/packages.h"
 #include "bitwright/runtime/provider.h"
@@ -67,7 +68,7 @@ const RuntimeLibrary* shared_library(const Path& path) {
 
 }  // namespace
 
-bool RuntimeLibrary::is_at_least(const char* release) const { return strverscmp(version.c_str(), release) >= 0; }
+bool RuntimeLibrary::is_at_least(const char* release) const { return !counts_before(version, release); }
 
 void RuntimeLibrary::check(OrtStatus* status) const {
   if (!status) return;
@@ -101,14 +102,6 @@ Runtime Runtime::on_host() const {
 std::string Runtime::version() const { return library_->version; }
 
 bool Runtime::has_all_block_kernels() const { return library_->is_at_least("1.23"); }
-
-std::string cpu_name() {
-  std::ifstream facts("/proc/cpuinfo");
-  for (std::string line; std::getline(facts, line);) {
-    if (line.starts_with("model name")) return line.substr(line.find(':') + 2);
-  }
-  return "an unnamed CPU";
-}
 
 bool runs_on(Hardware hardware) {
 #ifdef __aarch64__

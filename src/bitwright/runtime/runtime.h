@@ -79,9 +79,6 @@ class Runtime {
   Provider provider_;
 };
 
-/// The processor's name, as it gives it.
-std::string cpu_name();
-
 /// Whether this machine is such hardware.
 bool runs_on(Hardware hardware);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/platform.h"
 #include "bitwright/onnx/save.h"
 #include "bitwright/runtime/api.h"
 #include "bitwright/runtime/fixed_draws.h"
@@ -50,6 +51,8 @@ Owned<OrtSessionOptions> session_options(const Runtime& runtime, const SessionOp
     library.check(api.DisableCpuMemArena(options.get()));
     library.check(api.DisableMemPattern(options.get()));
   }
+  if (wanted.borrows_weights)
+    library.check(api.AddSessionConfigEntry(options.get(), "session.disable_prepacking", "1"));
   if (!wanted.profile_folder.empty())
     library.check(api.EnableProfiling(options.get(), (wanted.profile_folder / "profile").c_str()));
   for (const Path& custom : runtime.options().custom_ops) {
@@ -78,6 +81,23 @@ void keep_clamps_before_float8(Model& model) {
     model.set_input({id, 0}, kept);
   }
 }
+
+/// Loading a large model is the peak of a job's memory, and leaves much behind that is free.
+class LoadingMemory {
+ public:
+  explicit LoadingMemory(std::uint64_t bytes) : is_large_(bytes > std::uint64_t{4} << 20) {
+    if (is_large_) trim_heap();
+  }
+  LoadingMemory(const LoadingMemory&) = delete;
+  LoadingMemory& operator=(const LoadingMemory&) = delete;
+  ~LoadingMemory() {
+    if (is_large_) trim_heap();
+  }
+
+ private:
+  bool is_large_;
+  std::shared_ptr<void> dropping_ = is_large_ ? keep_dropping_pages() : nullptr;
+};
 
 }  // namespace
 
@@ -142,6 +162,7 @@ struct Session::State {
     }
     const auto names = transformed(output_names, [](const std::string& name) { return name.c_str(); });
     std::vector<OrtValue*> outputs(names.size());
+    const auto dropping = borrows_weights ? keep_dropping_pages() : nullptr;
     OrtStatus* status = library.api.Run(session.get(), run_options.get(), input_names.data(), inputs.data(),
                                         inputs.size(), names.data(), names.size(), outputs.data());
     if (status && stop.stop_requested()) {
@@ -160,6 +181,7 @@ struct Session::State {
   std::stop_callback<std::function<void()>> on_stop;
   std::vector<std::string> output_names;
   bool on_cpu;
+  bool borrows_weights = false;
   /// These outlive the session, which may point into them.
   std::shared_ptr<void> taps;
   std::vector<NamedTensor> weights;
@@ -178,10 +200,15 @@ Session::Session(const Runtime& runtime, const Loadable& model, const SessionOpt
   if (options.listener || options.editor) state_->taps = register_taps(library, ort_options.get(), options);
 
   state_->weights = model.weights;
+  state_->borrows_weights = options.borrows_weights;
+  std::uint64_t bytes = model.proto.view.size();
+  for (const auto& [name, tensor] : model.weights) bytes += byte_count(tensor.type(), tensor.shape());
+  const LoadingMemory memory(bytes);
   for (const auto& [name, tensor] : state_->weights) {
     const char* key = name.c_str();
     const OrtValue* value = state_->weight_values.emplace_back(to_value(library, tensor)).get();
     library.check(api.AddExternalInitializers(ort_options.get(), &key, &value, 1));
+    if (options.borrows_weights) library.check(api.AddInitializer(ort_options.get(), key, value));
   }
   state_->session =
       library.create(api.ReleaseSession, api.CreateSessionFromArray, library.environment,
@@ -192,6 +219,7 @@ Session Session::of_file(const Runtime& runtime, const Path& file, std::vector<s
                          const std::stop_token& stop) {
   const RuntimeLibrary& library = runtime.library();
   const auto state = std::make_shared<State>(runtime, std::move(outputs), stop);
+  const LoadingMemory memory(FileStamp::of(file).size);
   state->session = library.create(library.api.ReleaseSession, library.api.CreateSession, library.environment,
                                   file.c_str(), session_options(runtime, {.is_deployed = true}).get());
   return Session(state);

@@ -47,6 +47,9 @@ struct SessionOptions {
   bool keeps_memory = true;
   /// It runs on the chosen provider, even if that is not one that can observe.
   bool is_deployed = false;
+  /// The runtime reads the weights where they lie, and packs no copy. Runs are slower, and mapped weights take no
+  /// memory.
+  bool borrows_weights = false;
 };
 
 /// The provider left this node to the CPU.

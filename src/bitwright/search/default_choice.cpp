@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bitwright/core/error.h"
+#include "bitwright/graph/operators.h"
 #include "bitwright/search/mixed_precision_knapsack/strategy.h"
 
 namespace bitwright {
@@ -33,6 +34,25 @@ bool has_floors(const Job& job) {
   return tasks.compares_values() ||
          !judge_goals(floors_of(tasks), job.evaluator.score_original(job.split.widest.spread(most_counted_batches)), {})
               .empty();
+}
+
+/// Each candidate is loaded and profiled, so those that cannot win are left out.
+void drop_hopeless(std::vector<Precision>& precisions, const Job& job, const MacCounts& macs) {
+  const Model& model = job.prepared.model;
+  double all = 0;
+  double dynamic = 0;
+  bool attends = false;
+  for (const auto& [id, count] : macs.multiplications) {
+    const bool has_weights = !weights_of(model, model[id]).empty();
+    attends |= !has_weights;
+    all += has_weights ? count : 0;
+    dynamic += has_weights && job.target.kernel(model[id].op, Precision::w8_dynamic) ? count : 0;
+  }
+  const auto has = [&](Precision precision) { return std::ranges::count(precisions, precision) > 0; };
+  if (!has(Precision::w8a8) || !has(Precision::w8_dynamic)) return;
+  // A transformer's outliers spoil fixed ranges, which are no faster there.
+  if (attends && dynamic > 0.98 * all) std::erase(precisions, Precision::w8a8);
+  if (dynamic < 0.02 * all) std::erase(precisions, Precision::w8_dynamic);
 }
 
 Choice choose_unmeasured(const Job& job, const Mapping& mapping) {
@@ -134,8 +154,6 @@ Choice choose_mix(const Job& job, const Mapping& mapping) {
     std::erase_if(precisions, std::not_fn(runs_as_float));
   }
   SearchObjective objective;
-  objective.candidates = candidate_mappings({mapping}, precisions);
-  distrust_ranges_of_empty_samples(job, objective.candidates);
   objective.goals = floors_of(job.evaluator.tasks());
   objective.goal_name = "the floor";
   objective.margin = default_margin;
@@ -145,6 +163,17 @@ Choice choose_mix(const Job& job, const Mapping& mapping) {
   // The wide margin that few samples need would cost a small device its 8-bit kernels, so it gets all but the last.
   if (target.writes_tflite() && needs_integers(target))
     objective.samples = job.split.widest.spread(most_counted_batches);
+  objective.more_samples = job.split.widest.spread(most_counted_batches);
+  const MacCounts& macs =
+      objective.macs.emplace(count_macs(job.prepared.model, objective.samples.spread(2), job.context));
+  if (is_here && !job.evaluator.tasks().finds_nothing) drop_hopeless(precisions, job, macs);
+  objective.candidates = candidate_mappings({mapping}, precisions);
+  distrust_ranges_of_empty_samples(job, objective.candidates);
+  // A small model runs all of its samples in no time.
+  constexpr double least_calibration_effort = 1e11;
+  if (job.calibration.options().effort != Effort::high)
+    job.calibration.allow_early_stop(
+        static_cast<std::size_t>(std::clamp(least_calibration_effort / macs.effort(), 64.0, 4096.0)));
   objective.prefers_limits = false;
   if (is_here) objective.least_gain = least_gain;
   if (target.hardware != Hardware::accelerator) objective.max_bytes = size_of(job.original()) - 1;

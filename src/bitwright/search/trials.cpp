@@ -57,11 +57,16 @@ bool Point::is_close() const {
 }
 
 std::optional<double> Point::slack_db() const {
+  const auto misses_a_count = [](const GoalResult& result) {
+    return !result.slack_db() && result.slack(result.with_margin) < 0;
+  };
+  return std::ranges::any_of(results, misses_a_count) ? std::nullopt : slack_of_noise_db();
+}
+
+std::optional<double> Point::slack_of_noise_db() const {
   std::optional<double> least;
   for (const GoalResult& result : results) {
-    const auto db = result.slack_db();
-    if (!db && result.slack(result.with_margin) < 0) return std::nullopt;
-    if (db) least = std::min(least.value_or(*db), *db);
+    if (const auto db = result.slack_db()) least = std::min(least.value_or(*db), *db);
   }
   return least;
 }
@@ -100,8 +105,9 @@ Trials::Trials(const Job& job, SearchObjective objective, Checkpoint& checkpoint
 
 const MacCounts& Trials::macs() {
   constexpr std::size_t most_batches = 2;
-  if (macs_) return *macs_;
-  return macs_.emplace(count_macs(job_.prepared.model, objective_.samples.spread(most_batches), job_.context));
+  if (objective_.macs) return *objective_.macs;
+  return objective_.macs.emplace(
+      count_macs(job_.prepared.model, objective_.samples.spread(most_batches), job_.context));
 }
 
 Candidate Trials::build(const Mix& mix, const std::vector<StepReport>* decided) {
@@ -130,6 +136,9 @@ Figures Trials::measure_figures(Candidate& candidate, const std::string& key, do
                   .seconds_to_build = deadline_.elapsed() - started};
   try {
     figures.quality = job_.evaluator.score(load_candidate(job_, candidate), objective_.samples, "trying a mix");
+    if (objective_.more_samples.indices.size() > objective_.samples.indices.size() &&
+        misses_only_the_margin(figures.quality))
+      figures.quality = job_.evaluator.score(load_candidate(job_, candidate), objective_.more_samples, "trying a mix");
     if (figures.computes_in_float()) figures.speedup = float_speedup_;
     if (objective_.needs_times() && !figures.speedup) {
       figures.speedup = KeptTimes::recall(job_.kept_times, key, [&] {
@@ -151,6 +160,11 @@ Figures Trials::measure_figures(Candidate& candidate, const std::string& key, do
     figures.failure = nlohmann::json(fault.what()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   }
   return figures;
+}
+
+bool Trials::misses_only_the_margin(const Quality& quality) const {
+  const Point point{.results = judge_goals(objective_.goals, quality, {}, objective_.margin)};
+  return point.is_close() && !point.is_accurate();
 }
 
 Scored Trials::score(Point& point, const std::string& key) {

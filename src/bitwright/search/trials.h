@@ -32,6 +32,10 @@ struct SearchObjective {
   PlanOptions plan_options;
   /// Models are judged on these.
   Samples samples;
+  /// A mix that misses only the margin is judged again on these, if they are more.
+  Samples more_samples;
+  /// They are counted when they are first needed, unless they are given.
+  std::optional<MacCounts> macs;
   std::size_t most_trials = std::numeric_limits<std::size_t>::max();
   /// A model that is close to the goals then beats one that breaks a limit.
   bool prefers_limits = true;
@@ -74,6 +78,8 @@ struct Point {
   double slack() const;
   /// Returns nothing unless the goal that is furthest off is about noise.
   std::optional<double> slack_db() const;
+  /// Returns the least slack of the goals that are about noise, whatever the others have.
+  std::optional<double> slack_of_noise_db() const;
   bool is_accurate() const { return slack() >= 0; }
   /// Returns true if the trial meets every goal when the safety margin is ignored.
   bool is_close() const;
@@ -129,6 +135,7 @@ class Trials {
   const Point& add(const Mix& mix, bool is_plain, bool scores);
   Candidate build(const Mix& mix, const std::vector<StepReport>* decided);
   Figures measure_figures(Candidate& candidate, const std::string& key, double started);
+  bool misses_only_the_margin(const Quality& quality) const;
   Scored score(Point& point, const std::string& key);
   Trial report_of(const Point& point, const Point& chosen) const;
   /// Returns an empty text if the point meets the goals and the limits.
@@ -140,7 +147,6 @@ class Trials {
   Checkpoint& checkpoint_;
   Deadline& deadline_;
   double float_bytes_;
-  std::optional<MacCounts> macs_;
   std::optional<double> float_speedup_;
   std::map<KernelKinds, std::vector<StepReport>> decisions_;
   std::deque<Point> points_;

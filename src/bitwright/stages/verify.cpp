@@ -16,7 +16,6 @@ void check_for_lucky_samples(const Job& job, Candidate& candidate) {
   constexpr double sure_reach_db = 2;
   constexpr double quick_seconds = 0.002;
   constexpr double least_gap_db = 1.5;
-  constexpr std::size_t most_batches = 256;
   Quality few = candidate.verdict.quality.value_or(Quality{});
   const MetricValue* sqnr = few.find("sqnr_db");
   if (!sqnr || !sqnr->interval || job.split.all.indices.size() <= few.batch_count) return;
@@ -24,6 +23,8 @@ void check_for_lucky_samples(const Job& job, Candidate& candidate) {
       sqnr->value - sqnr->interval->first > sure_reach_db || few.batch_count < least_batches_to_test;
   const bool is_quick = candidate.verdict.speed && candidate.verdict.speed->float_seconds < quick_seconds;
   if ((!is_doubtful && !is_quick) || !job.backend().screens_itself()) return;
+  const bool is_slow = candidate.verdict.speed && candidate.verdict.speed->float_seconds > 4 * quick_seconds;
+  const std::size_t most_batches = is_slow ? 96 : 256;
   const Quality all =
       job.evaluator.score(load_candidate(job, candidate), job.split.all.spread(most_batches), "verifying");
   // An interval that reaches down to their figure has said as much already.

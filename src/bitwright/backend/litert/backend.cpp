@@ -5,6 +5,7 @@
 #include "bitwright/backend/litert/file_ports.h"
 #include "bitwright/backend/litert/runtimes.h"
 #include "bitwright/core/error.h"
+#include "bitwright/core/platform.h"
 
 namespace bitwright::litert {
 namespace {

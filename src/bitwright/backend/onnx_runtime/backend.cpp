@@ -5,6 +5,7 @@
 #include "bitwright/backend/onnx_runtime/audit.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/json.h"
+#include "bitwright/core/platform.h"
 #include "bitwright/runtime/fixed_draws.h"
 #include "bitwright/runtime/memory_probe.h"
 

@@ -4,6 +4,7 @@
 
 #include "bitwright/backend/fixed_shapes.h"
 #include "bitwright/backend/openvino/compiled_model.h"
+#include "bitwright/core/platform.h"
 #include "bitwright/graph/operators.h"
 
 namespace bitwright::openvino {

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "bitwright/core/platform.h"
 #include "bitwright/core/text.h"
 
 namespace bitwright::openvino {
@@ -18,7 +19,7 @@ const Library& Library::load(const PackagedLibrary& found) {
   const std::scoped_lock lock(mutex);
   if (loaded.contains(found.file)) return loaded.at(found.file);
   // Earlier releases number the element types otherwise.
-  if (!found.version.empty() && strverscmp(found.version.c_str(), "2025.1") < 0)
+  if (!found.version.empty() && counts_before(found.version, "2025.1"))
     fail("this is OpenVINO {}; install 2025.1 or later, with 'pip install -U openvino'", found.version);
   Library library;
   library.version_ = found.version;

@@ -43,8 +43,11 @@ class Bracket {
       failing_ = std::min(failing_, noise);
       ++misses_;
       // Each miss in a row makes the next try more careful. Past the loss of all signal, noise no longer adds up.
-      budget_ =
-          noise * (slack_db ? as_power(*slack_db) * std::pow(0.93, misses_ * misses_ - 1) : std::pow(0.25, misses_));
+      // A count says little about how far off it is, unless a goal about noise is missed too.
+      const auto noise_db = point.slack_of_noise_db();
+      const double blind =
+          noise_db && *noise_db < 0 ? as_power(*noise_db) * std::pow(0.7, misses_) : std::pow(0.25, misses_);
+      budget_ = noise * (slack_db ? as_power(*slack_db) * std::pow(0.93, misses_ * misses_ - 1) : blind);
       if (budget_ <= passing_ * 1.01) budget_ = std::sqrt(passing_ * failing_);
     }
     is_blind_ = !slack_db;
@@ -437,7 +440,9 @@ class KnapsackSearch {
     Bracket bracket;
     bracket.add(estimate_.noise_of(start), first);
     for (std::size_t turn = 0; turn < most_turns && !bracket.is_closed(); ++turn) {
-      if (tried_.size() >= enough && (can_fall_back() || trials_.best()->is_accurate())) return;
+      if (tried_.size() >= enough && trials_.best()->is_accurate()) return;
+      // Falling back to float gives up all speed, so the mixes between are worth more trials.
+      if (tried_.size() >= enough + 2 * thoroughness_.trials && can_fall_back()) return;
       const Assignment next = solve(bracket.budget());
       // Those need other steps, and get a search of their own.
       if (can_fall_back() && computes_in_float(next)) {
