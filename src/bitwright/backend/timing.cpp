@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <set>
 
 namespace bitwright {
 
@@ -12,7 +13,7 @@ std::vector<double> best_times(std::span<const Executable* const> models, std::s
   constexpr std::size_t most_rounds = 200;
   constexpr double enough_seconds = 0.4;
   // Timing ends sooner once this many rounds in a row have lowered no model's best time.
-  constexpr std::size_t steady_rounds = 4;
+  constexpr std::size_t steady_rounds = 5;
   constexpr double least_seconds = 0.05;
   std::vector best(models.size(), std::vector(feeds.size(), std::numeric_limits<double>::infinity()));
   double spent = 0;
@@ -40,9 +41,12 @@ Speed time_against(const Executable& reference, const Executable& candidate, con
   const std::size_t count = std::min(most_batches, samples.indices.size());
   std::vector<Feeds> feeds;
   double seconds = 0;
-  while (feeds.size() < count && seconds < enough_seconds) {
-    feeds.push_back(samples.dataset->read(samples.indices[feeds.size() * samples.indices.size() / count]).inputs);
-    seconds += reference.time(feeds.back());
+  std::set<std::vector<Shape>> shapes;
+  for (std::size_t i = 0; i < count && seconds < enough_seconds; ++i) {
+    Feeds own = samples.dataset->read(samples.indices[i * samples.indices.size() / count]).inputs;
+    // Batches of one shape take one time.
+    if (!shapes.insert(transformed(own, [](const auto& input) { return input.second.shape(); })).second) continue;
+    seconds += reference.time(feeds.emplace_back(std::move(own)));
   }
   const std::vector<double> times = best_times(std::vector{&reference, &candidate}, feeds, monitor);
   return {times[0], times[1]};

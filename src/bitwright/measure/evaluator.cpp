@@ -145,6 +145,7 @@ void Evaluator::infer_tasks(const TaskChoices& choices, const Samples& samples,
 
 void Evaluator::set_tasks(Tasks tasks) {
   tasks_ = std::move(tasks);
+  is_unloaded_ = false;
   judged_reference_ = judged_original(tasks_);
 }
 
@@ -170,9 +171,25 @@ std::shared_ptr<JudgedModel> Evaluator::load(const Model& result, const LoadOpti
   }
 }
 
+const Executable& Evaluator::judged_reference() {
+  const std::scoped_lock lock(judging_);
+  if (std::exchange(is_unloaded_, false)) judged_reference_ = judged_original(tasks_);
+  return judged_reference_ ? *judged_reference_ : reference();
+}
+
+void Evaluator::unload_original(const Samples& samples) {
+  for_each_batch(
+      samples.stream(), context_.workers(), "running float", context_.monitor(),
+      [&](std::size_t position, const Batch& batch) { expected(samples.dataset, samples.indices[position], batch); });
+  is_unloaded_ |= judged_reference_ != nullptr;
+  judged_reference_.reset();
+  reference_.reset();
+  timed_reference_.reset();
+}
+
 std::vector<Tensor> Evaluator::expected(const Dataset* dataset, std::size_t index, const Batch& batch) {
   if (auto kept = outputs_.find({dataset, index})) return *std::move(kept);
-  std::vector<Tensor> outputs = (judged_reference_ ? *judged_reference_ : reference()).run(batch.inputs);
+  std::vector<Tensor> outputs = judged_reference().run(batch.inputs);
   outputs_.keep({dataset, index}, outputs);
   return outputs;
 }

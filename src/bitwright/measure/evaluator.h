@@ -92,6 +92,8 @@ class Evaluator {
   /// outputs, and the back end its times.
   const Executable& reference() const;
   const Executable& timed_reference() const;
+  /// Caches the original's outputs on these samples, and frees its sessions until they are needed again.
+  void unload_original(const Samples& samples);
   /// Returns its tensor for each task, on one batch of a dataset. Calls may overlap.
   std::vector<Tensor> expected(const Dataset* dataset, std::size_t index, const Batch& batch);
 
@@ -100,6 +102,7 @@ class Evaluator {
   using Scores = std::vector<std::vector<BatchScore>>;
 
   std::shared_ptr<JudgedModel> judged_original(const Tasks& tasks) const;
+  const Executable& judged_reference();
   std::vector<BatchScore> score_one(const Samples& samples, std::size_t position, const Batch& batch,
                                     std::span<const Tensor> actual);
   Scores score_batches(const JudgedModel& candidate, const Samples& samples, std::size_t warm_up,
@@ -117,7 +120,9 @@ class Evaluator {
   mutable std::mutex loading_;
   mutable std::shared_ptr<Executable> reference_;
   mutable std::shared_ptr<Executable> timed_reference_;
+  std::mutex judging_;
   std::shared_ptr<const Executable> judged_reference_;
+  bool is_unloaded_ = false;
   ActivationCache outputs_;
   std::map<const Dataset*, std::shared_ptr<Dataset>> streams_;
   std::optional<bool> has_independent_rows_;

@@ -98,7 +98,7 @@ std::vector<BatchScore> Evaluator::score_one(const Samples& samples, std::size_t
 Evaluator::Scores Evaluator::score_batches(const JudgedModel& candidate, const Samples& samples, std::size_t warm_up,
                                            std::string_view stage) {
   // If it cannot be loaded, no batch is to blame.
-  reference();
+  if (!is_unloaded_) reference();
   Scores scores(samples.indices.size());
   const Samples all = with_past(samples, warm_up);
   const bool has_state =

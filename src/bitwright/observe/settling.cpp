@@ -19,9 +19,11 @@ bool has_settled(const std::vector<Range>& before, const std::vector<Range>& aft
     const double width = after[i].max - after[i].min;
     // A tensor that no batch has reached may lie in a branch that a later one takes.
     const double growth = width > 0 ? width / (before[i].max - before[i].min) - 1 : INFINITY;
+    if (getenv("DBG")) fmt::print("{:.2f} ", growth);
     if (!(growth < most_growth)) return false;
     sum += growth;
   }
+  if (getenv("DBG")) fmt::print("= {}\n", sum / after.size());
   return sum <= most_mean_growth * static_cast<double>(after.size());
 }
 

@@ -21,7 +21,7 @@ void place(Draft& draft, const PlanOptions& options) {
   for (auto& [id, rule] : draft.rules) {
     const Precision runs_as = info(rule.precision()).runs_as;
     if (!is_static(runs_as) || runs_as == rule.precision()) continue;
-    draft.narrowed[id] = rule.precision();
+    if (!draft.options.spared.contains(id)) draft.narrowed[id] = rule.precision();
     rule.config.precision = runs_as;
   }
   look_up_ranges(draft);

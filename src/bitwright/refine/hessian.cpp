@@ -42,6 +42,16 @@ std::vector<float> damping_for(const std::vector<float>& energies, std::int64_t 
   return transformed(energies, [&](float energy) { return share * energy + least; });
 }
 
+void add_outer_products(MatrixView<float> sums, MatrixView<const float> rows) {
+  for (std::int64_t i = 0; i < sums.rows; ++i) {
+    for (std::int64_t j = i; j < sums.rows; ++j) {
+      float sum = 0;
+      for (std::int64_t row = 0; row < rows.rows; ++row) sum += rows(row, i) * rows(row, j);
+      sums(i, j) += sum;
+    }
+  }
+}
+
 /// Multiplies the rows by U⁻ᵀ.
 void whiten(MatrixView<float> rows, MatrixView<const float> couplings, const Products& products) {
   constexpr std::int64_t panel = 64;
@@ -114,9 +124,9 @@ HessianAccumulator::HessianAccumulator(const LayerMatrix& matrix, std::int64_t l
 
 void HessianAccumulator::add(std::span<const float> rows, const Products& products) {
   pending_.insert(pending_.end(), rows.begin(), rows.end());
-  const std::int64_t whole = std::ssize(pending_) / length_ / chunk * chunk;
+  const std::int64_t whole = std::ssize(pending_) / length_ / chunk() * chunk();
   if (whole == 0) return;
-  for (std::int64_t first = 0; first < whole; first += chunk) multiply_pending(first, chunk, products);
+  for (std::int64_t first = 0; first < whole; first += chunk()) multiply_pending(first, chunk(), products);
   pending_ = {pending_.begin() + whole * length_, pending_.end()};
 }
 
@@ -128,6 +138,10 @@ void HessianAccumulator::multiply_pending(std::int64_t first, std::int64_t count
   for (Sums& block : blocks_) {
     block.products.resize(block.size * block.size);
     const MatrixView<float> sums{block.products.data(), block.size, block.size};
+    if (block_ < least_multiplied_block) {
+      add_outer_products(sums, rows.part(0, block.start, count, block.size));
+      continue;
+    }
     for (std::int64_t top = 0; top < block.size; top += panel) {
       const std::int64_t band = std::min(panel, block.size - top);
       products.add_transposed(sums.part(top, top, band, block.size - top), 1,

@@ -32,20 +32,22 @@ std::vector<float> repairs_for(std::array<std::vector<float>, 2> halves, MatrixV
 
 class HessianAccumulator {
  public:
-  /// Rows are multiplied this many at a time, however they arrive, so that the sums are always the same.
-  static constexpr std::int64_t chunk = 256;
-
   HessianAccumulator(const LayerMatrix& matrix, std::int64_t largest_block);
 
   std::int64_t block() const { return block_; }
   /// Returns what the sums take once rows are added.
-  std::uint64_t bytes() const { return sizeof(float) * length_ * (block_ + chunk); }
+  std::uint64_t bytes() const { return sizeof(float) * length_ * (block_ + chunk()); }
 
   void add(std::span<const float> rows, const Products& products);
   /// Returns nothing if there were no rows, only zeros, or sums that overflow.
   std::optional<InputStatistics> finish(const Products& products) &&;
 
  private:
+  /// A smaller block is summed in a plain loop, which is quicker than a call of the runtime.
+  static constexpr std::int64_t least_multiplied_block = 28;
+
+  /// Rows are multiplied this many at a time, however they arrive, so that the sums are always the same.
+  std::int64_t chunk() const { return block_ < least_multiplied_block ? 16 : 128; }
   void multiply_pending(std::int64_t first, std::int64_t count, const Products& products);
 
   struct Sums {

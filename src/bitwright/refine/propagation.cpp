@@ -8,6 +8,7 @@
 #include "bitwright/measure/activation_cache.h"
 #include "bitwright/measure/perturbation.h"
 #include "bitwright/onnx/upgrade.h"
+#include "bitwright/refine/hessian.h"
 #include "bitwright/refine/step.h"
 
 namespace bitwright {
@@ -59,27 +60,33 @@ class Propagation {
     return true;
   }
 
+  /// The float model's Hessian will not do, since the error reaches directions that its inputs never take.
   void fit(NodeId id, const ObservedLayer& observed) {
+    constexpr std::int64_t enough_rows = 512;
     const LayerMatrix& matrix = observed.matrix;
+    const Products& products = job_.calibration.products();
     const Tensor weights = observed.arranged_weights();
-    std::array<std::int64_t, 2> rows{};
-    InheritedSums sums;
-    for_each_task(2, job_.context.workers(), "", silent(), [&](std::size_t half) {
-      constexpr std::int64_t enough_rows = 512;
-      sums.halves.at(half).resize(weights.size());
-      Rows waiting;
-      for (std::size_t i = half; i < count_; i += 2) {
-        append(waiting, id, observed, i);
-        const std::int64_t count = std::ssize(waiting.inputs) / (matrix.groups * matrix.depth);
-        if (count < enough_rows && i + 2 < count_) continue;
-        add_sums(sums.halves.at(half), std::exchange(waiting, {}), observed, weights);
-        rows.at(half) += count;
-      }
-    });
-    if (rows[0] == 0 || rows[1] == 0) return;
-    sums.rows = rows[0] + rows[1];
+    const int workers = job_.context.workers();
+    HessianAccumulator hessian(matrix, std::ssize(observed.statistics.blocks.at(0).rows));
+    InheritedSums sums{{std::vector<float>(weights.size()), std::vector<float>(weights.size())}};
+    const std::size_t wave = 2 * (enough_rows / observed.statistics.rows_per_batch + 1);
+    for (std::size_t first = 0; first < count_; first += wave) {
+      std::array<Rows, 2> halves;
+      for_each_task(2, workers, "", silent(), [&](std::size_t half) {
+        for (std::size_t i = first + half; i < std::min(first + wave, count_); i += 2)
+          append(halves.at(half), id, observed, i);
+      });
+      for_each_task(3, workers, "", silent(), [&](std::size_t task) {
+        if (task > 0) return add_sums(sums.halves.at(task - 1), halves.at(task - 1), matrix, weights);
+        for (const Rows& rows : halves) hessian.add(rows.inputs, products);
+      });
+      sums.rows += std::ssize(halves[0].inputs) / (matrix.groups * matrix.depth);
+      sums.rows += std::ssize(halves[1].inputs) / (matrix.groups * matrix.depth);
+    }
+    const auto statistics = std::move(hessian).finish(products);
+    if (!statistics) return;
     Quantizer& quantizer = state_.weights.at(Layer::weight(id));
-    quantizer.codes = gptq_codes(observed, quantizer, job_.calibration.products(), job_.sweeps(), &sums);
+    quantizer.codes = gptq_codes({observed.layer, matrix, *statistics}, quantizer, products, job_.sweeps(), &sums);
     state_.plan.quantizers.at(static_cast<std::size_t>(state_.plan.uses.at(Layer::weight(id)))) = quantizer;
   }
 
@@ -155,15 +162,11 @@ class Propagation {
     rows.output_errors.insert(rows.output_errors.end(), lacks.begin(), lacks.end());
   }
 
-  void add_sums(std::vector<float>& sums, Rows rows, const ObservedLayer& observed, const Tensor& weights) const {
-    const auto [groups, depth, width] = std::tie(observed.matrix.groups, observed.matrix.depth, observed.matrix.width);
+  void add_sums(std::vector<float>& sums, Rows& rows, const LayerMatrix& matrix, const Tensor& weights) const {
+    const auto [groups, depth, width] = std::tie(matrix.groups, matrix.depth, matrix.width);
     const std::int64_t count = std::ssize(rows.inputs) / (groups * depth);
     const Products& products = job_.calibration.products();
     const MatrixView<float> inputs{rows.inputs.data(), count, groups * depth};
-    std::vector<float> gains(groups * depth);
-    for (std::int64_t i = 0; i < groups * depth; ++i) gains[i] = observed.gain(0, i);
-    for (std::int64_t row = 0; row < count; ++row)
-      std::ranges::transform(inputs.row(row), gains, inputs.row(row).begin(), std::divides());
     for (std::int64_t group = 0; group < groups && count > 0; ++group) {
       const MatrixView<float> errors{&rows.output_errors[group * width], count, width, groups * width};
       products.add(errors, 1, {&rows.input_errors[group * depth], count, depth, groups * depth},

@@ -67,7 +67,7 @@ inline float nearest_whole(float steps, float least, float most) {
   return (std::min(std::max(steps, least), most) + shift) - shift;
 }
 
-/// These are XᵀE for each half of the samples, as [groups, depth, width]. X is a layer's input without its gains, and E
+/// These are XᵀE for each half of the samples, as [groups, depth, width]. X is a layer's input, and E
 /// what its output lacks.
 struct InheritedSums {
   std::array<std::vector<float>, 2> halves;

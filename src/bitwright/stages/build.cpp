@@ -21,15 +21,17 @@ Candidate adapted(const Job& job, Refined refined) {
   return candidate;
 }
 
-Quality judge_step(const Job& job, const Model& model, Plan plan) {
+Samples judging_samples(const Job& job) {
   const std::size_t most_batches = job.calibration.options().effort == Effort::high ? 64 : 24;
+  // A stream must be run through anyway, so all of its samples are scored.
+  return job.evaluator.tasks().states.empty() ? job.split.validation.spread(most_batches) : job.split.validation;
+}
+
+Quality judge_step(const Job& job, const Model& model, Plan plan) {
   adapt(model, plan, job.target, job.prepared.rewrites, job.context.runtime);
   const auto executable =
       job.evaluator.load(job.backend().write(model, plan).model, {.keeps_memory = false, .screens = true});
-  // A stream must be run through anyway, so all of its samples are scored.
-  const Samples& samples = job.split.validation;
-  return job.evaluator.score_quickly(
-      *executable, job.evaluator.tasks().states.empty() ? samples.spread(most_batches) : samples, "trying a step");
+  return job.evaluator.score_quickly(*executable, judging_samples(job), "trying a step");
 }
 
 }  // namespace
@@ -72,6 +74,10 @@ Candidate refine_candidate(const Job& job, const Mapping& mapping, PlanOptions o
                      job.calibration,    job.split.fitting, job.context, job.evaluator.tasks()};
   if (job.split.validation.dataset) refining.judge = std::bind_front(judge_step, job);
   refining.decided = decided;
+  // The steps hold several copies of the weights, which are the peak of a job's memory.
+  constexpr std::uint64_t large_bytes = 32 << 20;
+  if (refining.judge && !decided && job.original().source.bytes > large_bytes && job.backend().screens_itself())
+    job.evaluator.unload_original(judging_samples(job));
   return adapted(job, refine(refining));
 }
 
