@@ -12,18 +12,16 @@ namespace {
 
 /// A maximum never stops growing. These limits hold for a round that doubles the batches.
 bool has_settled(const std::vector<Range>& before, const std::vector<Range>& after) {
-  constexpr double most_mean_growth = 0.1;
-  constexpr double most_growth = 0.5;
+  constexpr double most_mean_growth = 0.15;
+  constexpr double most_growth = 1.5;
   double sum = 0;
   for (std::size_t i = 0; i < after.size(); ++i) {
     const double width = after[i].max - after[i].min;
     // A tensor that no batch has reached may lie in a branch that a later one takes.
     const double growth = width > 0 ? width / (before[i].max - before[i].min) - 1 : INFINITY;
-    if (getenv("DBG")) fmt::print("{:.2f} ", growth);
     if (!(growth < most_growth)) return false;
     sum += growth;
   }
-  if (getenv("DBG")) fmt::print("= {}\n", sum / after.size());
   return sum <= most_mean_growth * static_cast<double>(after.size());
 }
 

@@ -78,15 +78,6 @@ void collect_outline(const onnx::GraphProto& graph, std::vector<NodeOutline>& no
   }
 }
 
-/// The weights of a large file then take no more memory than external data does.
-void spill_weights(Model& model) {
-  for (std::size_t i = 0; i < model.value_count(); ++i) {
-    const Tensor* weights = model.constant(static_cast<ValueId>(i));
-    if (weights && is_numeric(weights->type())) model.set_constant(static_cast<ValueId>(i), spilled_if_large(*weights));
-  }
-  trim_heap();
-}
-
 }  // namespace
 
 Model load_model(const Path& path, Monitor& monitor) {
@@ -96,9 +87,9 @@ Model load_model(const Path& path, Monitor& monitor) {
   return within(name, [&] {
     if (const Path owner = Path(path).replace_extension(); path.extension() == ".data" && owner.extension() == ".onnx")
       fail("this holds a model's weights; name the model itself, '{}'", owner.string());
-    TensorReader tensors(path);
+    TensorReader tensors(path, file_size > least_spilled_bytes);
     Model model = load_bytes(std::move(file), tensors, monitor);
-    if (file_size > least_spilled_bytes && tensors.external_files().empty()) spill_weights(model);
+    if (file_size > least_spilled_bytes) trim_heap();
     model.source.name = name;
     model.source.add_file(path, file_size);
     for (const auto& [external, bytes] : tensors.external_files()) model.source.add_file(external, bytes.view.size());

@@ -24,8 +24,10 @@ int newest_known_opset();
 /// Takes the contents out of TensorProtos, mapping external data from the model's folder.
 class TensorReader {
  public:
-  /// Without a model file, external data is refused.
-  explicit TensorReader(std::optional<Path> model_file = {}) : model_file_(std::move(model_file)) {}
+  /// Without a model file, external data is refused. If it `spills`, the file's own weights take no more memory than
+  /// that.
+  explicit TensorReader(std::optional<Path> model_file = {}, bool spills = false)
+      : model_file_(std::move(model_file)), spills_(spills) {}
 
   Tensor take(onnx::TensorProto& proto);
   const std::map<Path, Bytes>& external_files() const { return external_files_; }
@@ -34,6 +36,7 @@ class TensorReader {
   Bytes external_bytes(const onnx::TensorProto& proto, std::size_t needed);
 
   std::optional<Path> model_file_;
+  bool spills_;
   std::map<Path, Bytes> external_files_;
 };
 

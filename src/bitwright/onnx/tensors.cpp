@@ -2,6 +2,7 @@
 #include <charconv>
 
 #include "bitwright/core/error.h"
+#include "bitwright/core/spill.h"
 #include "bitwright/onnx/proto.h"
 
 namespace bitwright {
@@ -89,8 +90,10 @@ Tensor TensorReader::take(onnx::TensorProto& proto) {
     if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
       return {type, shape, external_bytes(proto, byte_count(type, shape))};
     }
-    if (proto.has_raw_data()) return {type, shape, Bytes::adopt(std::move(*proto.mutable_raw_data()))};
-    return {type, shape, typed_field_bytes(proto, type)};
+    Tensor tensor{
+        type, shape,
+        proto.has_raw_data() ? Bytes::adopt(std::move(*proto.mutable_raw_data())) : typed_field_bytes(proto, type)};
+    return spills_ ? spilled_if_large(std::move(tensor)) : tensor;
   });
 }
 

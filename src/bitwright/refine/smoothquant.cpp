@@ -106,6 +106,9 @@ std::vector<bool> rounded_groups(const ScalingProblem& problem, const ChannelGro
   return rounded;
 }
 
+/// Beside 8-bit weights in blocks, the rounding of the input counts as much as it does in a dynamic layer.
+bool rounds_input_to_8_bits(Precision precision) { return is_dynamic(precision) || precision == Precision::w8_blocks; }
+
 ChannelScaling smooth_inputs(const ScalingProblem& problem) {
   // A Mul must gain a decibel.
   constexpr double share_with_a_node = 0.8;
@@ -134,7 +137,7 @@ ChannelScaling smooth_inputs(const ScalingProblem& problem) {
     for (const std::int32_t group : group_ids) taken[group] = true;
     if (const auto shrinks = Smoother(problem, readers, key.second).best(share_for_free)) adopt(readers[0], *shrinks);
   }
-  for (const auto& readers : problem.unfed_readers(groups, is_dynamic)) {
+  for (const auto& readers : problem.unfed_readers(groups, rounds_input_to_8_bits)) {
     const auto shrinks = Smoother(problem, readers, true).best(share_with_a_node);
     if (!shrinks) continue;
     groups.feed(model, readers);

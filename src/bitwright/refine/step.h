@@ -40,9 +40,7 @@ struct StepContext : RefineJob {
   /// Returns true if the step is on, and can fit that layer by itself.
   bool fits(const Refinement& state, NodeId id, Step step) const;
   /// Returns how many sweeps of coordinate descent follow GPTQ.
-  int sweeps() const {
-    return calibration.options().effort == Effort::high ? (getenv("SW") ? atoi(getenv("SW")) : 2) : 0;
-  }
+  int sweeps() const { return calibration.options().effort == Effort::high ? 2 : 0; }
   /// Plans the model, and fits the weights that are not settled.
   void replan(Refinement& state) const;
   /// Turns on a step that fits each layer by itself. Returns the number of layers that it applies to.

@@ -7,7 +7,7 @@
 namespace bitwright {
 
 std::size_t widen_noisy_weights(const StepContext& job, Refinement& state, std::size_t /*variant*/) {
-  constexpr double most_weights = 0.1;
+  constexpr double most_weights = 0.115;
   const Precision wide = job.target.first_static();
   std::vector<NodeId> layers;
   std::vector<double> sizes;

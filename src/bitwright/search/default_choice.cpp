@@ -36,23 +36,41 @@ bool has_floors(const Job& job) {
               .empty();
 }
 
-/// Each candidate is loaded and profiled, so those that cannot win are left out.
-void drop_hopeless(std::vector<Precision>& precisions, const Job& job, const MacCounts& macs) {
+struct ProductKinds {
+  /// This share of the multiplications by weights could have dynamic ranges.
+  double dynamic_share = 0;
+  bool has_attention = false;
+};
+
+ProductKinds products_in(const Job& job, const MacCounts& macs) {
   const Model& model = job.prepared.model;
-  double all = 0;
-  double dynamic = 0;
-  bool attends = false;
+  ProductKinds products;
+  double all = 1e-30;
   for (const auto& [id, count] : macs.multiplications) {
     const bool has_weights = !weights_of(model, model[id]).empty();
-    attends |= !has_weights;
+    products.has_attention |= !has_weights;
     all += has_weights ? count : 0;
-    dynamic += has_weights && job.target.kernel(model[id].op, Precision::w8_dynamic) ? count : 0;
+    products.dynamic_share += has_weights && job.target.kernel(model[id].op, Precision::w8_dynamic) ? count : 0;
   }
+  products.dynamic_share /= all;
+  return products;
+}
+
+/// Each candidate is loaded and profiled, so those that cannot win are left out.
+void drop_hopeless(std::vector<Precision>& precisions, const ProductKinds& products) {
   const auto has = [&](Precision precision) { return std::ranges::count(precisions, precision) > 0; };
   if (!has(Precision::w8a8) || !has(Precision::w8_dynamic)) return;
   // A transformer's outliers spoil fixed ranges, which are no faster there.
-  if (attends && dynamic > 0.98 * all) std::erase(precisions, Precision::w8a8);
-  if (dynamic < 0.02 * all) std::erase(precisions, Precision::w8_dynamic);
+  if (products.has_attention && products.dynamic_share > 0.98) std::erase(precisions, Precision::w8a8);
+  if (products.dynamic_share < 0.02) std::erase(precisions, Precision::w8_dynamic);
+}
+
+/// Blocks lie between dynamic ranges and float, in accuracy and in speed. Long ones are much the faster.
+std::vector<Mapping> with_blocks(Mapping mapping, std::vector<Precision> precisions) {
+  constexpr int long_block = 128;
+  mapping.set_global(mapping.global_config().over({.block_size = long_block}));
+  precisions.insert(std::ranges::find(precisions, Precision::w8), Precision::w8_blocks);
+  return candidate_mappings({mapping}, precisions);
 }
 
 Choice choose_unmeasured(const Job& job, const Mapping& mapping) {
@@ -166,12 +184,14 @@ Choice choose_mix(const Job& job, const Mapping& mapping) {
   objective.more_samples = job.split.widest.spread(most_counted_batches);
   const MacCounts& macs =
       objective.macs.emplace(count_macs(job.prepared.model, objective.samples.spread(2), job.context));
-  if (is_here && !job.evaluator.tasks().finds_nothing) drop_hopeless(precisions, job, macs);
+  const ProductKinds products = products_in(job, macs);
+  if (is_here && !job.evaluator.tasks().finds_nothing) drop_hopeless(precisions, products);
   objective.candidates = candidate_mappings({mapping}, precisions);
   distrust_ranges_of_empty_samples(job, objective.candidates);
   // A small model runs all of its samples in no time.
   constexpr double least_calibration_effort = 1e11;
-  if (job.calibration.options().effort != Effort::high)
+  const bool is_thorough = job.calibration.options().effort == Effort::high;
+  if (!is_thorough)
     job.calibration.allow_early_stop(
         static_cast<std::size_t>(std::clamp(least_calibration_effort / macs.effort(), 64.0, 4096.0)));
   objective.prefers_limits = false;
@@ -179,7 +199,21 @@ Choice choose_mix(const Job& job, const Mapping& mapping) {
   if (target.hardware != Hardware::accelerator) objective.max_bytes = size_of(job.original()) - 1;
   Checkpoint memory;
   Deadline unlimited(job.context.monitor());
-  const Strategy strategy = knapsack_strategy({.probing = 1.5e11, .trials = 3, .tries_fixed_ranges = false});
+  const Strategy strategy = knapsack_strategy(
+      {.probing = 1.5e11, .trials = 3, .tries_fixed_ranges = false, .spare_time = is_thorough && is_here ? 0.2 : 0});
+  const bool may_need_blocks =
+      is_here && !job.evaluator.tasks().finds_nothing && products.has_attention && products.dynamic_share > 0.2 &&
+      std::ranges::count(precisions, Precision::w8_dynamic) > 0 && target.offers(Precision::w8_blocks) &&
+      job.context.runtime.has_all_block_kernels() && (mapping.global() || !mapping.has_global());
+  if (may_need_blocks && !is_thorough) {
+    // Most transformers do without, and need not pay for profiling them.
+    SearchObjective first = objective;
+    first.most_trials = 1;
+    SearchResult fastest = search(job, first, strategy, memory, unlimited);
+    if (fastest.point.is_accurate() && fastest.is_within_limits && fastest.stopped_by.empty())
+      return std::move(fastest.choice);
+  }
+  if (may_need_blocks) objective.candidates = with_blocks(mapping, precisions);
   return search(job, objective, strategy, memory, unlimited).choice;
 }
 

@@ -292,12 +292,13 @@ Trial Trials::report_of(const Point& point, const Point& chosen) const {
   const Figures& figures = point.figures;
   const bool are_as_fast =
       objective_.aim == Aim::latency && figures.computes_in_float() && chosen.figures.computes_in_float();
+  const bool is_cheaper = objective_of(point) < objective_of(chosen) && objective_.least_gain;
   std::string outcome = objection_to(point);
   if (&point == &chosen) outcome = outcome.empty() ? "chosen" : "chosen, although " + outcome;
   if (outcome.empty())
-    outcome = beaten.at(static_cast<std::size_t>(objective_.minimizes_error ? Aim::error
-                                                 : are_as_fast              ? Aim::size
-                                                                            : objective_.aim));
+    outcome = beaten.at(static_cast<std::size_t>(objective_.minimizes_error || is_cheaper ? Aim::error
+                                                 : are_as_fast                            ? Aim::size
+                                                                                          : objective_.aim));
   return {global_precision(point.mix.mapping),
           outcome,
           figures.quality.sqnr_db,

@@ -75,7 +75,7 @@ Candidate refine_candidate(const Job& job, const Mapping& mapping, PlanOptions o
   if (job.split.validation.dataset) refining.judge = std::bind_front(judge_step, job);
   refining.decided = decided;
   // The steps hold several copies of the weights, which are the peak of a job's memory.
-  constexpr std::uint64_t large_bytes = 32 << 20;
+  constexpr std::uint64_t large_bytes = 128 << 20;
   if (refining.judge && !decided && job.original().source.bytes > large_bytes && job.backend().screens_itself())
     job.evaluator.unload_original(judging_samples(job));
   return adapted(job, refine(refining));

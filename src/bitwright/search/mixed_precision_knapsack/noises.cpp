@@ -88,9 +88,11 @@ class Sources {
     const Space::Site& site = space_.sites()[position];
     std::optional<std::size_t> source;
     for (std::size_t option = 0; option < site.options.size(); ++option) {
-      if (!is_dynamic(site.options[option].precision())) continue;
+      const Precision precision = site.options[option].precision();
+      if (!is_dynamic(precision) && precision != Precision::w8_blocks) continue;
       if (!source) source = add({{Perturbation::Place::input, site.node}});
-      shares_.push_back({position, option, *source, 1});
+      // Each block of the input has a range of its own, which leaves about a fifth of the noise.
+      shares_.push_back({position, option, *source, is_dynamic(precision) ? 1 : 0.2});
     }
   }
 
