@@ -73,5 +73,30 @@ TEST(Observers, FireOncePerIteration) {
   EXPECT_THAT(heard["repeat/body/twice"], ElementsAre(2, 6, 4, 12, 8, 24));
 }
 
+/// Returns the statistics of the product, where each batch has these values of `x`.
+Extent settled_product(const std::function<Tensor(std::size_t)>& x_at, int threads = 2) {
+  constexpr std::size_t count = 400;
+  const auto next = [&, position = std::size_t{0}]() mutable {
+    return position < count ? std::optional(Batch{{{"x", x_at(position++)}, {"y", pair_of(0, 0)}}}) : std::nullopt;
+  };
+  const Statistics statistics = collect_statistics(model_of(arithmetic), {next, count},
+                                                   {.histograms = false, .least_batches = 64}, {.threads = threads});
+  return statistics.tensors.at("out").whole;
+}
+
+TEST(Settling, StopsEarlyButStillRunsALoudSample) {
+  const auto x_at = [](std::size_t i) { return pair_of(i == 333 ? 9 : 1 + static_cast<float>(i % 5) / 8, -1); };
+  const Extent seen = settled_product(x_at);
+  EXPECT_EQ(seen.count, 2 * 65);
+  EXPECT_EQ(seen.range.value_or(Range{}).max, 81);
+  EXPECT_EQ(settled_product(x_at, 1), seen);
+}
+
+TEST(Settling, GoesOnWhileTheRangesGrow) {
+  // Every other batch is like the one before it, and would be left out once the ranges had settled.
+  const auto x_at = [](std::size_t i) { return pair_of(static_cast<float>(i - i % 2 + 1), 0); };
+  EXPECT_EQ(settled_product(x_at).count, 2 * 400);
+}
+
 }  // namespace
 }  // namespace bitwright

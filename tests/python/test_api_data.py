@@ -71,6 +71,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("verify", [True, False])
+@pytest.mark.thinned(3)
 def test_each_form_gives_the_model_that_files_give(form, verify):
     samples = draw(lay_out(perceptron()), 24)
     quantize(*[] if verify else ["--no-verify"])

@@ -150,6 +150,7 @@ def test_a_missing_or_old_runtime_says_what_to_install(monkeypatch):
         bitwright.demo()
 
 
+@pytest.mark.slow
 def test_no_argument_of_any_function_escapes_the_hierarchy():
     onnx.save(perceptron(), "model.onnx")
     sound = {

@@ -18,6 +18,7 @@ def bench(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 def test_it_writes_tables_and_a_plot_and_names_a_peer_that_failed():
     model = residual_net()
     save_samples(draw(model, 8), "mine/calib")

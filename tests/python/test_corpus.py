@@ -48,6 +48,7 @@ def judged(name, *options):
 
 
 @pytest.mark.parametrize("name", PEER_DB)
+@pytest.mark.thinned(5)
 def test_w8a8_is_as_accurate_as_the_peer_and_wholly_integer(name):
     score = judged(name, "--precision", "w8a8", "--effort", "low")
     assert score["sqnr_db"] >= PEER_DB[name]
@@ -55,12 +56,14 @@ def test_w8a8_is_as_accurate_as_the_peer_and_wholly_integer(name):
 
 
 @pytest.mark.parametrize("name", PEER_DB)
+@pytest.mark.thinned(5)
 def test_high_effort_leads_the_peer_and_keeps_the_rules(name):
     assert judged(name, "--precision", "w8a8", "--effort", "high")["sqnr_db"] >= PEER_DB[name] + 4
     assert report_of("check", "out.onnx")["passed"]
 
 
 @pytest.mark.parametrize("name", ["mnist", "magika", "silero_vad", "gtcrn", "basic_pitch"])
+@pytest.mark.thinned(5)
 def test_default_is_accurate_and_smaller_on_odd_graphs(name):
     score = judged(name)
     assert score["sqnr_db"] >= 20
@@ -68,6 +71,7 @@ def test_default_is_accurate_and_smaller_on_odd_graphs(name):
 
 
 @pytest.mark.parametrize(("name", "goal_db"), [("superres", 40), ("ultraface", 48), ("fastestdet", 30)])
+@pytest.mark.slow
 def test_a_goal_holds_on_the_judges_samples(name, goal_db):
     workload = prepared(name)
     run("tune", workload / "model.onnx", "--data", workload / "calib", "--min-sqnr", goal_db, "-o", "out.onnx")
@@ -75,6 +79,7 @@ def test_a_goal_holds_on_the_judges_samples(name, goal_db):
 
 
 @pytest.mark.parametrize("name", SLIM_NODES)
+@pytest.mark.thinned(6)
 def test_optimize_keeps_the_values_and_leaves_no_more_nodes_than_the_peer(name):
     workload = prepared(name)
     assert report_of("optimize", workload / "model.onnx", "-o", "out.onnx")["nodes"] <= SLIM_NODES[name]
@@ -98,6 +103,7 @@ def test_resnet8_suits_each_target():
     ("name", "task"),
     [("resnet8", "classes"), ("silero_vad", "binary"), ("ultraface", "detections"), ("superres", "signal")],
 )
+@pytest.mark.thinned(2)
 def test_the_task_is_inferred(name, task):
     workload = prepared(name)
     job = ["quantize", workload / "model.onnx", "--data", workload / "calib", "--precision", "w8", "--effort", "low"]
@@ -105,6 +111,7 @@ def test_the_task_is_inferred(name, task):
 
 
 @pytest.mark.parametrize("name", ["silero_vad", "gtcrn"])
+@pytest.mark.thinned(2)
 def test_a_stream_is_judged_as_a_plain_loop_runs_it(name):
     workload = prepared(name)
     job = ["quantize", workload / "model.onnx", "--data", workload / "calib", "--eval-data", workload / "eval"]
@@ -122,6 +129,7 @@ def test_the_cure_gains_three_decibels(name):
     assert judged(name, "--config", "cure.yaml")["sqnr_db"] > before["sqnr_db"] + 3
 
 
+@pytest.mark.slow
 def test_stress_suite():
     cases = {line.split(":")[0] for line in script("faults/run.py", "--list")}
     assert script("faults/run.py", "--tool", BITWRIGHT, *cases) == [f"{len(cases)} passed, 0 failed"]
@@ -132,12 +140,14 @@ RUN_INSIDE_THEIR_KIT = ["files/link_external_data", "files/two_jobs_external_dat
 
 
 @pytest.mark.parametrize("group", ["graphs", "files", "verdict", "targets"])
+@pytest.mark.thinned(4)
 def test_cases(group):
     cases = {f"{group}/{path.stem}" for path in (SHARED / "cases" / group).glob("*.py")} - set(RUN_INSIDE_THEIR_KIT)
     assert script("cases/run.py", *cases) == [f"{len(cases)} passed, 0 failed"]
 
 
 @pytest.mark.parametrize("case", RUN_INSIDE_THEIR_KIT)
+@pytest.mark.slow
 def test_a_case_inside_its_kit(case):
     source = (SHARED / "cases" / f"{case}.py").read_text()
     assert python("-c", f"import kits.jobs; exec({source!r}, vars(kits.jobs))")[-1].startswith("ok")
@@ -165,6 +175,7 @@ def test_qualcomms_emulator_bears_out_the_verdict(name):
 
 @needs("ai_edge_litert")
 @pytest.mark.parametrize("path", sorted(SHARED.glob("corpus/tflite/*/*.tflite")), ids=lambda path: path.stem)
+@pytest.mark.thinned(3)
 def test_a_public_tflite_file_is_read_and_written_again(path):
     from tflite_files import interpreter, raw_outputs
 
@@ -194,6 +205,7 @@ def test_a_public_tflite_file_is_read_and_written_again(path):
     ("name", "least_db", "googles_cycles"),
     [("resnet8", 23, 201_795), pytest.param("vww_mobilenet", 33, 220_870, marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_the_default_for_an_ethos_u(name, least_db, googles_cycles):
     workload = prepared(name)
     run("quantize", workload / "model.onnx", "--data", workload / "calib", "--target", "ethos-u", "-o", "out.tflite")

@@ -87,6 +87,7 @@ def test_bias_drift():
     assert worst() == ("middle", "bias drift")
 
 
+@pytest.mark.slow
 def test_saturation():
     graph = "(float[1,32,6,6] x) => (float[1,32,6,6] y) { [only] y = Conv(x, w) }"
     samples = draw(lay_out(build(graph, w=np.sign(WEIGHTS["w1"]))), 24)

@@ -76,6 +76,7 @@ def cases_in(shard):
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.slow
 def test_each_still_passes_after_optimize(shard):
     failed = {}
     for case, model in cases_in(shard):

@@ -85,6 +85,7 @@ def describe(operator):
 
 
 @pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.thinned(3)
 def test_rewrites_trust_only_the_extents_that_the_runtime_computes(op):
     faults, judged = {}, 0
     for operator in drawn(op):
@@ -97,6 +98,7 @@ def test_rewrites_trust_only_the_extents_that_the_runtime_computes(op):
 
 
 @pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.thinned(6)
 def test_raising_the_opset_keeps_the_results(op):
     """Also with an empty input, and with parameters that are computed."""
     faults, judged = {}, 0
@@ -130,6 +132,7 @@ def between_layers(operator, channels):
 
 
 @pytest.mark.parametrize("op", IN_INTEGERS)
+@pytest.mark.thinned(5)
 def test_between_integer_layers_a_default_session_computes_what_the_graph_says(op):
     faults, judged = {}, 0
     for operator in drawn(op):

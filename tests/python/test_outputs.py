@@ -38,6 +38,7 @@ JOB = ["quantize", "model.onnx", "--no-verify", "-o", "out.onnx"]
 @pytest.mark.parametrize("fault", ["kill", "full"])
 @pytest.mark.parametrize("before", [[], ["--external-data"]])
 @pytest.mark.parametrize("after", [[], ["--external-data"]])
+@pytest.mark.thinned(3)
 def test_a_kill_or_a_full_disk_at_any_call_leaves_a_whole_model(fault, before, after):
     samples = draw(lay_out(perceptron()), 1)
     run(*JOB, "--precision", "w8", *after)

@@ -67,6 +67,7 @@ def distance(first, second):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.thinned(3)
 def test_a_random_job(seed):
     graph = RandomGraph(seed)
     model, options = graph.model(), random_options(graph)

@@ -1,4 +1,4 @@
-"""Runs tests/ray in a network namespace that has only loopback, since Ray probes other addresses by itself."""
+"""Runs tests/ray in network namespaces that reach nothing else, since Ray probes other addresses by itself."""
 
 import shutil
 import subprocess
@@ -15,11 +15,15 @@ LOOPBACK = "ip link set lo up && ip address add 169.254.169.254/32 dev lo && ip 
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
-def test_jobs_on_a_real_cluster():
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "network"), [("isolated.py", LOOPBACK), ("two_hosts.py", "ip link set lo up")], ids=["one", "two"]
+)
+def test_jobs_on_a_real_cluster(file, network):
     if not shutil.which("ip") or subprocess.run([*ISOLATED, "true"], check=False).returncode != 0:
         pytest.skip("needs ip, and the right to make namespaces")
-    tests = [sys.executable, "-m", "pytest", "-n0", "--tb=short", ROOT / "tests" / "ray" / "isolated.py"]
-    command = [*ISOLATED, "sh", "-c", f'{LOOPBACK} && "$@"', "sh", *tests]
+    tests = [sys.executable, "-m", "pytest", "-n0", "--tb=short", ROOT / "tests" / "ray" / file]
+    command = [*ISOLATED, "sh", "-c", f'{network} && "$@"', "sh", *tests]
     result = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
 

@@ -161,6 +161,7 @@ def test_what_a_runner_started_ends_with_it(ending):
     assert not Path("out.onnx").exists()
 
 
+@pytest.mark.slow
 def test_the_shipped_runner_gives_the_hosts_figures_for_every_type():
     graph = """(int64[batch,3] ids, bool[batch,3,1] keep, string[batch] words)
         => (float[batch,3,16] file, string[batch] same) {
@@ -179,6 +180,7 @@ def test_the_shipped_runner_gives_the_hosts_figures_for_every_type():
     assert there["metrics"] == here["metrics"] and there["backend"] == "runner"
 
 
+@pytest.mark.slow
 def test_the_manuals_script_for_ssh(monkeypatch):
     lay_out(perceptron())
     Path("board").mkdir()

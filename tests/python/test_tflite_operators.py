@@ -160,6 +160,7 @@ def model_of(name):
 
 @pytest.mark.parametrize("precision", LEAST_DB)
 @pytest.mark.parametrize("name", FORMS)
+@pytest.mark.thinned(5)
 def test_each_runtime_computes_the_form_and_it_reads_back(name, precision):
     _, samples, [want], shapes = written(model_of(name), "tflite-micro", precision)
     for engine in ("reference", "litert", "micro"):
@@ -238,6 +239,7 @@ def fixed_draws(op):
 
 
 @pytest.mark.parametrize("op", WRITTEN)
+@pytest.mark.thinned(5)
 def test_any_attributes_of_an_operator(op):
     assert sum(is_right_or_refused_by_name(model) for model in fixed_draws(op)) > 0
 

@@ -10,17 +10,12 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-if [name for _, name in socket.if_nameindex()] != ["lo"] or os.getppid() > 1:
-    raise SystemExit("run this through tests/python/test_ray.py")
-sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
-os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "PYTHONPATH": str(Path(__file__).parents[2] / "python")}
-os.environ.pop("RAY_ADDRESS", None)
-
 import numpy as np
 import pytest
 import ray
-from bitwright._ray import RayCarrier
+from language_models import optimum_decoder, write_text
 from manual import run_python_of
+from PIL import Image
 from searching import matmul_chain
 from support import ROOT, build, draw, perceptron, residual_net, save_samples
 
@@ -35,18 +30,6 @@ def metadata_server():
         server.setblocking(False)
         yield server
     ray.shutdown()
-
-
-@pytest.fixture
-def task_sizes(monkeypatch):
-    sizes, run = [], RayCarrier.run
-
-    def recording(self, setup, data, task):
-        sizes.append(sum(part.size for part in task))
-        return run(self, setup, data, task)
-
-    monkeypatch.setattr(RayCarrier, "run", recording)
-    return sizes
 
 
 def file_of(statistics, folder):
@@ -108,6 +91,26 @@ def test_a_search_ends_as_it_does_in_one_process(search, task_sizes):
     assert len(task_sizes) > 12
     assert max(task_sizes) < model.ByteSize() / 2
     assert shared.timed_on is None
+
+
+def test_a_language_models_trials_run_as_tasks(tmp_path, monkeypatch, task_sizes):
+    monkeypatch.chdir(tmp_path)
+    optimum_decoder()
+    write_text(lines=60)
+    limit = bitwright.quantize("model", "text.txt", precision="w4", verify=False).verdict.bytes * 1.1
+    for engine in ("local", "ray"):
+        bitwright.tune("model", "text.txt", minimize="error", max_size=int(limit), engine=engine).save(engine)
+    assert Path("ray/model.onnx").read_bytes() == Path("local/model.onnx").read_bytes()
+    assert len(task_sizes) > 20
+
+
+def test_workers_read_images_as_the_caller_would(tmp_path, task_sizes):
+    rng = np.random.default_rng(0)
+    for index in range(12):
+        Image.fromarray(rng.integers(0, 255, (40, 30, 3), "u1")).save(tmp_path / f"{index}.png")
+    options = {"resize": 14, "crop": 12, "mean": [0.1, 0.2, 0.3], "std": 0.5, "channel_order": "bgr", "batch_size": 2}
+    shared, alone = (bitwright.calibrate(residual_net(), tmp_path, engine=each, **options) for each in ("ray", "local"))
+    assert shared == alone and max(task_sizes) < 100
 
 
 def test_speed_is_measured_on_the_machine_that_the_result_names():

@@ -71,6 +71,7 @@ std::unique_ptr<Dataset> open_same_files(const nlohmann::json& described) {
       type.dims = transformed(port["dims"], [](const nlohmann::json& dim) { return Dim{dim[0], dim[1]}; });
     model.add_input(GraphId::main, {port.at("name"), model.add_value(GraphId::main, port.at("name"), type), type});
   }
+  model.add_output(GraphId::main, {"unknown", model.add_value(GraphId::main, "unknown")});
   try {
     auto data = open_dataset(described.at("path").get<std::string>(), model, options);
     return stamp_of(*data) == described.at("stamp") ? std::move(data) : nullptr;

@@ -187,8 +187,14 @@ std::vector<GoalResult> judge_goals(const std::vector<Goal>& goals, const Qualit
   std::vector<GoalResult> results;
   for (const Goal& goal : goals) {
     if (const TaskMetric* metric = goal.task_metric()) {
-      for (const MetricValue* own : figures_for(goal, goals, quality))
-        results.push_back(judge_metric(goal, *own, margin));
+      for (const MetricValue* own : figures_for(goal, goals, quality)) {
+        // Near ties flip under any rounding. Where a floor on KL guards the same decisions, their count needs less
+        // margin.
+        SafetyMargin needed = margin;
+        if (goal.is_floor && metric->kind == TaskMetric::Loss::share && goal_for(goals, "kl", own->output))
+          needed.standard_errors = std::min(margin.standard_errors, 1.0);
+        results.push_back(judge_metric(goal, *own, needed));
+      }
       const double lost = metric->scale.value(1);
       if (!goal.is_floor && !is_measurable(goal, quality)) results.push_back({goal, lost, {}, lost, false});
     } else if (scored) {

@@ -482,6 +482,8 @@ class KnapsackSearch {
         bracket.skip();
         continue;
       }
+      const bool gains_little = estimate_.costs_of(next).time > 0.9 * time_to_beat();
+      if (tried_.size() >= enough && can_fall_back() && gains_little) return;
       const auto earlier = tried_.find(next);
       const double noise = estimate_.noise_of(next);
       if (earlier == tried_.end() ? !is_promising(next) : earlier->second->is_accurate()) {
