@@ -53,10 +53,12 @@ void Collector::observe(const Batch& batch, std::size_t position, std::size_t fo
   run_on_samples(session_, batch.inputs);
 }
 
-std::vector<Range> Collector::ranges() const {
+std::vector<std::optional<Range>> Collector::ranges() const {
   return transformed(sightings_, [](const Sighting& sighting) {
-    Range all;
-    for (const TensorStatistics& fold : sighting.folds) all = all.united(fold.whole.range.value_or(Range{}));
+    std::optional<Range> all;
+    for (const TensorStatistics& fold : sighting.folds) {
+      if (fold.whole.range) all = all.value_or(Range{}).united(*fold.whole.range);
+    }
     return all;
   });
 }

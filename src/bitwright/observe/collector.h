@@ -43,8 +43,8 @@ class Collector {
 
   /// Calls may overlap.
   void observe(const Batch& batch, std::size_t position, std::size_t fold) const;
-  /// Returns the range that each tap has seen so far. No batch may be running.
-  std::vector<Range> ranges() const;
+  /// Returns the range that each tap has seen so far, with zero in it. No batch may be running.
+  std::vector<std::optional<Range>> ranges() const;
   /// What the taps have seen. It must start again before the next batch.
   std::vector<Sighting> take();
   void start_again();

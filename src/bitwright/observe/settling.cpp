@@ -11,14 +11,15 @@ namespace bitwright {
 namespace {
 
 /// A maximum never stops growing. These limits hold for a round that doubles the batches.
-bool has_settled(const std::vector<Range>& before, const std::vector<Range>& after) {
+bool has_settled(const std::vector<std::optional<Range>>& before, const std::vector<std::optional<Range>>& after) {
   constexpr double most_mean_growth = 0.15;
   constexpr double most_growth = 1.5;
   double sum = 0;
   for (std::size_t i = 0; i < after.size(); ++i) {
-    const double width = after[i].max - after[i].min;
+    const auto [old, now] = std::tie(before[i], after[i]);
     // A tensor that no batch has reached may lie in a branch that a later one takes.
-    const double growth = width > 0 ? width / (before[i].max - before[i].min) - 1 : INFINITY;
+    if (!old || !now) return false;
+    const double growth = *now == *old ? 0 : (now->max - now->min) / (old->max - old->min) - 1;
     if (!(growth < most_growth)) return false;
     sum += growth;
   }
@@ -77,7 +78,7 @@ void observe_until_settled(Collector& collector, const BatchStream& batches,
   };
   observe(least / 2, true);
   for (bool is_settled = false; !is_settled && position < batches.size;) {
-    const std::vector<Range> before = collector.ranges();
+    const auto before = collector.ranges();
     observe(2 * position, true);
     is_settled = has_settled(before, collector.ranges());
   }
