@@ -1,4 +1,4 @@
-"""Measures calibration beside plain inference, how time grows with samples and layers, and start-up."""
+"""Measures the default job beside a peer, calibration beside plain inference, how time grows with samples and layers, and start-up."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from measure import BITWRIGHT, ROOT, cost_of, output_of
+from measure import BITWRIGHT, ROOT, Cost, cost_of, output_of
 from workloads import Bench, Row, print_tables
 
 ROUNDS = 3
@@ -20,6 +20,7 @@ JOBS = {
     "calibrate": ["calibrate"],
     "quick quantize": ["quantize", *QUICK],
     "`w8a8`, refined and verified": ["quantize", "--precision", "w8a8"],
+    "the default": ["quantize"],
 }
 
 
@@ -40,8 +41,21 @@ def write_residual_net(folder: Path, layers: int) -> None:
 
 
 class Costs(Bench):
-    def seconds(self, job: list[str], model: Path, samples: Path) -> float:
-        return cost_of(BITWRIGHT, job[0], model, "--data", samples, "-o", self.scratch / "out", *job[1:]).seconds
+    def cost(self, job: list[str], model: Path, samples: Path) -> Cost:
+        return cost_of(BITWRIGHT, job[0], model, "--data", samples, "-o", self.scratch / "out", *job[1:])
+
+    def job(self, names: list[str]) -> Iterator[Row]:
+        yield ["Workload", "Job, s", "The peer's", "Ratio", "Peak MB", "The peer's", "Ratio"]
+        for name in names or ["resnet18", "fastestdet", "vww_mobilenet", "ultraface", "minilm", "distilbert_sst2"]:
+            workload = self.workload(name)
+            # Timings that were kept would spare the job some of its work.
+            os.environ["XDG_CACHE_HOME"] = str(self.scratch / name)
+            ours = self.quantize(workload)[1]
+            peer = cost_of(
+                sys.executable, "-B", self.scripts / "peer.py", "ort-tuned-7bit", workload, self.scratch / "peer.onnx"
+            )
+            times = [f"{ours.seconds:.1f}", f"{peer.seconds:.1f}", f"{ours.seconds / peer.seconds:.2f}"]
+            yield [name, *times, f"{ours.peak_mb:.0f}", f"{peer.peak_mb:.0f}", f"{ours.peak_mb / peer.peak_mb:.2f}"]
 
     def calibration(self, names: list[str]) -> Iterator[Row]:
         yield ["Workload", "`calibrate`, s", "Over a plain job", "Over its runs alone", "Over one thread's"]
@@ -51,12 +65,12 @@ class Costs(Bench):
             rounds = []
             for _ in range(ROUNDS):
                 runs, whole = map(float, output_of(*plain).split())
-                ours = self.seconds(JOBS["calibrate"], *files)
+                ours = self.cost(JOBS["calibrate"], *files).seconds
                 rounds.append((ours, ours / whole, ours / runs, ours / self.inference(*files)))
             yield [name, *(f"{statistics.median(column):.2f}" for column in zip(*rounds, strict=True))]
 
     def growth(self, names: list[str]) -> Iterator[Row]:
-        yield ["Ten times the", "Job", "Usual, s", "Ten times, s", "Ratio"]
+        yield ["Ten times the", "Job", "Usual, s", "Ten times, s", "Ratio", "Peak MB", "Ten times"]
         workload, small, deep = (
             self.workload(names[0] if names else "fastestdet"),
             self.scratch / "a",
@@ -70,8 +84,9 @@ class Costs(Bench):
         }
         for grown, pair in pairs.items():
             for title, job in JOBS.items():
-                usual, larger = (self.seconds(job, *files) for files in pair)
-                yield [grown, title, f"{usual:.2f}", f"{larger:.2f}", f"{larger / usual:.1f}"]
+                usual, larger = (self.cost(job, *files) for files in pair)
+                times = [f"{usual.seconds:.2f}", f"{larger.seconds:.2f}", f"{larger.seconds / usual.seconds:.1f}"]
+                yield [grown, title, *times, f"{usual.peak_mb:.0f}", f"{larger.peak_mb:.0f}"]
 
     def start(self, _: list[str]) -> Iterator[Row]:
         yield ["`--help` of", "ms"]
@@ -84,7 +99,7 @@ class Costs(Bench):
 
 
 def main() -> None:
-    print_tables(Costs, "calibration growth start", argparse.ArgumentParser(description=__doc__))
+    print_tables(Costs, "job calibration growth start", argparse.ArgumentParser(description=__doc__))
 
 
 if __name__ == "__main__":

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 from measure import Cost
-from workloads import CNNS, Bench, Row, print_tables
+from workloads import CNNS, Bench, Row, census, print_tables
 
 ENCODERS = "minilm distilbert_sst2 vit_base"
 DECODER = "smollm2"
 PEERS = {"w8a8": "ort-default ort-tuned ort-tuned-7bit nncf", "w8-dynamic": "ort-dynamic ort-dynamic-7bit"}
-STEPS = "clipping rounding equalization rescaling smoothing sparing bias-correction narrowing"
+STEPS = "clipping rounding equalization rescaling smoothing sparing propagation bias-correction narrowing"
 # The judge keeps every output, and runs on one thread.
 MOST_JUDGED = {"vit_base": 64, DECODER: 6}
 
@@ -81,6 +81,18 @@ class Refining(Bench):
             for (title, (_, seconds, peak_mb)), score in zip(jobs.items(), map(json.loads, scores), strict=True):
                 yield [name, title, f"{score['sqnr_db']:.1f}", f"{seconds:.1f}", f"{peak_mb:.0f}"]
 
+    def thorough(self, names: list[str]) -> Iterator[Row]:
+        yield ["Workload", "Precision", "Layers", "SQNR, dB", "Speed", "Times smaller", "Top-1, %", "Float's", "Job, s"]
+        jobs = [(name, "") for name in names or ["resnet18", "resnet8", "minilm"]]
+        for name, precision in [*jobs, *((name, "w4a8") for name in names or ["resnet18"])]:
+            options = ["--effort", "high", "--target", self.target, *(["--precision", precision] if precision else [])]
+            model, cost, report = self.quantize(self.workload(name), *options)
+            (score,) = self.judge(self.workload(name), model)
+            figures = [f"{score['sqnr_db']:.1f}", f"{score['speedup']:.2f}", f"{score['size_ratio']:.2f}"]
+            shares = (f"{100 * score[key]:.1f}" if key in score else "" for key in ("accuracy", "float_accuracy"))
+            title = f"`{precision}`" if precision else "The default"
+            yield [name, title, census(report), *figures, *shares, f"{cost.seconds:.1f}"]
+
     def steps(self, names: list[str]) -> Iterator[Row]:
         """A gain in brackets was not kept."""
         yield ["Workload", *STEPS.split()]
@@ -96,7 +108,7 @@ class Refining(Bench):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", default="ort-cpu", help="of Bitwright's jobs")
-    print_tables(Refining, "leads efforts steps", parser)
+    print_tables(Refining, "leads efforts thorough steps", parser)
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def add_debian(folder: Path) -> None:
     for package in sorted((state / "archives").glob("*.deb")):
         name, version, _ = package.name.split("_")
         files = [root / file for file in call("dpkg-deb", "--vextract", package, root).splitlines()]
-        libraries = [file for file in files if file.parent.name == "aarch64-linux-gnu" and ".so" in file.name]
+        libraries = [file for file in files if file.parent.name in ("lib", "aarch64-linux-gnu") and ".so" in file.name]
         record(folder, name, version, libraries, root / "usr/share/doc" / name / "copyright")
         for library in libraries if name != "libc6" else []:
             if not (folder / "lib" / library.name).is_symlink() and not (folder / "lib" / library.name).exists():
