@@ -1,4 +1,4 @@
-"""Measures the default job beside a peer, calibration beside plain inference, how time grows with samples and layers, and start-up."""
+"""Measures the default job, calibration, how costs grow with samples and layers, and start-up."""
 
 from __future__ import annotations
 

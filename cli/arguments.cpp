@@ -68,7 +68,7 @@ bool carries_over_to_cure(const Option& row, const std::vector<Option>& table) {
 std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) {
   Arguments arguments;
   const std::vector<Option> table = options_of(arguments);
-  CLI::App app("Makes ONNX models smaller and faster, and proves it.", "bitwright");
+  CLI::App app("Makes ONNX and TFLite models smaller and faster, and proves it.", "bitwright");
   app.set_version_flag("--version", "bitwright " + std::string(version()));
   app.require_subcommand(0, 1);
   std::vector<std::pair<const Option*, const CLI::Option*>> options;

@@ -68,7 +68,7 @@ class OptionTable {
 void add_inputs(OptionTable& table, Settings& settings) {
   FileNames& files = settings.files;
   table.section("POSITIONALS", "quantize optimize calibrate inspect lower");
-  table.path("MODEL", "", files.model, "The ONNX model, or its folder").required();
+  table.path("MODEL", "", files.model, "The ONNX or TFLite model, or its folder").required();
   table.path("MODEL", "", files.model, "The float model, or its folder").required().only("tune shadow");
   table.path("MODEL", "", files.model, "The quantized model").required().only("check import");
   table.path("A", "", files.model, "The reference, usually the float model").required().only("compare");
@@ -123,9 +123,10 @@ void add_outputs(OptionTable& table, Settings& settings) {
   const auto output = [&](const char* help) -> Option& {
     return table.path("-o,--output", "FILE", files.output, help);
   };
-  output("The quantized model, which is a folder if MODEL is").required().only("quantize lower");
-  output("The best model, which is a folder if MODEL is").required().only("tune");
-  output("The rewritten model").required().only("optimize");
+  output("The quantized model: ONNX, .tflite or .h, or a folder if MODEL is one").required().only("quantize");
+  output("The quantized model: ONNX, .tflite or .h").required().only("lower");
+  output("The best model: ONNX, .tflite or .h, or a folder if MODEL is one").required().only("tune");
+  output("The rewritten model: ONNX, .tflite or .h").required().only("optimize");
   output("The statistics").required().only("calibrate merge");
   output("The float model").only("import");
   output("Keep the quantized model").only("demo");
@@ -146,7 +147,7 @@ void add_outputs(OptionTable& table, Settings& settings) {
   table.path("--save-config", "FILE", files.save_config, "Write the winners, as a config for 'quantize'")
       .not_in_python()
       .only("shadow");
-  table.path("--save-cure", "FILE", files.save_cure, "Also diagnose, and write the cure as a config, if one is found")
+  table.path("--save-cure", "FILE", files.save_cure, "Write the cure of a diagnosis as a config, if one is found")
       .not_in_python()
       .only("quantize tune compare");
   table.path("--save-frontier", "FOLDER", files.save_frontier, "Write each point's config, and its plan for 'lower'")
@@ -172,7 +173,7 @@ void add_quantizing(OptionTable& table, QuantizeOptions& options) {
       .only("quantize tune plan");
   table
       .word("--calibrator", "C", options.calibrator, parse_calibrator,
-            "moving-average adds what that needs; the rest need no asking")
+            "Give moving-average to collect those too; the others need no option")
       .only("calibrate");
   table.word("--format", "F", options.format, parse_format,
              "qdq; qoperator, for QLinearConv and its like; or fake-quant");
@@ -196,13 +197,13 @@ void add_steps(OptionTable& table, QuantizeOptions& options) {
   const auto megabytes = [](const std::string& word) { return static_cast<std::uint64_t>(parse_number(word)) << 20U; };
   table.section("Winning accuracy back", "quantize tune");
   table.word("--effort", "LEVEL", options.refining.effort, parse_effort,
-             "low: calibration alone; normal (the default): the cheap steps; high: all");
+             "low: calibration alone; normal (the default): the cheap steps; high: more steps and samples");
   table.add(Kind::words, "--with", "STEP,...", turn(true), fmt::format("Also try these: {}", fmt::join(steps, ", ")))
       .not_in_python();
   table.add(Kind::words, "--without", "STEP,...", turn(false), "Do not try these").not_in_python();
   table
       .add(Kind::integer, "--memory-budget", "MB", OptionTable::to(options.refining.memory_budget, megabytes),
-           "Megabytes for the Hessians that one pass gathers (default: 1024)")
+           "Megabytes for Hessians and cached activations (default: 1024)")
       .between(1, 1 << 30);
 }
 
@@ -260,12 +261,12 @@ void add_goals(OptionTable& table, TuneOptions& options) {
             "The same on other data, for the final check")
       .python_parameter("final_metric");
   table.word("--minimize", "COST", options.minimize, parse_aim,
-             "latency (the default on this machine), size or bitops; or error, within the limits");
+             "latency (the default where the target can be timed), size or bitops; or error, within the limits");
   table.number("--min-speedup", "X", options.min_speedup, "The speed-up over the float model");
   table.add(Kind::quantity, "--max-size", "SIZE", OptionTable::to(options.max_bytes, parse_byte_size),
-            "In bytes, or as in 12MB or 300KiB");
+            "Of the file or the flash, in bytes or as in 12MB or 300KiB");
   table.add(Kind::quantity, "--max-memory", "SIZE", OptionTable::to(options.max_memory, parse_byte_size),
-            "The same for what the loaded model adds to a process");
+            "The same for what the loaded model adds to a process, or for a TFLite arena");
 }
 
 void add_searching(OptionTable& table, Settings& settings) {
@@ -342,7 +343,7 @@ void add_reading(OptionTable& table, DataOptions& options) {
   table.add(Kind::numbers, "--mean", "A,B,C", OptionTable::onto(images.mean, single), "Taken off each channel");
   table.add(Kind::numbers, "--std", "A,B,C", OptionTable::onto(images.std, single), "Then divides each channel");
   table.add(Kind::number, "--pixel-range", "X", OptionTable::to(images.pixel_range, single),
-            "The value of white before that: 1 (the default) or 255");
+            "The value of white before that (default: 1, or 255 for an integer input)");
   table.word("--channel-order", "ORDER", images.channel_order, parse_channel_order, "rgb (the default) or bgr");
   table.word("--layout", "LAYOUT", images.layout, parse_image_layout,
              "nchw or nhwc, where the input's shape does not show it");

@@ -297,3 +297,11 @@ def test_an_unusable_scale_does_not_void_a_tensorrt_cache(scale):
     )
     assert input_quantizer("x") == (2**-7, 0) and 0 < input_quantizer("r")[0] < 0.1
     assert "'r'" in job.stderr and "finite scale" in job.stderr
+
+
+def test_half_precision_weights_count_as_float():
+    model = lay_out(residual_net())
+    bitwright.quantize(model, precision="fp16").save("half.onnx")
+    result = run("quantize", "half.onnx", "--data", "samples", "--target", "qnn", "-o", "out.onnx", "--json", "-")
+    report = json.loads(result.stdout)
+    assert report["trials"] and report["steps"] and "quantized already" not in result.stderr

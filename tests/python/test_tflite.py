@@ -271,6 +271,14 @@ def test_every_command_reads_it():
     refuses("optimize out.tflite -o out.tflite", "input")
 
 
+def test_an_image_whose_sides_equal_its_channels_compares():
+    graph = "(float[1,6,6,6] x) => (float[1,6,6,6] y) { c = Conv<pads=[1,1,1,1]>(x, w)  y = Relu(c) }"
+    lay_out(build(graph, w=(6, 6, 3, 3)))
+    run("optimize", "model.onnx", "-o", "out.tflite")
+    for pair in (["model.onnx", "out.tflite"], ["out.tflite", "model.onnx"]):
+        assert report_of("compare", *pair, "--data", "samples", "--no-diagnosis")["verdict"]["sqnr_db"] > 100
+
+
 def test_free_sides_come_from_the_samples():
     graph = "(float[n,3,h,w] x) => (float[n,4,h,w] y) { y = Conv<pads=[1,1,1,1]>(x, k) }"
     rng = np.random.default_rng(0)

@@ -3,6 +3,7 @@
 #include "bitwright/compare/match.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
+#include "bitwright/graph/operators.h"
 #include "bitwright/graph/parameters.h"
 
 namespace bitwright {
@@ -30,12 +31,51 @@ std::optional<Ints> channel_move(const ValueType& a, const ValueType& b) {
   return std::nullopt;
 }
 
+/// Returns the order of axes that puts a port's channels first, if an operator on images near it shows where they are.
+/// It looks from an input towards its readers, and from an output towards its writer.
+std::optional<Ints> to_channels_first(const Model& model, ValueId value, bool is_input) {
+  Ints order{0, 1, 2, 3};
+  while (value != ValueId::none && (is_input ? !model[value].uses.empty() : model[value].producer != NodeId::none)) {
+    const Node& node = model[is_input ? model[value].uses[0].node : model[value].producer];
+    if (node.is("Conv") || node.is("ConvTranspose") || node.is("DepthToSpace") || has(node, Trait::pools)) return order;
+    if (const auto moved = node.is("Transpose") ? permutation_of(model, node) : std::nullopt;
+        moved && moved->size() == 4) {
+      order = transformed(is_input ? *moved : inverse(*moved), [&](std::int64_t axis) { return order[axis]; });
+    } else if (!has(node, Trait::elementwise) && !node.op.ends_with("uantizeLinear") && !node.is("Pad") &&
+               !node.is("Resize") && !node.is("Concat") && !node.is("Softmax")) {
+      break;
+    }
+    value = is_input ? node.output() : node.input(model.constant(node.input(0)) ? 1 : 0);
+  }
+  return std::nullopt;
+}
+
+/// Where an image's sides equal its channels, only the graphs show that a TFLite file has moved them.
+std::optional<Ints> hidden_channel_move(const Model& a, const Port& first, Model& b, const Port& second,
+                                        bool is_input) {
+  if (!may_agree(first.type, second.type) || second.type.dims.value_or(std::vector<Dim>{}).size() != 4)
+    return std::nullopt;
+  const auto of_a = to_channels_first(a, first.value, is_input);
+  const auto of_b = to_channels_first(b, second.value, is_input);
+  if (!of_a || !of_b || of_a == of_b) return std::nullopt;
+  const Ints order = transformed(inverse(*of_a), [&](std::int64_t axis) { return (*of_b)[axis]; });
+  if ((order != Ints{0, 3, 1, 2} && order != Ints{0, 2, 3, 1}) ||
+      !may_agree(first.type, with_axes_in(second.type, order)))
+    return std::nullopt;
+  // The shapes would not show this move to what runs the file, so it is written again.
+  b.source.tflite = {};
+  return order;
+}
+
 /// Gives the images of `b` the layout that they have in `a`.
 void match_layouts(const Model& a, Model& b) {
   if (a.inputs().size() != b.inputs().size() || a.outputs().size() != b.outputs().size()) return;
+  const bool has_twin = a.source.is_tflite() != b.source.is_tflite();
   for (std::size_t i = 0; const std::size_t own : port_order(a.inputs(), b.inputs())) {
     const Port port = b.inputs()[own];
-    const auto order = channel_move(a.inputs()[i++].type, port.type);
+    const Port& wanted = a.inputs()[i++];
+    auto order = channel_move(wanted.type, port.type);
+    if (!order && has_twin) order = hidden_channel_move(a, wanted, b, port, true);
     if (!order) continue;
     const ValueId moved = b.add_value(GraphId::main, port.name + "_moved", port.type);
     b.replace_uses(port.value, moved);
@@ -45,7 +85,9 @@ void match_layouts(const Model& a, Model& b) {
   }
   for (std::size_t i = 0; const std::size_t own : port_order(a.outputs(), b.outputs())) {
     const Port port = b.outputs()[own];
-    const auto order = channel_move(a.outputs()[i++].type, port.type);
+    const Port& wanted = a.outputs()[i++];
+    auto order = channel_move(wanted.type, port.type);
+    if (!order && has_twin) order = hidden_channel_move(a, wanted, b, port, false);
     if (!order) continue;
     const ValueId moved = b.add_value(GraphId::main, port.name + "_moved", with_axes_in(port.type, *order));
     b.append(GraphId::main, {"Transpose", {port.value}, {moved}, {{"perm", *order}}});

@@ -77,15 +77,21 @@ OrientationType orientation_of(const Image& image) {
   return static_cast<OrientationType>(orientation);
 }
 
+/// Some builds of the library hold 16 bits for each channel.
+std::array<std::uint8_t, 3> colours_of(const PixelPacket& pixel) {
+  const auto byte = [](Quantum value) { return static_cast<std::uint8_t>(value >> (QuantumDepth - 8)); };
+  return {byte(pixel.red), byte(pixel.green), byte(pixel.blue)};
+}
+
 /// Pillow's weights, in units of 2^-16.
 std::uint8_t luma(const PixelPacket& pixel) {
-  return (19595 * pixel.red + 38470 * pixel.green + 7471 * pixel.blue + 0x8000) >> 16;
+  const auto [red, green, blue] = colours_of(pixel);
+  return (19595 * red + 38470 * green + 7471 * blue + 0x8000) >> 16;
 }
 
 }  // namespace
 
 Picture load_picture(const Path& path, int channels) {
-  static_assert(QuantumDepth == 8);
   std::call_once(magick_started, start_magick);
   const Bytes file = map_file(path);
   const OwnedImage header = first_frame(file.view, PingBlob);
@@ -106,7 +112,7 @@ Picture load_picture(const Path& path, int channels) {
     if (channels == 1) {
       *next++ = luma(pixel);
     } else {
-      next = std::ranges::copy(std::array{pixel.red, pixel.green, pixel.blue}, next).out;
+      next = std::ranges::copy(colours_of(pixel), next).out;
     }
   }
   return picture;

@@ -15,7 +15,7 @@ namespace {
 
 SplitOptions split_options(const QuantizeOptions& options, const Request& request, const Prepared& prepared) {
   // Weights that were rounded once, or whose encodings are given, are kept as they are.
-  const bool keeps_weights = !prepared.imported.kernels.empty() || options.encodings;
+  const bool keeps_weights = came_quantized(prepared) || options.encodings;
   return {.verifies = options.verify || !request.names_a_precision,
           .searches = !request.names_a_precision,
           .refines = !keeps_weights && asks_for_steps({&request.mapping, 1}, options.refining.effort),
@@ -38,7 +38,7 @@ std::string timing_scope(const Prepared& prepared, const Target& target, const S
 /// Returns the precision that follows from the model or the options, where no rule names one.
 std::optional<Precision> unnamed_precision(const Job& job, const QuantizeOptions& options, const Request& request) {
   Monitor& monitor = job.context.monitor();
-  if (!job.prepared.imported.kernels.empty())
+  if (came_quantized(job.prepared))
     monitor.note(
         "the model is quantized already: it keeps its encodings where the target allows, and the verdict is against "
         "it");
@@ -105,8 +105,8 @@ QuantizeResult quantize(const Model& model, const CalibrationData& data, const Q
   monitor.phase(1, 3);
   if (options.verify || searches) verify_candidate(job, choice.candidate, searches);
 
-  QuantizeResult result =
-      summarize(job, std::move(choice), target, {options.verify, searches ? Chooser::floors : Chooser::user});
+  QuantizeResult result = summarize(job, std::move(choice), target,
+                                    {options.verify, searches || implied ? Chooser::floors : Chooser::user});
   if (searches && !is_quantized(global_precision(result.config)) && all_layers_are_float(result))
     result.warnings.emplace_back("no precision was both accurate and of use, so the result is in float");
   for (const std::string& warning : result.warnings) monitor.warn(warning);

@@ -27,6 +27,7 @@ std::optional<std::string> floor_warning(const Quality& quality, Chooser chooser
   const char* remedy = chooser == Chooser::user
                            ? "leave out --precision to have one chosen, or keep some layers in float with --config"
                            : "give more samples, or see with --report which layers to keep in float";
+  std::optional<std::string> sure;
   std::optional<std::string> doubt;
   for (const TaskMetric& metric : task_metrics()) {
     const MetricValue* worst = worst_beyond_floor(quality, metric);
@@ -39,10 +40,11 @@ std::optional<std::string> floor_warning(const Quality& quality, Chooser chooser
         fmt::format("the result {} inaccurate: the {} of '{}' is {}, {} {}; {}", is_sure ? "is" : "may be",
                     metric.title, worst->output, figure_text(worst->metric, worst->value),
                     metric.is_higher_better() ? "under" : "over", figure_text(worst->metric, floor), remedy);
-    if (is_sure) return text;
-    if (!doubt) doubt = text;
+    // Lost decisions say more than the noise that causes them.
+    if (is_sure && metric.kind == TaskMetric::Loss::share) return text;
+    if (auto& first = is_sure ? sure : doubt; !first) first = text;
   }
-  return doubt;
+  return sure ? sure : doubt;
 }
 
 void warn_of_quality(std::vector<std::string>& found, const Verdict& verdict, const Quality& quality, Chooser chooser) {

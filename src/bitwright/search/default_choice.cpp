@@ -117,6 +117,10 @@ void distrust_ranges_of_empty_samples(const Job& job, std::vector<Mapping>& cand
         "show some");
 }
 
+bool came_quantized(const Prepared& prepared) {
+  return std::ranges::any_of(prepared.imported.kernels, has_integer_weights, &Kernel::precision);
+}
+
 std::optional<Precision> implied_precision(const Job& job, const std::optional<Encodings>& encodings) {
   const Target& target = job.target;
   std::map<Precision, int> counts;
@@ -124,7 +128,7 @@ std::optional<Precision> implied_precision(const Job& job, const std::optional<E
     if (kernel.is_layer && is_quantized(kernel.precision))
       counts[kernel.precision] += computes_in_integers(kernel.precision) ? 2 : 1;
   }
-  if (!counts.empty()) {
+  if (!counts.empty() && came_quantized(job.prepared)) {
     const Precision most = std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
     return target.offers(most) ? most : target.first_static();
   }

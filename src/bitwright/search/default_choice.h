@@ -12,6 +12,9 @@ std::vector<Precision> usual_candidates(const Target& target, Aim aim, bool need
 /// ranges would clip it. An accelerator has no choice.
 void distrust_ranges_of_empty_samples(const Job& job, std::vector<Mapping>& candidates);
 
+/// Returns true if the model came with integers. One that only stores its weights in half precision counts as float.
+bool came_quantized(const Prepared& prepared);
+
 /// Returns the precision of most layers of a model that came quantized, or the one that suits the `encodings`.
 std::optional<Precision> implied_precision(const Job& job, const std::optional<Encodings>& encodings);
 

@@ -252,7 +252,9 @@ void Reader::carry(std::string_view bytes) {
     const std::vector<std::uint8_t>& data = file_.buffers[entry->buffer]->data;
     require(entry->name != "COMPRESSION_METADATA", "its weights are compressed");
     spend(2 * data.size());
-    if (!describes_graph(entry->name))
+    if (describes_graph(entry->name))
+      monitor_.note(fmt::format("the metadata '{}' fits only this file's graph, so no result has it", entry->name));
+    else
       carried.metadata.emplace_back(entry->name, std::string(data.begin(), data.end()));
   }
   carried.archive = archive_of(bytes);
