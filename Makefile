@@ -89,9 +89,15 @@ lint: python $(TOOLCHAIN)/lint.done $(TOOLCHAIN)/test.done
 format: $(TOOLCHAIN)/lint.done
 	$(PY) tools/lint.py --format
 
-# Beside the peers, on their usual workloads or as in: make bench ARGS='my/folder hub:timm/resnet50.a1_in1k'
-bench: build $(TOOLCHAIN)/peers.done
+# All of docs/benchmarks.md, or the peers on other workloads, as in: make bench ARGS='my/folder hub:timm/resnet50.a1_in1k'
+bench: export PATH := $(CURDIR)/$(TOOLCHAIN)/peers/bin:$(CURDIR)/$(TOOLCHAIN)/llama/bin:$(PATH)
+bench: python $(TOOLCHAIN)/peers.done
+ifeq ($(ARGS)$(wildcard ../shared),../shared)
+	$(PY) tools/toolchain.py llama "$(TOOLCHAIN)/llama"
+	$(TOOLCHAIN)/peers/bin/python bench/page.py
+else
 	$(TOOLCHAIN)/peers/bin/python bench/peers.py $(ARGS)
+endif
 
 bench-kernels: build/build.ninja
 	$(CMAKE) --build --preset release --target bitwright_kernels

@@ -75,9 +75,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "what",
-        choices=["prefix", "clang", "python", "python-headers"],
-        help="the compiler and C++ libraries; Clang, for fuzzing; the Python that the folder names; "
-        "or this one's headers, for their path",
+        choices=["prefix", "clang", "llama", "python", "python-headers"],
+        help="the compiler and C++ libraries; Clang, for fuzzing; llama.cpp, as a peer; "
+        "the Python that the folder names; or this one's headers, for their path",
     )
     parser.add_argument("folder", type=Path, help="where to put them")
     arguments = parser.parse_args()
@@ -87,6 +87,8 @@ def main() -> None:
         asyncio.run(create(arguments.folder.resolve(), PACKAGES))
     elif arguments.what == "clang":
         asyncio.run(create(arguments.folder.resolve(), ["clangxx 21.*", "compiler-rt 21.*", "llvm-tools 21.*"]))
+    elif arguments.what == "llama":
+        asyncio.run(create(arguments.folder.resolve(), ["llama.cpp * cpu*"]))
     elif arguments.what == "python":
         create_python(arguments.folder.resolve())
     else:
