@@ -1,4 +1,4 @@
-"""Times `optimize` on generated graphs of growing size, and prints the table of docs/benchmarks.md."""
+"""Times `optimize` on generated graphs of growing size."""
 
 from __future__ import annotations
 

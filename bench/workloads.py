@@ -1,4 +1,4 @@
-"""Measures Bitwright on real models beside its peers, and prints the tables of docs/benchmarks.md.
+"""Measures Bitwright on real models beside its peers.
 
 The workloads, the judge and the peers' recipes come from a folder outside the project.
 """

@@ -103,8 +103,8 @@ void add_inputs(OptionTable& table, Settings& settings) {
       .only("quantize");
   file("--plan", "FILE", files.plan, "From --save-plan").required().only("lower");
   file("--target", "T", files.target,
-       fmt::format("{} (default: {}); a target file; or AIMET's config", fmt::join(builtin_targets(), ", "),
-                   default_target))
+       fmt::format("{}; a target file; or AIMET's config (default: {}, or {} for a .tflite file and {} for a .h)",
+                   fmt::join(builtin_targets(), ", "), default_target, litert_backend, micro_backend))
       .only("quantize tune compare shadow optimize rewrites inspect check");
   const auto fix_shape = [&](const std::string& word) {
     if (!settings.shapes.insert(parse_fixed_shape(word)).second)

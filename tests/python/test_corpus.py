@@ -14,9 +14,9 @@ import bitwright
 
 pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="there is no corpus beside the project")
 
-# The SQNR in dB of ONNX Runtime's quantizer, per channel and with 7-bit weights, as docs/benchmarks.md has it.
+# The SQNR in dB of ONNX Runtime's quantizer, per channel and with 7-bit weights.
 PEER_DB = {"resnet8": 17.1, "kws_dscnn": 27.0, "vww_mobilenet": 25.4, "fastestdet": 8.8, "ppocr_cls": 16.9}
-# The nodes that onnxslim leaves, from there too.
+# The nodes that onnxslim leaves.
 SLIM_NODES = {"basic_pitch": 241, "gtcrn": 379, "magika": 93, "ppocr_cls": 126, "silero_vad": 152, "yunet": 163}
 
 

@@ -8,7 +8,7 @@
 
 namespace bitwright {
 
-/// The steps are tried in this order.
+/// `refine/refine.cpp` has the order in which they are tried.
 enum class Step : std::uint8_t {
   clipping,
   rounding,
