@@ -93,6 +93,7 @@ format: $(TOOLCHAIN)/lint.done
 bench: export PATH := $(CURDIR)/$(TOOLCHAIN)/peers/bin:$(CURDIR)/$(TOOLCHAIN)/llama/bin:$(PATH)
 bench: python $(TOOLCHAIN)/peers.done
 ifeq ($(ARGS)$(wildcard ../shared),../shared)
+	$(MAKE) $(TOOLCHAIN)/optimum
 	$(PY) tools/toolchain.py llama "$(TOOLCHAIN)/llama"
 	$(TOOLCHAIN)/peers/bin/python bench/page.py
 else
@@ -118,6 +119,10 @@ $(TOOLCHAIN)/peers.done: bench/requirements.txt | $(VENV)/bin/python
 	$(PYTHON) -m venv --without-pip "$(TOOLCHAIN)/peers"
 	$(PY) -m pip --python "$(TOOLCHAIN)/peers/bin/python" install --quiet -r $<
 	touch $@
+
+# optimum's exporter needs older versions of these than the peers have, and shares the rest with them.
+$(TOOLCHAIN)/optimum: | $(VENV)/bin/python
+	$(PY) -m pip install --quiet --no-deps --target $@ optimum-onnx~=0.1.0 optimum~=2.1.0 transformers~=4.57.0 tokenizers~=0.22.0 huggingface_hub~=0.36.0
 
 $(TOOLCHAIN)/tensorrt: | $(VENV)/bin/python
 	$(PY) -m pip install --quiet --target $@ tensorrt-rtx-cu13-libs tensorrt-rtx-cu13-bindings

@@ -71,7 +71,11 @@ class LanguageModels(Bench):
         self.llama = llama
 
     def workload(self, name: str) -> Path:
-        return Path(name if "/" in name else self.script("decoders.py", "prepare", name)[-1])
+        if "/" in name:
+            return Path(name)
+        exporter = [] if name == DECODER else ["env", f"PYTHONPATH={ROOT / '.toolchain/optimum'}"]
+        printed = output_of(*exporter, sys.executable, "-B", self.scripts / "decoders.py", "prepare", name)
+        return Path(printed.splitlines()[-1])
 
     def made(self, command: str, model: Path, data: Path, *options: str) -> tuple[Path, Cost, dict[str, Any]]:
         out, report = self.scratch / f"out{len(list(self.scratch.iterdir()))}", self.scratch / "ours.json"
