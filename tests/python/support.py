@@ -199,7 +199,7 @@ def session_settings(target):
 
 
 def decibels(want, got):
-    return 10 * np.log10(np.sum(np.square(want)) / max(np.sum(np.square(want - got)), 1e-300))
+    return 10 * np.log10(float(np.sum(np.square(want))) / max(float(np.sum(np.square(want - got))), 1e-300))
 
 
 def streamed(model, frames, states):

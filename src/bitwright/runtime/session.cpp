@@ -219,7 +219,7 @@ Session Session::of_file(const Runtime& runtime, const Path& file, std::vector<s
                          const std::stop_token& stop) {
   const RuntimeLibrary& library = runtime.library();
   const auto state = std::make_shared<State>(runtime, std::move(outputs), stop);
-  const LoadingMemory memory(FileStamp::of(file).size);
+  // The heap is not trimmed here, since the memory that is measured must be that of a user's process.
   state->session = library.create(library.api.ReleaseSession, library.api.CreateSession, library.environment,
                                   file.c_str(), session_options(runtime, {.is_deployed = true}).get());
   return Session(state);

@@ -118,7 +118,9 @@ void distrust_ranges_of_empty_samples(const Job& job, std::vector<Mapping>& cand
 }
 
 bool came_quantized(const Prepared& prepared) {
-  return std::ranges::any_of(prepared.imported.kernels, has_integer_weights, &Kernel::precision);
+  return std::ranges::any_of(prepared.imported.kernels, [](const Kernel& kernel) {
+    return has_integer_weights(kernel.precision) || is_float8(kernel.precision);
+  });
 }
 
 std::optional<Precision> implied_precision(const Job& job, const std::optional<Encodings>& encodings) {

@@ -75,8 +75,11 @@ class SessionExecutable : public Executable {
     if (options.from_source && model.source.is_on_disk() && !draws_random_numbers(model) &&
         std::ranges::none_of(model.nodes(), gives_float8)) {
       try {
-        return Session::of_file(context.runtime, model.source.files.at(0), transformed(model.outputs(), &Port::name),
-                                context.stop);
+        trim_heap();
+        Session session = Session::of_file(context.runtime, model.source.files.at(0),
+                                           transformed(model.outputs(), &Port::name), context.stop);
+        trim_heap();
+        return session;
       } catch (const Error&) {
         // The runtime refuses some files that we can mend, such as those with repeated node names.
         return context.open(model, {.is_deployed = true});
