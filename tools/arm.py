@@ -82,6 +82,9 @@ def add_onnx(folder: Path) -> None:
     call(*pip, "--dest", source.parent, f"onnx=={ONNX}")
     with tarfile.open(f"{source}.tar.gz") as archive:
         archive.extractall(source.parent, filter="data")
+    # ONNX's own build hides this function, which conda-forge's for x86 exports.
+    schema, verify = source / "onnx/defs/schema.cc", "void OpSchema::Verify("
+    schema.write_text(schema.read_text().replace(verify, f"ONNX_API {verify}"))
     options = {
         "BITWRIGHT_ARM": "ON",
         "BUILD_SHARED_LIBS": "ON",

@@ -85,7 +85,7 @@ void bind_stored_objects(nb::module_& module);
 void bind_samples(const nb::module_& module);
 void bind_jobs(nb::module_& module);
 void bind_numeric(nb::module_& module, nb::class_<Settings>& settings);
-void bind_language_models(nb::module_& module, nb::class_<Settings>& settings);
+void bind_language_models(const nb::module_& module, nb::class_<Settings>& settings);
 void bind_tuning(nb::module_& module, nb::class_<Settings>& settings);
 
 }  // namespace bitwright::python

@@ -27,7 +27,7 @@ void save_all(const ModelFolder& folder, const PolledMonitor& monitor, const Pat
 
 }  // namespace
 
-void bind_language_models(nb::module_& module, nb::class_<Settings>& settings) {
+void bind_language_models(const nb::module_& module, nb::class_<Settings>& settings) {
   settings.def("set_python",
                [](Settings& self, const Path& python) { self.reading.python = self.runtime.python = python; });
   nb::class_<TextData>(module, "TextData")

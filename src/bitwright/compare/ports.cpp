@@ -58,7 +58,7 @@ std::optional<Ints> hidden_channel_move(const Model& a, const Port& first, Model
   const auto of_a = to_channels_first(a, first.value, is_input);
   const auto of_b = to_channels_first(b, second.value, is_input);
   if (!of_a || !of_b || of_a == of_b) return std::nullopt;
-  const Ints order = transformed(inverse(*of_a), [&](std::int64_t axis) { return (*of_b)[axis]; });
+  Ints order = transformed(inverse(*of_a), [&](std::int64_t axis) { return (*of_b)[axis]; });
   if ((order != Ints{0, 3, 1, 2} && order != Ints{0, 2, 3, 1}) ||
       !may_agree(first.type, with_axes_in(second.type, order)))
     return std::nullopt;

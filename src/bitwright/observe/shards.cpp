@@ -113,10 +113,10 @@ class ShardPool {
 
   int width() const { return workers_.width(); }
   std::size_t most_bytes() const {
-    return std::min(most_shard_bytes, most_bytes_in_flight / (2 * std::size_t(width())));
+    return std::min(most_shard_bytes, most_bytes_in_flight / (2 * static_cast<std::size_t>(width())));
   }
   std::size_t most_batches(std::size_t total) const {
-    return std::clamp(total / (2 * std::size_t(width())), std::size_t{1}, most_shard_batches);
+    return std::clamp(total / (2 * static_cast<std::size_t>(width())), std::size_t{1}, most_shard_batches);
   }
 
   /// Returns the shard's samples, or nothing if it names files that the worker does not see.

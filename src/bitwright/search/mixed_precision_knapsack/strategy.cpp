@@ -461,10 +461,15 @@ class KnapsackSearch {
     return cost_of(assignment) < (1 - least_saving) * cost_of(best->first);
   }
 
-  void close_in(const Assignment& start) {
+  /// Returns how many trials it may take to close in. Those of a small model are cheap.
+  std::size_t trials_to_close_in() const {
     constexpr double small_effort = 1e8;
+    return thoroughness_.trials * (trials_.macs().effort() < small_effort ? 3 : 1);
+  }
+
+  void close_in(const Assignment& start) {
     constexpr std::size_t most_turns = 100;
-    const std::size_t enough = tried_.size() + thoroughness_.trials * (trials_.macs().effort() < small_effort ? 3 : 1);
+    const std::size_t enough = tried_.size() + trials_to_close_in();
     // Refining may take longer than there is.
     if (trials_.is_pressed() && job_.can_refine(space_.slots()[0])) trials_.measure_plainly(mix_of(start));
     const Point& first = attempt(start);
