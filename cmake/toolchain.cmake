@@ -15,6 +15,8 @@ if(BITWRIGHT_ARM)
   set(GTest_DIR "${BITWRIGHT_LIBRARIES}/debian/usr/lib/aarch64-linux-gnu/cmake/GTest")
   # Debian's libraries need a newer glibc than the one that is linked against.
   set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,--allow-shlib-undefined)
+  # GCC would note each argument that its releases before 10 passed otherwise.
+  set(CMAKE_CXX_FLAGS_INIT -Wno-psabi)
 endif()
 set(CMAKE_C_COMPILER "${BITWRIGHT_TOOLS}gcc")
 set(CMAKE_CXX_COMPILER "${BITWRIGHT_TOOLS}g++")
