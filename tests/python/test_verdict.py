@@ -1,5 +1,6 @@
 """The verdict says what an outside judge finds, and the default acts on it."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -95,6 +96,18 @@ def test_default_falls_back_to_storage():
     report = quantize("--effort", "low", precision=None)
     assert outcomes(report).keys() == {"w8a8", "w8-dynamic", "w8"} and outcomes(report)["w8"] == "chosen"
     assert sqnr(samples) > 40
+
+
+def test_a_mix_that_misses_a_floor_is_listed_with_the_figure():
+    # What all logits share counts for the SQNR, and not for the probabilities.
+    rng = np.random.default_rng(0)
+    weights = 10 * rng.normal(size=(64, 1)) + 0.2 * rng.normal(size=(64, 10))
+    model = build("(float[n,64] x) => (float[n,10] y) { y = MatMul(x, w) }", w=weights)
+    lay_out(model, draw(model, 60))
+    job = ["--data", "samples", "--target", "qnn", "--task", "classes", "-o", "out.onnx"]
+    printed = run("quantize", "model.onnx", *job).stdout
+    tried = re.search(r"1 w8a8 +([\d.]+) dB .* not accurate enough: KL ([\d.]+)", printed)
+    assert float(tried[1]) > 30 and float(tried[2]) > 0.02
 
 
 def test_default_takes_half_precision_where_eight_bits_lose_too_much():

@@ -201,10 +201,9 @@ Floor agreement_floor(const OutputTask& task, const Tasks& all) {
 
 Floor kl_floor(const OutputTask& task, const Tasks& /*all*/) {
   using enum TaskKind;
-  return floor_if(is_one_of(task, {classes, binary, tokens, ctc}) && task.compares_values, task.kind == tokens ? 0.05
-                                                                                           : task.kind == binary
-                                                                                               ? 0.005
-                                                                                               : 0.02);
+  // A symbol that moves by one frame costs KL and leaves the text as it is, so for CTC the error rate is to decide.
+  const double most = is_one_of(task, {tokens, ctc}) ? 0.05 : task.kind == binary ? 0.005 : 0.02;
+  return floor_if(is_one_of(task, {classes, binary, tokens, ctc}) && task.compares_values, most);
 }
 
 /// The likeliest token of a language model is often a near tie.

@@ -106,12 +106,14 @@ std::string generations_text(const std::vector<Generation>& generations) {
 std::string trials_text(const std::vector<Trial>& trials) {
   std::vector<Row> rows;
   for (const Trial& trial : trials) {
-    rows.push_back({census_text(trial.layers),
-                    trial.kl        ? "KL " + figure_text("kl", *trial.kl)
-                    : trial.sqnr_db ? decibels(*trial.sqnr_db)
-                                    : "",
-                    trial.speedup ? fmt::format("{:.2f}x speed", *trial.speedup) : "",
-                    trial.size_ratio ? fmt::format("{:.2f}x smaller", *trial.size_ratio) : "", trial.outcome});
+    rows.push_back(
+        {census_text(trial.layers),
+         trial.kl        ? "KL " + figure_text("kl", *trial.kl)
+         : trial.sqnr_db ? decibels(*trial.sqnr_db)
+                         : "",
+         trial.speedup ? fmt::format("{:.2f}x speed", *trial.speedup) : "",
+         trial.size_ratio ? fmt::format("{:.2f}x smaller", *trial.size_ratio) : "",
+         trial.misses.empty() ? trial.outcome : fmt::format("{}: {}", trial.outcome, fmt::join(trial.misses, ", "))});
   }
   return table("Tried", rows);
 }

@@ -27,6 +27,8 @@ struct Trial {
   Census layers;
   /// Only the trials of a language model have it.
   std::optional<double> kl;
+  /// These are the figures that miss a floor or its margin, as in "KL 0.031". The SQNR is left out.
+  std::vector<std::string> misses;
 };
 
 /// This model was built and measured, and no other beats it in both score and cost.

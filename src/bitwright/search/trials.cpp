@@ -5,6 +5,7 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/measure/kept_times.h"
+#include "bitwright/measure/verdict.h"
 #include "bitwright/quant/support.h"
 #include "bitwright/search/stored_figures.h"
 
@@ -26,6 +27,16 @@ KernelKinds kinds_in(const Mix& mix) {
 
 double cost_for(Aim aim, const Costs& costs) {
   return aim == Aim::latency ? costs.time : aim == Aim::size ? costs.size : costs.bit_ops;
+}
+
+std::vector<std::string> misses_of(const Point& point) {
+  std::vector<std::string> misses;
+  for (const GoalResult& result : point.results) {
+    if (result.goal.is_floor && result.goal.kind == Goal::Kind::of_metric && result.slack(result.with_margin) < 0)
+      misses.push_back(
+          fmt::format("{} {}", result.goal.task_metric()->title, figure_text(result.goal.metric, result.value)));
+  }
+  return misses;
 }
 
 }  // namespace
@@ -304,7 +315,9 @@ Trial Trials::report_of(const Point& point, const Point& chosen) const {
           figures.quality.sqnr_db,
           figures.speedup,
           1 / costs_of(point).size,
-          figures.layers};
+          figures.layers,
+          std::nullopt,
+          misses_of(point)};
 }
 
 void Trials::add_reports(std::vector<Trial>& timed, const Point& chosen) const {

@@ -45,8 +45,10 @@ class Bracket {
       // Each miss in a row makes the next try more careful. Past the loss of all signal, noise no longer adds up.
       // A count says little about how far off it is, unless a goal about noise is missed too.
       const auto noise_db = point.slack_of_noise_db();
-      const double blind =
-          noise_db && *noise_db < 0 ? as_power(*noise_db) * std::pow(0.7, misses_) : std::pow(0.25, misses_);
+      // A count that misses only its margin is not far off.
+      const double blind = noise_db && *noise_db < 0 ? as_power(*noise_db) * std::pow(0.7, misses_)
+                           : point.is_close()        ? 0.65
+                                                     : std::pow(0.25, misses_);
       budget_ = noise * (slack_db ? as_power(*slack_db) * std::pow(0.93, misses_ * misses_ - 1) : blind);
       if (budget_ <= passing_ * 1.01) budget_ = std::sqrt(passing_ * failing_);
     }
@@ -467,6 +469,20 @@ class KnapsackSearch {
     return thoroughness_.trials * (trials_.macs().effort() < small_effort ? 3 : 1);
   }
 
+  /// Returns true if the best mix has integers, and is much slower than each one that is faster and inaccurate.
+  bool has_wide_gap() const {
+    constexpr double wide = 1.15;
+    const Point& best = *trials_.best();
+    if (objective_.aim != Aim::latency || best.figures.computes_in_float()) return false;
+    const double time = trials_.costs_of(best).time;
+    double nearest = 0;
+    for (const auto& [assignment, point] : tried_) {
+      const double own = trials_.costs_of(*point).time;
+      if (!point->is_accurate() && own < time) nearest = std::max(nearest, own);
+    }
+    return nearest > 0 && time > wide * nearest;
+  }
+
   void close_in(const Assignment& start) {
     constexpr std::size_t most_turns = 100;
     const std::size_t enough = tried_.size() + trials_to_close_in();
@@ -478,7 +494,8 @@ class KnapsackSearch {
     Bracket bracket;
     bracket.add(estimate_.noise_of(start), first);
     for (std::size_t turn = 0; turn < most_turns && !bracket.is_closed(); ++turn) {
-      if (tried_.size() >= enough && trials_.best()->is_accurate()) return;
+      const std::size_t most = enough + (has_wide_gap() ? thoroughness_.trials : 0);
+      if (tried_.size() >= most && trials_.best()->is_accurate()) return;
       // Falling back to float gives up all speed, so the mixes between are worth more trials.
       if (tried_.size() >= enough + 2 * thoroughness_.trials && can_fall_back()) return;
       const Assignment next = solve(bracket.budget());
