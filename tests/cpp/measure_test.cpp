@@ -92,15 +92,17 @@ class ScriptedBackend : public Backend {
   std::unique_ptr<Backend> real_;
 };
 
-TuneResult tuned_where_integers_take(std::function<double()> seconds) {
+TuneResult tuned_where_integers_take(std::function<double()> seconds, const std::string& graph = two_layers) {
   register_backend("scripted", [](const Target&, const Context& context) -> std::unique_ptr<Backend> {
     return std::make_unique<ScriptedBackend>(context);
   });
   ScriptedBackend::integer_seconds = std::move(seconds);
-  const Model model = model_of(two_layers);
+  const Model model = model_of(graph);
+  Shape stack = model.inputs()[0].type.fixed_shape().value_or(Shape{1});
+  stack[0] = 32;
   TuneOptions options{.goals = {{Goal::Kind::min_sqnr, 20}}};
   options.recipe.target.backend = "scripted";
-  return tune(model, *dataset_of_stack({{"x", Draws(1).tensor({32, 64})}}, model), nullptr, options);
+  return tune(model, *dataset_of_stack({{"x", Draws(1).tensor(stack)}}, model), nullptr, options);
 }
 
 bool runs_integers(const QuantizeResult& result) {
@@ -115,6 +117,20 @@ TEST(Backends, DecideBySpeedWhetherIntegersAreChosen) {
   const TuneResult slower = tuned_where_integers_take([] { return 1.1; });
   EXPECT_FALSE(runs_integers(slower));
   EXPECT_TRUE(slower.goal_met);
+}
+
+TEST(Backends, ALastLayerLeavesTheOutputUnroundedOnlyWhereThatCostsLittleTime) {
+  const auto last_precision = [](int outputs) {
+    const std::string graph = fmt::format(
+        "(float[1,128,2,2] x, float[64,128,1,1] k1, float[{0},64,1,1] k2) => (float[1,{0},2,2] y) "
+        "{{ h = Conv(x, k1) y = Conv(h, k2) }}",
+        outputs);
+    const TuneResult result = tuned_where_integers_take([] { return 0.5; }, graph);
+    EXPECT_EQ(result.layers.at(0).precision, Precision::w8a8);
+    return result.layers.at(1).precision;
+  };
+  EXPECT_TRUE(runs_as_float(last_precision(1)));
+  EXPECT_EQ(last_precision(64), Precision::w8a8);
 }
 
 TEST(Backends, ASearchGoesOnAfterARefusalAndNotAfterABug) {

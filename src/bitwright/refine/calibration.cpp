@@ -82,7 +82,7 @@ void Calibration::observe_inputs(const std::vector<NodeId>& layers, bool thoroug
   std::ranges::copy_if(layers, back_inserter(missing), [&](NodeId id) { return fitted_.try_emplace(id).second; });
   if (missing.empty()) return;
   HessianOptions options =
-      thoroughly || options_.effort == Effort::high ? HessianOptions{128, 1536, 8192} : HessianOptions{32, 288, 2048};
+      thoroughly || options_.effort == Effort::high ? HessianOptions{128, 1536, 32768} : HessianOptions{32, 288, 2048};
   options.memory_budget = options_.memory_budget;
   // A short text gives few rows, and takes little time.
   constexpr std::size_t small_batch_bytes = 4096;

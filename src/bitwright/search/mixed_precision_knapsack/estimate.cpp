@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 
 #include "bitwright/core/error.h"
 #include "bitwright/onnx/save.h"
@@ -33,10 +34,26 @@ std::string likeness_of(const Model& model, NodeId id, const MacCounts& macs) {
          std::to_string(macs.elements_of(model[id].input(0)));
 }
 
+std::set<std::size_t> last_layers_of(const Space& space) {
+  const Model& model = space.model();
+  std::set<std::size_t> last;
+  std::set<ValueId> before_a_layer;
+  const std::vector<NodeId> nodes = model.nodes();
+  for (const NodeId id : nodes | std::views::reverse) {
+    const auto site = space.site_of(id);
+    const bool is_layer = site && space.sites()[*site].is_layer && space.sites()[*site].node == id;
+    const bool is_followed =
+        std::ranges::any_of(model[id].outputs, [&](ValueId output) { return before_a_layer.contains(output); });
+    if (is_layer && !is_followed) last.insert(*site);
+    if (is_layer || is_followed) before_a_layer.insert(model[id].inputs.begin(), model[id].inputs.end());
+  }
+  return last;
+}
+
 }  // namespace
 
 Estimate::Estimate(const Space& space, const MacCounts& macs, double float_bytes, const Target& target)
-    : space_(&space), macs_(&macs), bytes_per_conversion_(110 / float_bytes) {
+    : space_(&space), macs_(&macs), bytes_per_conversion_(110 / float_bytes), last_layers_(last_layers_of(space)) {
   // A layer that no sample reaches must still be most exact in float.
   constexpr double least_noise = 1e-14;
   const Model& model = space.model();
@@ -126,6 +143,11 @@ void Estimate::set_times(const KernelTimes& in_float, const std::vector<KernelTi
   }
   for (std::size_t slot = 0; slot < by_slot.size(); ++slot) set_slot_times(slot, in_float, by_slot[slot]);
   forbid([](std::size_t, const Space::Option&) { return false; });
+  // No later layer averages out the rounding of an output, which costs about a decibel.
+  constexpr double share_for_last_layers = 0.02;
+  double fastest = in_float.whole;
+  for (const KernelTimes& times : by_slot) fastest = times.whole > 0 ? std::min(fastest, times.whole) : fastest;
+  last_layer_time_ = share_for_last_layers * fastest / std::max(static_cast<double>(last_layers_.size()), 1.0);
 }
 
 void Estimate::set_size(std::size_t slot, double size) {
@@ -216,7 +238,10 @@ double Estimate::handicap_of(std::size_t site, std::size_t option) const {
   const Precision precision = options[option].precision();
   const bool yields =
       favours_dynamic && is_narrow(precision) && std::ranges::any_of(options, is_dynamic, &Space::Option::precision);
-  return std::abs(entries_[site][option].costs.time) * (yields ? 0.25 : !runs_as_float(precision) ? 0.04 : 0);
+  return std::abs(entries_[site][option].costs.time) * (yields                      ? 0.25
+                                                        : !runs_as_float(precision) ? 0.04
+                                                                                    : 0) +
+         (is_narrow(precision) && last_layers_.contains(site) ? last_layer_time_ : 0);
 }
 
 Assignment Estimate::solve(const Costs& weights, double budget) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <vector>
 
 #include "bitwright/measure/kernel_times.h"
@@ -60,6 +61,9 @@ class Estimate {
   Costs rest_;
   std::optional<LiveTensors> live_;
   double per_live_byte_ = 0;
+  /// No layer follows these sites. Each is given this much time to leave its result unrounded.
+  std::set<std::size_t> last_layers_;
+  double last_layer_time_ = 0;
 };
 
 }  // namespace bitwright

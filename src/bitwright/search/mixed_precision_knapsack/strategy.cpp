@@ -113,15 +113,15 @@ class KnapsackSearch {
 
   /// Returns a slower mix than the best whose accuracy pays for that, or null.
   const Point* spend_spare_time() {
-    // Each hundredth of the time must gain this much, as in the step "sparing".
-    constexpr double least_db_per_percent = 0.15;
+    // Each hundredth of float's time must gain this much.
+    constexpr double least_db_per_percent = 0.2;
     const auto found = std::ranges::find(tried_, trials_.best(), &std::pair<const Assignment, const Point*>::second);
     if (thoroughness_.spare_time == 0 || found == tried_.end() || !is_met() || computes_in_float(found->first))
       return nullptr;
     const auto& [start, fastest] = *found;
     probe();
     const auto profit = [](double gain_db, double slowness) {
-      return gain_db - least_db_per_percent * 100 * std::max(slowness, 0.02);
+      return gain_db - least_db_per_percent * 100 * std::max(slowness, 0.01);
     };
     const double time = estimate_.costs_of(start).time;
     const double noise = estimate_.noise_of(start);
@@ -129,14 +129,14 @@ class KnapsackSearch {
     double most = 0;
     for (int step = 1; step <= 24; ++step) {
       Assignment own = solve(noise / as_power(0.5 * step));
-      const double slowness = estimate_.costs_of(own).time / time - 1;
+      const double slowness = (estimate_.costs_of(own).time - time) / float_time_;
       const double expected = profit(10 * std::log10(noise / std::max(estimate_.noise_of(own), 1e-30)), slowness);
       if (slowness > thoroughness_.spare_time || computes_in_float(own)) break;
       if (expected > most) std::tie(next, most) = std::pair{std::move(own), expected};
     }
     if (!next) return nullptr;
     const Point& point = attempt(*next);
-    const double slowness = trials_.costs_of(point).time / trials_.costs_of(*fastest).time - 1;
+    const double slowness = (trials_.costs_of(point).time - trials_.costs_of(*fastest).time) / float_time_;
     const double gain_db = accuracy_db(point.figures.quality) - accuracy_db(fastest->figures.quality);
     // The estimate of the time is a few hundredths off.
     const bool pays = slowness < 1.25 * thoroughness_.spare_time && profit(gain_db, slowness / 1.25) > 0;

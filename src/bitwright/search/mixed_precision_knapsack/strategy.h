@@ -14,7 +14,7 @@ struct Thoroughness {
   std::size_t points = 1;
   /// It then also tries static layers where they are only a little faster than dynamic ones.
   bool tries_fixed_ranges = true;
-  /// It gives up to this share of the fastest accurate mix's time for more accuracy, where that pays.
+  /// It gives up to this share of float's time for more accuracy, where that pays.
   double spare_time = 0;
 };
 
