@@ -205,8 +205,11 @@ Choice choose_mix(const Job& job, const Mapping& mapping) {
   if (target.hardware != Hardware::accelerator) objective.max_bytes = size_of(job.original()) - 1;
   Checkpoint memory;
   Deadline unlimited(job.context.monitor());
-  const Strategy strategy = knapsack_strategy(
-      {.probing = 1.5e11, .trials = 3, .tries_fixed_ranges = false, .spare_time = is_thorough && is_here ? 0.11 : 0});
+  const Strategy strategy = knapsack_strategy({.probing = 1.5e11,
+                                               .trials = 3,
+                                               .tries_fixed_ranges = false,
+                                               .spare_time = is_thorough && is_here ? 0.11 : 0,
+                                               .least_speedup = 1.2});
   const bool may_need_blocks =
       is_here && !job.evaluator.tasks().finds_nothing && products.has_attention && products.dynamic_share > 0.2 &&
       std::ranges::count(precisions, Precision::w8_dynamic) > 0 && target.offers(Precision::w8_blocks) &&

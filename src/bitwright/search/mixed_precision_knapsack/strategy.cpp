@@ -490,6 +490,8 @@ class KnapsackSearch {
     if (trials_.is_pressed() && job_.can_refine(space_.slots()[0])) trials_.measure_plainly(mix_of(start));
     const Point& first = attempt(start);
     if (first.is_accurate() && is_met()) return;
+    if (can_fall_back() && trials_.costs_of(first).time * thoroughness_.least_speedup > std::min(float_time_, 1.0))
+      return;
     probe();
     Bracket bracket;
     bracket.add(estimate_.noise_of(start), first);

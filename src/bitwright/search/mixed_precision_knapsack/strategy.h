@@ -16,6 +16,8 @@ struct Thoroughness {
   bool tries_fixed_ranges = true;
   /// It gives up to this share of float's time for more accuracy, where that pays.
   double spare_time = 0;
+  /// An inaccurate mix must be this fast for slower ones to be tried, as they would be barely faster than float.
+  double least_speedup = 0;
 };
 
 Strategy knapsack_strategy(Thoroughness thoroughness);
