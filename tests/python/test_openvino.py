@@ -60,6 +60,16 @@ def test_the_verdict_is_openvinos_and_nothing_saturates(instructions, monkeypatc
 
 
 @needs("openvino")
+@pytest.mark.parametrize("precision", ["w4", "w8-blocks"])
+def test_it_loads_blocks_that_were_made_for_onnx_runtime(precision):
+    model = lay_out(build("(float[2,256] x) => (float[2,64] y) { y = MatMul(x, w) }", w=(256, 64)))
+    held = draw(model, 4, seed=1)
+    save_samples(held, "held")
+    quantize("--effort", "low", precision=precision)
+    assert judged(model, held)[0] > 18
+
+
+@needs("openvino")
 def test_the_audit_names_the_layers_that_run_in_float():
     """OpenVINO has no kernels for activations of 16 bits."""
     model = lay_out(residual_net())

@@ -294,6 +294,7 @@ LanguageCandidate LanguageBuilder::build(const Formats& formats, FittedMatrices 
     Plan plan = make_plan(model, Mapping().set_global(global), recipe_.target,
                           needs_ranges ? statistics_of(file) : nullptr, options);
     settled.clear();
+    plan.has_half_scales = true;
     adapt(model, plan, recipe_.target, recipe_.rewrites, context_.runtime);
     Model lowered = judge_.backend().write(model, plan).model;
     if (recipe_.int8_cache) quantize_caches(lowered, architecture_, cache_scales_);

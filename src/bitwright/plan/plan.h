@@ -102,6 +102,8 @@ struct Plan {
   /// What is added to each element of these float biases.
   std::map<Use, std::vector<float>> corrections;
   Notation notation;
+  /// The scales of blocks are stored in float16. Only language models ask for it, as OpenVINO cannot load the result.
+  bool has_half_scales = false;
   /// The tensors that have a rule and no quantizer.
   std::vector<std::string> idle_tensor_rules;
   /// The weights whose known encodings the target cannot take.

@@ -54,7 +54,7 @@ std::optional<std::vector<std::int32_t>> unpacked_zero_points(const PackedBlocks
 
 }  // namespace
 
-PackedBlocks pack_blocks(const Tensor& weights, const Quantizer& quantizer) {
+PackedBlocks pack_blocks(const Tensor& weights, const Quantizer& quantizer, bool may_halve) {
   const Encoding& encoding = quantizer.encoding;
   const int bits = encoding.block_bits();
   const Tensor codes = encode(weights, quantizer);
@@ -66,7 +66,7 @@ PackedBlocks pack_blocks(const Tensor& weights, const Quantizer& quantizer) {
   // A large model's codes would add up to more than anything else in memory.
   packed.codes = spilled_if_large(packed.codes);
   const auto halves = try_convert(packed.scales, ElemType::float16);
-  if (halves && static_cast<double>(halves->size()) >= least_half_scales &&
+  if (may_halve && halves && static_cast<double>(halves->size()) >= least_half_scales &&
       convert(*halves, weights.type()) == packed.scales)
     packed.scales = *halves;
   if (!encoding.zero_points.empty() || encoding.zero_point != 1 << (bits - 1))

@@ -16,8 +16,8 @@ struct PackedBlocks {
 /// With fewer scales than this, the nodes that widen them from float16 take the room that it saves.
 constexpr double least_half_scales = 256;
 
-/// The scales are in float16 where that loses nothing and saves room, and else of the weights' type.
-PackedBlocks pack_blocks(const Tensor& weights, const Quantizer& quantizer);
+/// The scales are of the weights' type, or with `may_halve` in float16 where that loses nothing and saves room.
+PackedBlocks pack_blocks(const Tensor& weights, const Quantizer& quantizer, bool may_halve);
 
 /// Returns a quantizer that holds the codes as [channels, depth], or nothing if the tensors do not fit that shape or
 /// have no such form.

@@ -13,13 +13,13 @@ constexpr std::int64_t integer_accuracy_level = 4;
 /// It gives one kernel its operands. They are stored in the main graph, once for all kernels that have equal ones.
 class BlockOperands {
  public:
-  BlockOperands(Model& model, Use weights, const Quantizer& quantizer, ConstantPool& pool)
+  BlockOperands(Model& model, Use weights, const Plan& plan, ConstantPool& pool)
       : model_(model),
         cursor_(Cursor::before(model, weights.node)),
         pool_(pool),
         source_(model[model[weights.node].input(weights.slot)]),
         tensor_(*model.constant(model[weights.node].input(weights.slot))),
-        blocks_(pack_blocks(tensor_, quantizer)),
+        blocks_(pack_blocks(tensor_, plan[plan.uses.at(weights)], plan.has_half_scales)),
         is_nested_(model[weights.node].scope != GraphId::main) {}
 
   /// Returns the codes, the scales and any zero points of a table.
@@ -74,12 +74,12 @@ Attributes block_attributes(const Encoding& encoding) {
   return {{"bits", std::int64_t{encoding.block_bits()}}, {"block_size", std::int64_t{encoding.block}}};
 }
 
-void write_block_product(Model& model, NodeId id, const Layer& layer, const Quantizer& quantizer, ConstantPool& pool) {
+void write_block_product(Model& model, NodeId id, const Layer& layer, const Plan& plan, ConstantPool& pool) {
   const Node& node = model[id];
   Node product{.op = "MatMulNBits",
-               .inputs = BlockOperands(model, Layer::weight(id), quantizer, pool).of_product(),
+               .inputs = BlockOperands(model, Layer::weight(id), plan, pool).of_product(),
                .outputs = node.outputs,
-               .attributes = block_attributes(quantizer.encoding),
+               .attributes = block_attributes(plan[plan.uses.at(Layer::weight(id))].encoding),
                .domain = contrib_domain};
   product.attributes.insert({{"K", layer.weights.shape()[layer.reduction_axis]},
                              {"N", layer.channels},
@@ -92,11 +92,11 @@ void write_block_product(Model& model, NodeId id, const Layer& layer, const Quan
   replace_node(model, id, std::move(product));
 }
 
-void write_block_table(Model& model, NodeId id, const Quantizer& quantizer, ConstantPool& pool) {
+void write_block_table(Model& model, NodeId id, const Plan& plan, ConstantPool& pool) {
   Node table{.op = "GatherBlockQuantized",
-             .inputs = BlockOperands(model, {id, 0}, quantizer, pool).of_table(),
+             .inputs = BlockOperands(model, {id, 0}, plan, pool).of_table(),
              .outputs = model[id].outputs,
-             .attributes = block_attributes(quantizer.encoding),
+             .attributes = block_attributes(plan[plan.uses.at({id, 0})].encoding),
              .domain = contrib_domain};
   table.inputs.insert(table.inputs.begin() + 1, model[id].input(1));
   replace_node(model, id, std::move(table));
@@ -110,12 +110,12 @@ void write_block_kernels(Model& model, const Plan& plan, ConstantPool& constants
     if (!has_blocks(kernel.precision)) continue;
     const NodeId id = kernel.node;
     if (const auto layer = as_layer(model, model[id])) {
-      write_block_product(model, id, *layer, plan[plan.uses.at(Layer::weight(id))], constants);
+      write_block_product(model, id, *layer, plan, constants);
     } else {
       tables.push_back(id);
     }
   }
-  for (const NodeId id : tables) write_block_table(model, id, plan[plan.uses.at({id, 0})], constants);
+  for (const NodeId id : tables) write_block_table(model, id, plan, constants);
 }
 
 }  // namespace bitwright
