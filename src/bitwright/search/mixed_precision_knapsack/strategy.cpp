@@ -483,6 +483,14 @@ class KnapsackSearch {
     return nearest > 0 && time > wide * nearest;
   }
 
+  /// Returns true if it has made `enough` trials, and the further ones that its results call for.
+  bool has_tried(std::size_t enough) const {
+    const std::size_t most = enough + (has_wide_gap() ? thoroughness_.trials : 0);
+    // Falling back to float gives up all speed, so the mixes between are worth more trials.
+    return (tried_.size() >= most && trials_.best()->is_accurate()) ||
+           (tried_.size() >= enough + 2 * thoroughness_.trials && can_fall_back());
+  }
+
   void close_in(const Assignment& start) {
     constexpr std::size_t most_turns = 100;
     const std::size_t enough = tried_.size() + trials_to_close_in();
@@ -496,10 +504,7 @@ class KnapsackSearch {
     Bracket bracket;
     bracket.add(estimate_.noise_of(start), first);
     for (std::size_t turn = 0; turn < most_turns && !bracket.is_closed(); ++turn) {
-      const std::size_t most = enough + (has_wide_gap() ? thoroughness_.trials : 0);
-      if (tried_.size() >= most && trials_.best()->is_accurate()) return;
-      // Falling back to float gives up all speed, so the mixes between are worth more trials.
-      if (tried_.size() >= enough + 2 * thoroughness_.trials && can_fall_back()) return;
+      if (has_tried(enough)) return;
       const Assignment next = solve(bracket.budget());
       // Those need other steps, and get a search of their own.
       if (can_fall_back() && computes_in_float(next)) {
