@@ -28,4 +28,6 @@ target_link_libraries(file_faults PRIVATE ${CMAKE_DL_LIBS})
 if(NOT BITWRIGHT_ARM)
   add_library(hide_vnni MODULE native/hide_vnni.cpp)
   target_link_libraries(hide_vnni PRIVATE ${CMAKE_DL_LIBS})
+  # Our own library asks the processor as it loads.
+  target_link_options(hide_vnni PRIVATE LINKER:-z,initfirst)
 endif()

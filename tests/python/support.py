@@ -3,6 +3,7 @@
 import copy
 import importlib.util
 import json
+import os
 import re
 import subprocess
 from collections import Counter
@@ -101,6 +102,11 @@ def lay_out(model, samples=None):
     onnx.save(model, "model.onnx")
     save_samples(samples or draw(model, 24))
     return model
+
+
+def without_preload():
+    """The compiler takes over the signal by which VNNI is hidden, and would crash."""
+    return os.environ | {"LD_PRELOAD": ""}
 
 
 def run(*arguments, status=0):

@@ -16,7 +16,7 @@ import bitwright.ort
 import numpy as np
 import onnx
 import pytest
-from support import ROOT, build, draw, files_here, perceptron
+from support import ROOT, build, draw, files_here, perceptron, without_preload
 
 import bitwright
 
@@ -140,7 +140,7 @@ def test_a_missing_or_old_runtime_says_what_to_install(monkeypatch):
         static const char* name(void) { return "1.15.0"; }
         const void* OrtGetApiBase(void) { static const void* base[] = {api, name}; return base; }""")
     compiler = ROOT / ".toolchain/prefix/bin/x86_64-conda-linux-gnu-gcc"
-    subprocess.run([compiler, "-shared", "-fPIC", "old.c", "-o", "old.so"], check=True)
+    subprocess.run([compiler, "-shared", "-fPIC", "old.c", "-o", "old.so"], check=True, env=without_preload())
     with pytest.raises(bitwright.MissingRuntimeError, match="1.15.0; install 1.20 or later"):
         bitwright.demo(runtime="old.so")
     with pytest.raises(bitwright.MissingRuntimeError, match="no ONNX Runtime library in '.'"):

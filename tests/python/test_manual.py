@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 import pytest
 from manual import PAGES, blocks, lay_out_examples, run_python_of
-from support import BITWRIGHT, COMPILER, ROOT, run
+from support import BITWRIGHT, COMPILER, ROOT, run, without_preload
 
 import bitwright
 
@@ -57,7 +57,11 @@ def test_cpp_compiles():
         bitwright::Rewrite match(const bitwright::Rewriter&, bitwright::NodeId);
         void examples(const bitwright::Model& model) {{ {bodies} }}""")
     assert "bitwright::quantize" in bodies
-    subprocess.run([COMPILER, "-std=c++20", "-fsyntax-only", f"-I{ROOT / 'src'}", "examples.cpp"], check=True)
+    subprocess.run(
+        [COMPILER, "-std=c++20", "-fsyntax-only", f"-I{ROOT / 'src'}", "examples.cpp"],
+        check=True,
+        env=without_preload(),
+    )
 
 
 def test_the_synopsis_has_every_command_and_only_real_options():

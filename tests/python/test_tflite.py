@@ -29,6 +29,7 @@ from support import (
     run,
     save_samples,
     session,
+    without_preload,
 )
 from tflite_files import (
     file_operators,
@@ -400,8 +401,10 @@ def test_the_header_compiles_and_its_figures_serve(is_measured, monkeypatch):
           return resolver.count != MODEL_2_CATS_OPERATOR_COUNT ||
                  reinterpret_cast<std::uintptr_t>(model_2_cats_data) % 16;
         }""")
-    subprocess.run([COMPILER, "-std=c++11", "-Wall", "-Werror", "-static-libstdc++", "main.cpp"], check=True)
-    subprocess.run([COMPILER, "-x", "c", "-std=c11", "-fsyntax-only", "2-cats.h"], check=True)
+    subprocess.run(
+        [COMPILER, "-std=c++11", "-Wall", "-Werror", "-static-libstdc++", "main.cpp"], check=True, env=without_preload()
+    )
+    subprocess.run([COMPILER, "-x", "c", "-std=c11", "-fsyntax-only", "2-cats.h"], check=True, env=without_preload())
     arena, scale, zero = subprocess.check_output(["./a.out"], text=True).split()
     assert interpreter("out.tflite").get_output_details()[0]["quantization"] == (np.float32(scale), int(zero))
     micro.Interpreter.from_file("out.tflite", arena_size=int(arena)).invoke()
