@@ -1,6 +1,8 @@
 #include <algorithm>
 
 #include "bitwright/graph/operators.h"
+#include "bitwright/onnx/upgrade.h"
+#include "bitwright/quant/converters.h"
 #include "bitwright/quant/draft.h"
 #include "bitwright/quant/support.h"
 
@@ -29,6 +31,18 @@ bool goes_into_codes(const Draft& draft, ValueId id) {
   return true;
 }
 
+/// From opset 21 on, the runtime refuses a model in which it has carried a signed quantizer across such a node.
+bool moves_signed_codes(const Draft& draft, const Node& node) {
+  constexpr std::array movers{"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"};
+  if (std::ranges::none_of(movers, [&](const auto& op) { return node.is(op); })) return false;
+  const Model& model = draft.model;
+  const ValueId input = node.input(0);
+  if (draft.plan.values.contains(input)) return draft.plan[draft.plan.values.at(input)].encoding.type == ElemType::int8;
+  const NodeId producer = model[input].producer;
+  return producer != NodeId::none && is_dequantize(model[producer]) && !model.constant(model[producer].input(0)) &&
+         model[model[producer].input(0)].type.elem == ElemType::int8;
+}
+
 void guard_bias(Draft& draft, NodeId id) {
   const Model& model = draft.model;
   const auto layer = as_layer(model, model[id]);
@@ -45,6 +59,7 @@ void guard_bias(Draft& draft, NodeId id) {
 void add_guards(Draft& draft) {
   const bool has_integer_convolutions =
       std::ranges::any_of(draft.order, [&](NodeId id) { return draft.is_static(id) && draft.model[id].is("Conv"); });
+  const bool has_opset_21 = draft.model.opset() >= first_opset_with_4_bits || !draft.narrowed.empty();
   for (const NodeId id : draft.order) {
     const Node& node = draft.model[id];
     const Precision precision = draft.kernels.at(id).precision;
@@ -57,6 +72,7 @@ void add_guards(Draft& draft) {
         goes_into_codes(draft, node.output()))
       draft.plan.guarded.push_back({id, 0});
     if (!draft.target.guard_float_layers) continue;
+    if (has_opset_21 && !draft.is_static(id) && moves_signed_codes(draft, node)) draft.plan.guarded.push_back({id, 0});
     if (has_integer_convolutions && needs_channels_first(node) && !draft.model.constant(node.input(0)))
       draft.plan.guarded.push_back({id, 0});
     // The runtime would make it a MatMulNBits, which cuts its input to 8 bits.
