@@ -42,8 +42,8 @@ operators:
   Relu: *plain
   Abs: *plain
   HardSwish: *plain
-  LSTM: &narrow {precisions: [w8a8]}
-  Elu: *narrow
+  LSTM: {precisions: [w8a8], anywhere: true}
+  Elu: &narrow {precisions: [w8a8]}
   Gelu: *narrow
   PRelu: {precisions: [w8a8], any_operands: true}
   Concat: &joining {precisions: *both, same_scale: true, any_operands: true}

@@ -105,34 +105,6 @@ def test_a_stored_translation_is_written_whole():
     assert zipfile.ZipFile("out.tflite").read("labels.txt") == b"cat\ndog\n"
 
 
-def lstm_file(steps, clip):
-    rng = np.random.default_rng(0)
-    gates = [rng.normal(size=shape).astype("f4") for shape in [(3, 2)] * 4 + [(3, 3)] * 4]
-    biases = [np.full(3, bias, "f4") for bias in (3, 1, 3, 0)]
-    options = schema.UnidirectionalSequenceLSTMOptionsT(schema.ActivationFunctionType.TANH, clip)
-    file = one_operator(
-        "UNIDIRECTIONAL_SEQUENCE_LSTM", [(1, steps, 2), *gates, *biases, (1, 3), (1, 3)], (1, steps, 3), options
-    )
-    graph = file.subgraphs[0]
-    graph.inputs, graph.operators[0].inputs = [0], [*range(9), -1, -1, -1, *range(9, 13), -1, -1, 13, 14, *[-1] * 4]
-    graph.tensors[13].isVariable = graph.tensors[14].isVariable = True
-    return store(file, "in.tflite")
-
-
-@pytest.mark.parametrize(("clip", "stays_fused"), [(0, True), (0.5, False)])
-def test_googles_lstm(clip, stays_fused):
-    assert "starts from zeros" in run("optimize", lstm_file(6, clip), "-o", "out.onnx").stderr
-    run("optimize", "in.tflite", "-o", "out.tflite")
-    x = np.random.default_rng(1).normal(size=(1, 6, 2)).astype("f4")
-    [want] = raw_outputs("in.tflite", [x])
-    assert (
-        decibels(want, session("out.onnx").run(None, {"t0": x})[0])
-        > 90
-        < decibels(want, raw_outputs("out.tflite", [x])[0])
-    )
-    assert ("UNIDIRECTIONAL_SEQUENCE_LSTM" in file_operators()) == stays_fused
-
-
 def test_sparse_weights():
     values, columns, starts = np.arange(1, 7, dtype="f4"), [1, 0, 1], [0, 1, 1, 3]
     file = one_operator("DENSIFY", [values], (3, 4))

@@ -22,14 +22,14 @@ class Unroller {
     ValueId cell = ValueId::none;
   };
 
-  Unroller(Patch& patch, const Model& model, NodeId id, float cell_clip)
+  Unroller(Patch& patch, const Model& model, NodeId id)
       : patch_(patch),
         model_(model),
         id_(id),
         node_(model[id]),
         sequence_(model[node_.input(0)].type.fixed_shape().value_or(Shape{})),
         size_(model.constant(node_.input(2))->shape()[2]),
-        cell_clip_(cell_clip),
+        cell_clip_(node_.get(cell_clip_attribute, 0.0F)),
         rows_(reshaped(node_.input(0), {sequence_[0] * sequence_[1], sequence_[2]})) {}
 
   /// Its results have an axis for the direction, as the LSTM's have.
@@ -77,9 +77,7 @@ class Unroller {
 
   ValueId initial(int slot, std::int64_t index) {
     const ValueId given = node_.input(slot);
-    const Tensor* constant = model_.constant(given);
-    if (given == ValueId::none || (constant && constant->bytes().find_first_not_of('\0') == std::string_view::npos))
-      return ValueId::none;
+    if (is_zero_state(model_, given)) return ValueId::none;
     return reshaped(patch_.add("Slice", {given, list({index}), list({index + 1})}), {sequence_[1], size_});
   }
 
@@ -110,11 +108,15 @@ class Unroller {
 
 }  // namespace
 
-std::optional<std::string> unrolling_obstacle(const Model& model, NodeId id) {
+bool is_zero_state(const Model& model, ValueId state) {
+  const Tensor* constant = model.constant(state);
+  return state == ValueId::none || (constant && constant->bytes().find_first_not_of('\0') == std::string_view::npos);
+}
+
+std::optional<std::string> unusual_lstm_form(const Model& model, NodeId id) {
   const Node& node = model[id];
   const Shape sequence = model[node.input(0)].type.fixed_shape().value_or(Shape{});
   if (sequence.size() != 3 || element_count(sequence) == 0) return "the shape of its input is not fixed";
-  if (sequence[0] > most_unrolled_steps) return fmt::format("it has over {} steps", most_unrolled_steps);
   const std::int64_t directions = node.get("direction", std::string()) == "bidirectional" ? 2 : 1;
   const std::int64_t size = node.get_int("hidden_size");
   const auto is_constant = [&](int slot, const Shape& shape) {
@@ -136,10 +138,16 @@ std::optional<std::string> unrolling_obstacle(const Model& model, NodeId id) {
   return std::nullopt;
 }
 
-void unroll_lstm(Patch& patch, const Model& model, NodeId id, float cell_clip) {
+std::optional<std::string> unrolling_obstacle(const Model& model, NodeId id) {
+  if (extent_of(model, model[id].input(0), 0) > most_unrolled_steps)
+    return fmt::format("it has over {} steps", most_unrolled_steps);
+  return unusual_lstm_form(model, id);
+}
+
+void unroll_lstm(Patch& patch, const Model& model, NodeId id) {
   const Node& node = model[id];
   if (const auto obstacle = unrolling_obstacle(model, id)) fail("{}; export the model otherwise", *obstacle);
-  Unroller unroller(patch, model, id, cell_clip);
+  Unroller unroller(patch, model, id);
   const std::string direction = node.get("direction", std::string());
   std::vector results{unroller.direction(0, direction == "reverse")};
   if (direction == "bidirectional") results.push_back(unroller.direction(1, true));

@@ -8,6 +8,7 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/graph/operators.h"
+#include "bitwright/onnx/metadata.h"
 
 namespace bitwright {
 namespace {
@@ -30,7 +31,7 @@ class Tagger {
   Model tagged(Model lowered) const {
     for (const NodeId id : lowered.nodes()) {
       const std::size_t owner = owner_of(lowered, id);
-      lowered.set_name(id, fmt::format("@{}@n{}", owner, static_cast<int>(id)));
+      rename_node(lowered, id, fmt::format("@{}@n{}", owner, static_cast<int>(id)));
       for (const ValueId output : lowered[id].outputs) {
         if (output != ValueId::none) lowered.set_name(output, fmt::format("@{}@v{}", owner, static_cast<int>(output)));
       }
@@ -145,7 +146,10 @@ std::vector<KernelTimes> time_together(const Tagger& tagger, std::span<const Mod
   std::vector<Profile> profiles(running.size() - 1);
   for_each_task(profiles.size(), context.workers(), "", silent(),
                 [&](std::size_t i) { profiles[i] = running[i + 1]->end_profile(); });
-  if (walls.empty()) walls = best_times(running, {&batch.inputs, 1}, context.monitor());
+  // A loop runs many more kernels than it has nodes.
+  const auto loops = [&](const Profile& profile) { return !profile.empty() && profile[0].size() > 4 * nodes; };
+  if (walls.empty() || std::ranges::any_of(profiles, loops))
+    walls = best_times(running, {&batch.inputs, 1}, context.monitor());
   std::vector<KernelTimes> all(lowered.size());
   for (std::size_t i = 0, position = 0; i < all.size(); ++i) {
     if (!loaded[i]) continue;

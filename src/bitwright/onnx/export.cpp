@@ -151,6 +151,7 @@ class Exporter {
       write_attribute(name, content, attribute);
       if (const auto* subgraph = std::get_if<GraphId>(&content)) write(*subgraph, *attribute.mutable_g());
     }
+    export_clipped_lstm(model_, node, proto, result_.names.pool);
   }
 
   const Model& model_;

@@ -272,6 +272,7 @@ Node import_lone_node(const onnx::NodeProto& proto) {
 Model import_model(onnx::ModelProto& proto, TensorReader& tensors, Monitor& monitor) {
   require_within_limits(proto);
   inline_functions(proto);
+  std::ranges::for_each(*proto.mutable_graph()->mutable_node(), import_clipped_lstm);
   GraphParts graph(*proto.mutable_graph());
   Model model(graph.carried);
   model.ir_version = proto.ir_version();

@@ -73,6 +73,10 @@ void require_within_limits(const onnx::ModelProto& model);
 /// Replaces each call of a local function by its body, named after the caller.
 void inline_functions(onnx::ModelProto& model);
 
+/// ONNX's LSTM cannot clip its cell, so one that does is a Scan in a file. Other nodes stay as they are.
+void export_clipped_lstm(const Model& model, const Node& lstm, onnx::NodeProto& node, NamePool& pool);
+void import_clipped_lstm(onnx::NodeProto& node);
+
 /// Empties `proto` as it goes, so that weights are never held twice.
 Model import_model(onnx::ModelProto& proto, TensorReader& tensors, Monitor& monitor);
 

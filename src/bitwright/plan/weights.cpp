@@ -138,6 +138,13 @@ Quantizer weight_quantizer(const Tensor& weights, std::optional<int> axis, const
   return {Quantizer::Kind::weight, weight_encoding(ranges, axis, scheme)};
 }
 
+Quantizer gate_quantizer(const Tensor& weights, const Scheme& scheme) {
+  Quantizer quantizer = weight_quantizer(weights.reshaped({1, 4, weights.size() / 4}), 1, scheme);
+  std::vector<float>& scales = quantizer.encoding.scales;
+  for (const float scale : std::exchange(scales, {})) scales.insert(scales.end(), weights.shape()[1] / 4, scale);
+  return quantizer;
+}
+
 Quantizer kernel_weight_quantizer(const Layer& layer, bool per_channel, std::optional<int> pair_sum_limit,
                                   const Scheme& scheme) {
   per_channel = per_channel && takes_channel_scales(layer);

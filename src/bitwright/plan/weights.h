@@ -15,6 +15,9 @@ Encoding weight_encoding(const std::vector<Range>& ranges, std::optional<int> ax
 /// The same for the ranges of these weights.
 Quantizer weight_quantizer(const Tensor& weights, std::optional<int> axis, const Scheme& scheme = signed_weights);
 
+/// The same with one scale for each of an LSTM's four gates, as TFLite's kernel takes them.
+Quantizer gate_quantizer(const Tensor& weights, const Scheme& scheme);
+
 /// Kernels take one scale per column only for a single matrix.
 inline bool takes_channel_scales(const Layer& layer) {
   return layer.channel_axis < layer.reduction_axis || layer.convolves || layer.weights.rank() == 2;

@@ -8,6 +8,7 @@
 #include "bitwright/graph/operators.h"
 #include "bitwright/observe/observers.h"
 #include "bitwright/observe/ranges.h"
+#include "bitwright/onnx/metadata.h"
 #include "bitwright/quant/draft.h"
 #include "bitwright/quant/operator_forms.h"
 
@@ -115,6 +116,8 @@ class ActivationPlanner {
       touch(result, rule,
             rule.config.output || demanded == support.fixed_output.end() ? rule.config.output : demanded->second);
       if (support.output_range) group_of(result).range = support.output_range;
+      // Calibration starts each run from zeros, and a stream's state grows beyond what that shows.
+      if (keeps_state(model_, model_[id]) && !draft_.given_encoding(result)) group_of(result).range = Range{-1, 1};
       if (support.output_min) group_of(result).min = support.output_min;
       if (support.symmetric) group_of(result).symmetric = support.symmetric;
       obey(result, draft_.result_rule(id, result));

@@ -92,6 +92,7 @@ Quantizer choose_quantizer(Draft& draft, NodeId id, const Weight& weight, const 
       return {Quantizer::Kind::weight, *std::move(kept)};
     draft.plan.encoded_anew.push_back(draft.model[value].name);
   }
+  if (op == "LSTM" && is_static(precision.precision)) return gate_quantizer(tensor, scheme);
   if (layer) return kernel_weight_quantizer(*layer, per_channel, pair_sum_limit, scheme);
   return weight_quantizer(tensor, per_channel ? std::optional(weight.channel_axis) : std::nullopt, scheme);
 }
@@ -122,7 +123,8 @@ void assign_weights(Draft& draft, Kernel& kernel) {
   const Node& node = model[id];
   Plan& plan = draft.plan;
   const bool is_fused = is_dynamic(kernel.precision) && !as_layer(model, node);
-  if ((has_integer_weights(kernel.precision) && !computes_in_integers(kernel.precision)) || is_fused) {
+  if ((has_integer_weights(kernel.precision) && (!computes_in_integers(kernel.precision) || node.is("LSTM"))) ||
+      is_fused) {
     for (const Weight& weight : weights_of(model, node)) {
       const auto layer =
           is_fused ? std::optional(fused_layer(*model.constant(node.inputs[weight.slot]))) : std::nullopt;

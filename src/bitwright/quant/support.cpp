@@ -8,7 +8,9 @@
 #include "bitwright/core/kernels.h"
 #include "bitwright/graph/operators.h"
 #include "bitwright/graph/parameters.h"
+#include "bitwright/graph/unroll_lstm.h"
 #include "bitwright/onnx/check.h"
+#include "bitwright/onnx/metadata.h"
 #include "bitwright/quant/converters.h"
 #include "bitwright/quant/operator_forms.h"
 
@@ -74,8 +76,12 @@ std::optional<std::string> layer_obstacle(Precision precision, const Model& mode
 
 std::optional<std::string> recurrent_obstacle(Precision precision, const Model& model, const Node& node,
                                               bool is_imported) {
-  if (is_static(precision) && is_imported && can_be_activation(model, node.output())) return std::nullopt;
-  if (is_static(precision)) return "only an LSTM that came quantized runs as integers without being unrolled";
+  if (is_static(precision)) {
+    if ((is_imported || keeps_state(model, node)) && can_be_activation(model, node.output()))
+      return is_imported ? std::nullopt : storage_obstacle(precision, model, node);
+    return "only an LSTM that came quantized, or from a TFLite file, runs as integers without being unrolled";
+  }
+  if (node.attributes.contains(cell_clip_attribute)) return "the dynamic kernel cannot clip its cell";
   // Below this, quantizing each step's state takes longer than the integers save.
   constexpr std::int64_t least_hidden_size = 64;
   if (weights_of(model, node).size() != 2) return "its weights are not all constant";

@@ -173,8 +173,13 @@ FusedLstm fused_form(Reader& reader) {
   return fused;
 }
 
+/// The codes of a cell may end before its clip.
+float cell_bound(const FusedLstm& fused) {
+  const float clip = fused.cell_clip > 0 ? fused.cell_clip : std::numeric_limits<float>::infinity();
+  return fused.scales.empty() ? clip : std::min(clip, INT16_MAX * fused.scales.back());
+}
+
 void read_lstm(Reader& reader) {
-  constexpr std::uint64_t bytes_per_step = 2048;
   const FusedLstm fused = fused_form(reader);
   const bool has_codes = !fused.scales.empty();
   Shape sequence = reader.shape(0, 3);
@@ -190,26 +195,25 @@ void read_lstm(Reader& reader) {
   const ValueId recurrence = reader.add(joined_gates(reader, 5, {hidden, hidden}, has_codes));
   std::vector<float> bias = to_vector<float>(joined_gates(reader, 12, {hidden}, false).values);
   bias.resize(8 * hidden);
-  const ValueId steps = reader.add_named(
-      "LSTM", {input, weights, recurrence, reader.add(Tensor({1, 8 * hidden}, bias))}, {{"hidden_size", hidden}});
+  std::vector inputs{input, weights, recurrence, reader.add(Tensor({1, 8 * hidden}, bias))};
+  Attributes attributes{{"hidden_size", hidden}};
+  // A cell grows by at most 1 in a step.
+  if (const float bound = cell_bound(fused); static_cast<float>(sequence[0]) > bound) {
+    reader.spend(sizeof(float) * sequence[1] * hidden);
+    const ValueId zeros = reader.add(Tensor({1, sequence[1], hidden}, std::vector<float>(sequence[1] * hidden)));
+    inputs.insert(inputs.end(), {ValueId::none, zeros, zeros});
+    attributes[cell_clip_attribute] = bound;
+  }
+  const ValueId steps = reader.add_named("LSTM", inputs, attributes);
   ValueId result = reader.reshaped(reader.rounded(steps, reader.result()), {sequence[0], sequence[1], hidden});
   if (!fused.is_time_major)
     result = reader.add("Transpose", {reader.rounded(result, reader.result())}, {{"perm", Ints{1, 0, 2}}});
   reader.give(result);
 
-  const NodeId id = reader.model[steps].producer;
-  const std::string kept = "TFLite keeps an LSTM's state from one run to the next, but here each run starts from zeros";
-  // A cell grows by at most 1 in a step, and ONNX's LSTM cannot clip it.
-  if (has_codes || !(fused.cell_clip > 0) || static_cast<float>(sequence[0]) <= fused.cell_clip) {
-    reader.carried.lstms[reader.model[id].name] = fused;
-    return reader.warn_once(kept + "; for a stream, export the model with its state as inputs and outputs");
-  }
-  reader.warn_once(kept + ", and so it will in a file that is written of this");
-  reader.spend((bytes_per_step + 32 * reader.result().name.size()) * sequence[0]);
-  Patch patch(reader.model);
-  unroll_lstm(patch, reader.model, id, fused.cell_clip);
-  NamePool names;
-  patch.apply(reader.model, id, names);
+  reader.carried.lstms[reader.model[reader.model[steps].producer].name] = fused;
+  reader.warn_once(
+      "TFLite keeps an LSTM's state from one run to the next, but in ONNX, calibration and measurements each run "
+      "starts from zeros; to judge a stream, export the model with its state as inputs and outputs");
 }
 
 }  // namespace

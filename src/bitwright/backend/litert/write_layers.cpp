@@ -3,32 +3,10 @@
 
 #include "bitwright/backend/litert/writer.h"
 #include "bitwright/core/convert.h"
-#include "bitwright/graph/unroll_lstm.h"
 #include "bitwright/plan/weights.h"
 
 namespace bitwright::litert {
 namespace {
-
-using Arrange = std::function<Tensor(const Tensor&)>;
-
-/// Adds a constant that the runtime makes floats of, if the plan stores it smaller.
-int stored_weights(Writer& writer, int slot, const Arrange& arrange, std::optional<int> channel_axis = {}) {
-  const ValueId value = writer.node().input(slot);
-  const Tensor& values = *writer.model.constant(value);
-  const std::string& name = writer.model[value].name;
-  const Precision precision = writer.records.precision(writer.id());
-  if (is_quantized(precision) && !has_integer_weights(precision))
-    return writer.out.converted(writer.constant(arrange(values), {ElemType::float16}, name), {});
-  const auto quantizer = writer.records.read({writer.id(), slot});
-  if (!quantizer) return writer.constant(arrange(values), {}, name);
-  const Encoding& encoding = writer.records.plan[*quantizer].encoding;
-  require(encoding.block == 0 && bit_width(encoding.type) == 8 && encoding.type != ElemType::float8 &&
-              encoding.zero_points.empty(),
-          "its weights are in blocks, are no 8-bit integers, or have several zero points");
-  Coding coding = Coding::of(encoding);
-  coding.axis = encoding.axis ? channel_axis.value_or(*encoding.axis) : 0;
-  return writer.out.converted(writer.out.add_constant(arrange(encode(values, encoding)), coding, name), {});
-}
 
 /// Returns nothing unless the layer quantizes its input as it runs, and else whether that gets a zero point.
 std::optional<bool> dynamic_form(const Writer& writer) {
@@ -57,22 +35,6 @@ int layer_weights(Writer& writer, const Layer& layer, const Arrange& arrange, in
   coding.axis = encoding.axis ? channel_axis : 0;
   return writer.out.add_constant(arrange(encode(layer.weights, encoding)), coding,
                                  writer.model[writer.node().input(1)].name);
-}
-
-/// Returns the codes of a bias, at the input's scale times each of the weights'.
-int bias_codes(Builder& out, const std::vector<double>& bias, const Coding& input, const std::vector<float>& scales) {
-  Coding coding{input.type == ElemType::int16 ? ElemType::int64 : ElemType::int32,
-                transformed(scales, [&](float scale) { return input.scales[0] * scale; })};
-  std::vector<double> codes = bias;
-  for (std::size_t i = 0; i < codes.size(); ++i) codes[i] = std::nearbyint(codes[i] / coding.scales[i % scales.size()]);
-  // A code at the very limit comes back from float32 a little beyond it.
-  constexpr double limit = INT32_MAX;
-  for (double& code : codes) {
-    if (coding.type == ElemType::int32 && std::abs(code) < limit * (1 + 1e-6)) code = std::clamp(code, -limit, limit);
-  }
-  const auto whole = try_convert(Tensor::list(codes), coding.type);
-  if (!whole) fail("its bias is too large for the scales of its weights");
-  return out.add_constant(*whole, coding, out.label + "_bias");
 }
 
 /// Several kernels need a bias, so each layer gets one.
@@ -284,55 +246,6 @@ void write_product(Writer& writer) {
   writer.give(writer.reshaped(operand_of(result, shape, {0, 1}), writer.result_shape()));
 }
 
-/// Only an LSTM that came from a TFLite file is still whole here.
-void write_lstm(Writer& writer) {
-  constexpr std::size_t scales_of_codes = 11;
-  const Node& node = writer.node();
-  if (!writer.carried.lstms.contains(node.name))
-    fail("{}", unrolling_obstacle(writer.model, writer.id()).value_or("it is not unrolled"));
-  const tflite::FusedLstm& fused = writer.carried.lstms.at(node.name);
-  const bool has_codes = fused.scales.size() == scales_of_codes && fused.zero_points.size() == scales_of_codes;
-  require(!unrolling_obstacle(writer.model, writer.id()) && node.inputs.size() == 4 && node.outputs.size() <= 2,
-          "it has changed since it was read");
-  const auto coding = [&](std::size_t i, ElemType type = ElemType::int8) {
-    return has_codes ? Coding{type, {fused.scales[i]}, fused.zero_points[i]} : Coding{};
-  };
-  Builder& out = writer.out;
-  const Ints order = fused.is_time_major ? Ints{0, 1, 2} : Ints{1, 0, 2};
-  const std::int64_t size = node.get_int("hidden_size");
-  const Shape steps{writer.shape(0)[0], writer.shape(0)[1], size};
-  std::vector inputs(24, -1);
-  inputs[0] = writer.input(0, order, 3, coding(0));
-  const auto part = [&](int slot, std::int64_t gate) {
-    const Tensor& all = *writer.model.constant(node.input(slot));
-    return all.reshaped({all.shape().begin() + 1, all.shape().end()}).rows(gate * size, (gate + 1) * size);
-  };
-  for (std::size_t i = 0; const std::int64_t gate : {0, 2, 3, 1}) {
-    inputs[1 + i] = writer.constant(part(1, gate), coding(1 + i), out.label + "_weights");
-    inputs[5 + i] = writer.constant(part(2, gate), coding(5 + i), out.label + "_recurrence");
-    inputs[12 + i] = has_codes ? bias_codes(out, to_vector<double>(part(3, gate)), coding(0), coding(1 + i).scales)
-                               : writer.constant(part(3, gate), {}, out.label + "_bias");
-    ++i;
-  }
-  inputs[18] = out.add_tensor({steps[1], size}, coding(9), true);
-  inputs[19] = out.add_tensor({steps[1], size}, coding(10, ElemType::int16), true);
-  std::vector<int> intermediates;
-  for (int i = 0; has_codes && i < 5; ++i) intermediates.push_back(out.add_tensor({0}, i == 4 ? coding(9) : Coding{}));
-  const int result = out.add_tensor(permuted(steps, order), coding(9));
-  out.add({Op::UNIDIRECTIONAL_SEQUENCE_LSTM,
-           inputs,
-           {result},
-           options_of(schema::UnidirectionalSequenceLSTMOptionsT{
-               {}, schema::Activation::TANH, fused.cell_clip, 0, fused.is_time_major}),
-           intermediates});
-  if (node.output() != ValueId::none)
-    writer.give(writer.reshaped(operand_of(result, steps, order), writer.result_shape()));
-  if (node.outputs.size() == 2)
-    writer.give(
-        sliced(out, result, permuted({steps[0] - 1, 0, 0}, order), permuted({1, steps[1], size}, order), Ints(3, 1)),
-        order, 1);
-}
-
 /// Returns the step between indices that are evenly spaced and rise, or else 0.
 std::int64_t even_step(const Ints& indices) {
   const std::int64_t step = indices.size() > 1 ? indices[1] - indices[0] : 1;
@@ -380,6 +293,39 @@ void write_global_mean(Writer& writer) {
 }
 
 }  // namespace
+
+int stored_weights(Writer& writer, int slot, const Arrange& arrange, std::optional<int> channel_axis) {
+  const ValueId value = writer.node().input(slot);
+  const Tensor& values = *writer.model.constant(value);
+  const std::string& name = writer.model[value].name;
+  const Precision precision = writer.records.precision(writer.id());
+  if (is_quantized(precision) && !has_integer_weights(precision))
+    return writer.out.converted(writer.constant(arrange(values), {ElemType::float16}, name), {});
+  const auto quantizer = writer.records.read({writer.id(), slot});
+  if (!quantizer) return writer.constant(arrange(values), {}, name);
+  const Encoding& encoding = writer.records.plan[*quantizer].encoding;
+  require(encoding.block == 0 && bit_width(encoding.type) == 8 && encoding.type != ElemType::float8 &&
+              encoding.zero_points.empty(),
+          "its weights are in blocks, are no 8-bit integers, or have several zero points");
+  Coding coding = Coding::of(encoding);
+  coding.axis = encoding.axis ? channel_axis.value_or(*encoding.axis) : 0;
+  return writer.out.converted(writer.out.add_constant(arrange(encode(values, encoding)), coding, name), {});
+}
+
+int bias_codes(Builder& out, const std::vector<double>& bias, const Coding& input, const std::vector<float>& scales) {
+  Coding coding{input.type == ElemType::int16 ? ElemType::int64 : ElemType::int32,
+                transformed(scales, [&](float scale) { return input.scales[0] * scale; })};
+  std::vector<double> codes = bias;
+  for (std::size_t i = 0; i < codes.size(); ++i) codes[i] = std::nearbyint(codes[i] / coding.scales[i % scales.size()]);
+  // A code at the very limit comes back from float32 a little beyond it.
+  constexpr double limit = INT32_MAX;
+  for (double& code : codes) {
+    if (coding.type == ElemType::int32 && std::abs(code) < limit * (1 + 1e-6)) code = std::clamp(code, -limit, limit);
+  }
+  const auto whole = try_convert(Tensor::list(codes), coding.type);
+  if (!whole) fail("its bias is too large for the scales of its weights");
+  return out.add_constant(*whole, coding, out.label + "_bias");
+}
 
 Translations layer_translations() {
   return {{"Conv", write_convolution},   {"ConvTranspose", write_transposed_convolution},

@@ -98,6 +98,12 @@ int padded(Writer& writer, int tensor, const Ints& before, const Ints& after, fl
 int sliced(Builder& out, int tensor, const Ints& begin, const Shape& shape, const Ints& steps);
 int gathered(Builder& out, int tensor, int axis, const Ints& indices);
 int multiplied(Writer& writer, int tensor, const Tensor& factors, const Coding& result);
+using Arrange = std::function<Tensor(const Tensor&)>;
+/// Adds a constant that the runtime makes floats of, if the plan stores it smaller.
+int stored_weights(Writer& writer, int slot, const Arrange& arrange, std::optional<int> channel_axis = {});
+/// Returns the codes of a bias, at the input's scale times each of the weights'.
+int bias_codes(Builder& out, const std::vector<double>& bias, const Coding& input, const std::vector<float>& scales);
+void write_lstm(Writer& writer);
 void write_resize(Writer& writer);
 void write_reduction(Writer& writer, Op code, const Ints& axes);
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "bitwright/onnx/metadata.h"
 #include "bitwright/rewrite/passes.h"
 #include "bitwright/rewrite/pattern.h"
 
@@ -54,6 +55,7 @@ std::optional<Ints> axis_sources(const Model& model, const Node& node) {
 }
 
 std::optional<Decline> obstacle(const Model& model, const Node& cell, std::int64_t time_axis) {
+  if (keeps_state(model, cell)) return Decline{"it came from a TFLite file, whose kernel gives every step"};
   if (cell.get<std::string>("direction", "forward") != "forward")
     return Decline{"the last state of a reverse layer is that of time step 0"};
   const auto lengths = integers_of(model, cell.input(4));

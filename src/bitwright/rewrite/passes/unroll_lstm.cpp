@@ -3,16 +3,13 @@
 #include "bitwright/onnx/metadata.h"
 #include "bitwright/rewrite/passes.h"
 #include "bitwright/rewrite/pattern.h"
-#include "bitwright/tflite/carried.h"
 
 namespace bitwright {
 namespace {
 
 Rewrite match_unroll_lstm(const Rewriter& rewriter, NodeId id) {
   const Model& model = rewriter.model();
-  const auto carried = metadata(model, tflite::carried_key);
-  if (carried && tflite::parse_carried(*carried).lstms.contains(model[id].name))
-    return Decline{"it came from a TFLite file, in which it keeps its state"};
+  if (keeps_state(model, model[id])) return Decline{"it came from a TFLite file, in which it keeps its state"};
   if (auto old = lacks_opset(model, "a Split with sizes", 13)) return *std::move(old);
   if (auto obstacle = unrolling_obstacle(model, id)) return Decline{*std::move(obstacle)};
   Change change(model);
