@@ -8,6 +8,7 @@
 #include "arguments.h"
 #include "bitwright/core/error.h"
 #include "bitwright/core/files.h"
+#include "bitwright/core/platform.h"
 #include "bitwright/runtime/memory_probe.h"
 #include "commands.h"
 #include "console.h"
@@ -64,6 +65,7 @@ int main(int argc, char** argv) {
       bitwright::run_memory_probe(argv[2]);
       return 0;
     }
+    bitwright::share_heaps();
     exit_cleanly_on_interrupt();
     const auto parsed = bitwright::cli::parse_arguments(argc, argv);
     if (const int* status = std::get_if<int>(&parsed)) return *status;

@@ -38,6 +38,9 @@ std::int64_t resident_memory() {
 
 void trim_heap() { malloc_trim(0); }
 
+// NOLINTNEXTLINE(concurrency-mt-unsafe): It is called before any thread starts.
+void share_heaps() { mallopt(M_ARENA_MAX, (usable_cores() + 1) / 2); }
+
 void drop_pages(void* start, std::size_t size) { madvise(start, size, MADV_DONTNEED); }
 
 std::int64_t modified_nanoseconds(const struct stat& status) {

@@ -19,6 +19,8 @@ int usable_cores();
 std::int64_t resident_memory();
 /// Gives the system what has been freed. Each thread's heap would otherwise keep its own.
 void trim_heap();
+/// Makes threads share heaps, so that one reuses what another has freed. It holds for the whole process.
+void share_heaps();
 /// Lets the system drop these pages of a mapped file. They are read again when they are touched.
 void drop_pages(void* start, std::size_t size);
 
