@@ -55,43 +55,60 @@ class KnapsackSearch {
 
   /// Returns a slower mix than the best whose accuracy pays for that, or null.
   const Point* spend_spare_time() {
-    // Each hundredth of float's time must gain this much.
-    constexpr double least_db_per_percent = 0.15;
     const auto found = std::ranges::find(tried_, trials_.best(), &std::pair<const Assignment, const Point*>::second);
     if (thoroughness_.spare_time == 0 || found == tried_.end() || !is_met() || times_.computes_in_float(found->first))
       return nullptr;
     const auto& [start, fastest] = *found;
     probe();
-    const auto profit = [](double gain_db, double slowness) {
-      return gain_db - least_db_per_percent * 100 * std::max(slowness, 0.01);
-    };
-    const double time = estimate_.costs_of(start).time;
-    const double noise = estimate_.noise_of(start);
     // The result is to stay clearly faster than float, although the estimate is a few hundredths off.
     constexpr double most_time = 0.8;
-    const double share = time / times_.float_time();
-    const double spare = std::min(thoroughness_.spare_time * share, most_time - 0.02 - share);
-    std::optional<Assignment> next;
-    double most = 0;
-    for (int step = 1; step <= 24; ++step) {
-      Assignment own = solve(noise / as_power(0.5 * step));
-      const double slowness = (estimate_.costs_of(own).time - time) / times_.float_time();
-      const double expected = profit(10 * std::log10(noise / std::max(estimate_.noise_of(own), 1e-30)), slowness);
-      if (slowness > std::max(spare, 0.01) || times_.computes_in_float(own)) break;
-      if (expected > most) std::tie(next, most) = std::pair{std::move(own), expected};
+    const double share = estimate_.costs_of(start).time / times_.float_time();
+    const double spare = std::max(std::min(thoroughness_.spare_time * share, most_time - 0.02 - share), 0.01);
+    double room = spare;
+    for (std::size_t turn = 0; turn < thoroughness_.trials; ++turn) {
+      const auto next = most_profitable(start, room);
+      if (!next) return nullptr;
+      const Point& point = attempt(*next);
+      const double time = trials_.costs_of(point).time;
+      const double slowness = (time - trials_.costs_of(*fastest).time) / times_.float_time();
+      if (slowness >= spare + 0.03 || (slowness >= 0.01 && time > most_time * times_.float_time())) {
+        // A mix between this one and the fastest may still pay.
+        room = std::min(room, slowness_of(*next, start)) - 0.01;
+        continue;
+      }
+      const double gain_db = point.figures.quality.ranking_db - fastest->figures.quality.ranking_db;
+      const bool stands = point.is_accurate() && trials_.is_within_limits(point) && !trials_.is_too_slow(point);
+      return stands && profit(gain_db, slowness / 1.25) > 0 ? &point : nullptr;
     }
-    if (!next) return nullptr;
-    const Point& point = attempt(*next);
-    const double slowness = (trials_.costs_of(point).time - trials_.costs_of(*fastest).time) / times_.float_time();
-    const double gain_db = point.figures.quality.ranking_db - fastest->figures.quality.ranking_db;
-    const bool is_quick = slowness < std::max(spare, 0.01) + 0.03 &&
-                          (slowness < 0.01 || trials_.costs_of(point).time <= most_time * times_.float_time());
-    const bool pays = is_quick && profit(gain_db, slowness / 1.25) > 0;
-    return pays && point.is_accurate() && trials_.is_within_limits(point) && !trials_.is_too_slow(point) ? &point
-                                                                                                         : nullptr;
+    return nullptr;
   }
 
  private:
+  /// `slowness` is the added time, as a share of float's.
+  static double profit(double gain_db, double slowness) {
+    // Each hundredth of float's time must gain this much.
+    constexpr double least_db_per_percent = 0.15;
+    return gain_db - least_db_per_percent * 100 * std::max(slowness, 0.01);
+  }
+
+  double slowness_of(const Assignment& mix, const Assignment& start) const {
+    return (estimate_.costs_of(mix).time - estimate_.costs_of(start).time) / times_.float_time();
+  }
+
+  std::optional<Assignment> most_profitable(const Assignment& start, double most_slowness) {
+    const double noise = estimate_.noise_of(start);
+    std::optional<Assignment> best;
+    double most = 0;
+    for (int step = 1; step <= 24; ++step) {
+      Assignment own = solve(noise / as_power(0.5 * step));
+      const double slowness = slowness_of(own, start);
+      const double expected = profit(10 * std::log10(noise / std::max(estimate_.noise_of(own), 1e-30)), slowness);
+      if (slowness > most_slowness || times_.computes_in_float(own)) break;
+      if (expected > most) std::tie(best, most) = std::pair{std::move(own), expected};
+    }
+    return best;
+  }
+
   /// Giving up cost for accuracy never makes a site narrow, so only those of the cheapest mix need be measured.
   void start_from(const Assignment& cheapest) {
     cheapest_ = cheapest;
