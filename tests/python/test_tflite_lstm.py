@@ -3,13 +3,14 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from support import decibels, needs, report_of, run, save_samples, session
 from test_openvino import JUDGE
-from tflite_files import file_operators, interpreter, one_operator, raw_outputs, schema, store
+from tflite_files import file_operators, interpreter, one_operator, raw_outputs, schema, store, tables
 
 import bitwright
 
@@ -31,6 +32,44 @@ def lstm_file(clip, steps=6):
     np.savez("samples.npz", samples)
     store(file, "in.tflite")
     return samples[:4, None]
+
+
+def one_step_classifier(clip=0):
+    """A layer follows the LSTM, and sees far larger values in a stream than in one step. Returns all samples."""
+    lstm_file(clip, steps=1)
+    weights = np.random.default_rng(1).normal(size=(4, 3)).astype("f4")
+    file, head = (
+        tables("in.tflite"),
+        one_operator("FULLY_CONNECTED", [weights], (1, 4), schema.FullyConnectedOptionsT()),
+    )
+    graph, [layer] = file.subgraphs[0], head.subgraphs[0].operators
+    kernel, result = head.subgraphs[0].tensors
+    kernel.name, kernel.buffer, result.name = "kernel", len(file.buffers), "scores"
+    layer.opcodeIndex, layer.inputs, layer.outputs, graph.outputs = 1, [15, 16, -1], [17], [17]
+    graph.tensors += [kernel, result]
+    graph.operators.append(layer)
+    file.buffers.append(head.buffers[1])
+    file.operatorCodes += head.operatorCodes
+    store(file, "in.tflite")
+    return np.load("samples.npz")["arr_0"][:, None]
+
+
+def quantize_for_resets(pieces):
+    """Each sample is a stream of its own, so no state is ever kept."""
+    for index, piece in enumerate(pieces):
+        save_samples([{"t0": piece}], f"apart/{index}")
+    run(
+        "quantize",
+        "in.tflite",
+        "--data",
+        "apart",
+        "--target",
+        "tflite-micro",
+        "--precision",
+        "w8a8",
+        "-o",
+        "out.tflite",
+    )
 
 
 def stream(path, pieces, resets=False):
@@ -82,11 +121,52 @@ def test_quantized_it_still_follows_a_stream(target, precision, clip, least):
     assert report["verdict"]["sqnr_db"] > least
 
 
-def test_a_stream_may_outgrow_what_single_steps_showed():
+def test_a_stream_may_outgrow_what_its_samples_showed():
     lstm_file(0, steps=1)
-    run("quantize", *JOB, "--target", "tflite-micro", "--precision", "w8a8", "-o", "out.tflite")
     pieces = np.load("samples.npz")["arr_0"][:, None]
+    quantize_for_resets(pieces)
     assert decibels(stream("in.tflite", pieces), stream("out.tflite", pieces)) > 35
+
+
+@pytest.mark.parametrize("way", ["default", "statistics", "python"])
+def test_later_layers_are_calibrated_with_and_without_resets(way):
+    pieces = one_step_classifier()
+    if way == "default":
+        run("quantize", *JOB[:3], "-o", "out.tflite", "--target", "tflite-micro")
+    elif way == "statistics":
+        run("calibrate", *JOB[:3], "-o", "all.stats")
+        run("quantize", "in.tflite", "--stats", "all.stats", "--precision", "w8a8", "-o", "out.tflite")
+    else:
+        bitwright.quantize("in.tflite", iter(pieces), target="litert", precision="w8a8").save("out.tflite")
+    for resets, least in [(False, 32), (True, 24)]:
+        assert decibels(stream("in.tflite", pieces, resets), stream("out.tflite", pieces, resets)) > least
+
+
+@pytest.mark.parametrize(("target", "clip"), [("litert", 0), ("tflite-micro", 2), ("simulated", 2)])
+def test_the_verdict_shows_what_a_stream_loses(target, clip, monkeypatch):
+    pieces = one_step_classifier(clip)
+    quantize_for_resets(pieces)
+    if target == "simulated":
+        monkeypatch.setenv("BITWRIGHT_PYTHON", "/bin/false")
+    save_samples([{"t0": piece} for piece in pieces[:25]], "streams/first")
+    save_samples([{"t0": piece} for piece in pieces[25:]], "streams/second")
+    want, got = ([stream(path, part) for part in (pieces[:25], pieces[25:])] for path in ("in.tflite", "out.tflite"))
+    real = decibels(np.concatenate(want), np.concatenate(got))
+    job = ["in.tflite", "out.tflite", "--data", "streams", "--target", target.replace("simulated", "litert")]
+    assert "with the state kept" in run("compare", *job, "--json", "result.json").stdout
+    assert json.loads(Path("result.json").read_text())["verdict"]["sqnr_db"] == pytest.approx(real, abs=0.2)
+    assert real < 15
+
+
+def test_labels_show_that_a_model_is_meant_to_be_reset():
+    pieces = one_step_classifier()
+    quantize_for_resets(pieces)
+    want = stream("in.tflite", pieces, resets=True)
+    verdict = bitwright.verify(
+        "in.tflite", "out.tflite", [(x, y[None]) for x, y in zip(pieces, want.argmax(1), strict=True)], target="litert"
+    )
+    assert verdict.float_accuracy == 1
+    assert verdict.sqnr_db == pytest.approx(decibels(want, stream("out.tflite", pieces, resets=True)), abs=0.2)
 
 
 def test_the_default_times_it_whole():

@@ -52,7 +52,7 @@ def run_all(run: Callable[[Arrays], Arrays], inputs: Path, outputs: Path) -> Non
     import numpy as np
 
     outputs.mkdir(parents=True, exist_ok=True)
-    for file in sorted(inputs.glob("*.npz")):
+    for file in sorted(inputs.glob("*.npz"), key=lambda file: (len(file.name), file.name)):
         # `numpy.savez` would take an output named "file" for its own parameter.
         with np.load(file) as feeds, zipfile.ZipFile(outputs / file.name, "w") as archive:
             for name, array in run(dict(feeds)).items():
@@ -60,7 +60,7 @@ def run_all(run: Callable[[Arrays], Arrays], inputs: Path, outputs: Path) -> Non
                     np.save(entry, array)
 
 
-def on_litert(model: Path, inputs: Path, outputs: Path, threads: int) -> dict[str, Any]:
+def on_litert(model: Path, inputs: Path, outputs: Path, threads: int, is_stream: bool) -> dict[str, Any]:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(model_path=str(model), num_threads=threads)
@@ -68,7 +68,8 @@ def on_litert(model: Path, inputs: Path, outputs: Path, threads: int) -> dict[st
     seconds: list[float] = []
 
     def timed() -> None:
-        interpreter.reset_all_variables()
+        if not is_stream:
+            interpreter.reset_all_variables()
         start = time.perf_counter()
         interpreter.invoke()
         seconds.append(time.perf_counter() - start)
@@ -80,6 +81,8 @@ def on_litert(model: Path, inputs: Path, outputs: Path, threads: int) -> dict[st
         return {port["name"]: interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()}
 
     run_all(run, inputs, outputs)
+    if is_stream:
+        return {}
     # The first run also prepares the kernels, so it does not count.
     end = time.perf_counter() + ENOUGH_SECONDS - sum(seconds[1:])
     while len(seconds) <= LEAST_RUNS or time.perf_counter() < end:
@@ -87,7 +90,7 @@ def on_litert(model: Path, inputs: Path, outputs: Path, threads: int) -> dict[st
     return {"ms": 1000 * statistics.median(seconds[1:])}
 
 
-def on_micro(model: Path, inputs: Path, outputs: Path, messages: Callable[[], str]) -> dict[str, Any]:
+def on_micro(model: Path, inputs: Path, outputs: Path, messages: Callable[[], str], is_stream: bool) -> dict[str, Any]:
     from tflite_micro.python.tflite_micro import runtime
 
     content = model.read_bytes()
@@ -96,7 +99,7 @@ def on_micro(model: Path, inputs: Path, outputs: Path, messages: Callable[[], st
     interpreter = runtime.Interpreter.from_bytes(content, arena_size=LARGEST_ARENA)
 
     def run(feeds: Arrays) -> Arrays:
-        if any(tensor.isVariable for tensor in graph.tensors):
+        if not is_stream and any(tensor.isVariable for tensor in graph.tensors):
             interpreter.reset()
         for position, index in enumerate(graph.inputs):
             interpreter.set_input(feeds[names[index]], position)
@@ -104,6 +107,8 @@ def on_micro(model: Path, inputs: Path, outputs: Path, messages: Callable[[], st
         return {names[index]: interpreter.get_output(position) for position, index in enumerate(graph.outputs)}
 
     run_all(run, inputs, outputs)
+    if is_stream:
+        return {}
     interpreter.print_allocations()
     arena = int(re.findall(r"Arena allocation total (\d+)", messages())[-1])
 
@@ -151,6 +156,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--micro", action="store_true", help="run on TensorFlow Lite Micro, and tell its arena")
+    parser.add_argument("--stream", action="store_true", help="keep the state between samples, and tell no figures")
     parser.add_argument("--vela", metavar="NPU", help="only compile for this Ethos-U, and tell Vela's estimates")
     parser.add_argument("--versions", type=Path, metavar="FILE", help="only write which runtimes are installed")
     parser.add_argument("paths", type=Path, nargs="*", metavar="MODEL INPUTS OUTPUTS")
@@ -165,9 +171,9 @@ def main() -> None:
         if arguments.vela:
             figures = on_vela(model, arguments.vela)
         elif arguments.micro:
-            figures = on_micro(model, inputs, outputs, messages)
+            figures = on_micro(model, inputs, outputs, messages, arguments.stream)
         else:
-            figures = on_litert(model, inputs, outputs, arguments.threads)
+            figures = on_litert(model, inputs, outputs, arguments.threads, arguments.stream)
     print(json.dumps(figures))
 
 

@@ -73,6 +73,9 @@ struct LoadOptions {
   bool profiles = false;
   /// The model is one of many that are compared, so it goes to the back end for screening.
   bool screens = false;
+  /// Each run goes on from the state that the one before left in a TFLite LSTM, and `announce` starts a stream from
+  /// zeros. Calls must not overlap. Only ONNX Runtime, and a back end that `keeps_state`, can do this.
+  bool streams = false;
 };
 
 /// The runtime has not fused this Q and its DQ into any kernel, so they cost time and gain nothing.
@@ -117,6 +120,8 @@ class Backend {
   virtual std::uint64_t size_of(const Model& model) const;
   /// If this is true, a model's memory is its arena, which is known without the hardware.
   virtual bool has_arena() const { return false; }
+  /// If this is true, a deployed model keeps its state from one run to the next, unless the program resets it.
+  virtual bool keeps_state() const { return false; }
   virtual std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const = 0;
   /// Returns the bytes that loading the model and running it on each of the feeds add to a process, if they can be
   /// measured.

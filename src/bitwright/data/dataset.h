@@ -50,7 +50,7 @@ class Dataset {
   /// Returns the labels of a batch, which may be none, if they are known without reading it. Of very many, it may
   /// return the least and the greatest.
   virtual std::optional<Ints> known_labels(std::size_t /*index*/) const { return std::nullopt; }
-  /// Returns the batch with which this one's stream starts. Unless states are fed back, that is the batch itself.
+  /// Returns the batch with which this one's stream starts. Unless the model has state, that is the batch itself.
   virtual std::size_t stream_start(std::size_t index) const { return index; }
 };
 

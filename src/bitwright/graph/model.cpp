@@ -264,7 +264,9 @@ void Model::set_input(Use use, ValueId value) {
 }
 
 void Model::set_node_output(NodeId id, std::size_t slot, ValueId value) {
-  ValueId& output = edit(id).node.outputs.at(slot);
+  auto& outputs = edit(id).node.outputs;
+  if (slot >= outputs.size()) outputs.resize(slot + 1, ValueId::none);
+  ValueId& output = outputs[slot];
   if (output != ValueId::none) edit(output).producer = NodeId::none;
   output = value;
   if (value != ValueId::none) edit(value).producer = id;

@@ -144,7 +144,8 @@ class Comparison {
     const bool reruns = !is_plain || !is_host || second.shares_ranges() ||
                         samples.indices.size() < least_whole_batches || taps_matter(models, second, samples);
     const Quality& quality = verdict.quality.emplace(reruns ? evaluator_.score(second, samples, "verifying") : tapped);
-    if (is_plain && !quality.batching) warn_if_taps_mislead(quality.sqnr_db.value_or(0), tapped.sqnr_db.value_or(0));
+    if (is_plain && !quality.batching && !quality.is_streamed)
+      warn_if_taps_mislead(quality.sqnr_db.value_or(0), tapped.sqnr_db.value_or(0));
     verdict.run = second.report();
     verdict.speed = evaluator_.time(second, samples);
     if (context_.borrows_weights) evaluator_.unload_original();

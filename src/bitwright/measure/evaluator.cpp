@@ -8,6 +8,7 @@
 #include "bitwright/graph/operators.h"
 #include "bitwright/measure/streams.h"
 #include "bitwright/measure/task_inference.h"
+#include "bitwright/onnx/kept_state.h"
 #include "bitwright/quant/integer_ports.h"
 
 namespace bitwright {
@@ -15,6 +16,14 @@ namespace {
 
 bool has_stand_ins(const Tasks& tasks) {
   return std::ranges::any_of(tasks.outputs, [](const OutputTask& task) { return task.stand_in.has_value(); });
+}
+
+/// Returns where each task's tensor then is among the model's outputs.
+std::vector<std::optional<std::size_t>> add_judged_outputs(Model& model, const Model& original, const Tasks& tasks) {
+  const std::vector<std::size_t> order = port_order(original.outputs(), model.outputs());
+  auto positions = add_stand_ins(model, tasks);
+  std::ranges::copy(order, positions.begin());
+  return positions;
 }
 
 /// Returns a few rows that can be joined, each as a batch.
@@ -113,7 +122,8 @@ Dataset* Evaluator::with_states(Dataset* data, Monitor& monitor) {
 bool Evaluator::has_independent_rows(Dataset& data) {
   if (has_independent_rows_) return *has_independent_rows_;
   const RowInputs inputs(original_);
-  const std::vector<Batch> rows = tasks_.states.empty() ? single_rows(data, inputs) : std::vector<Batch>{};
+  const bool has_state = !tasks_.states.empty() || keeps_state(original_);
+  const std::vector<Batch> rows = has_state ? std::vector<Batch>{} : single_rows(data, inputs);
   if (rows.empty()) return false;
   const Executable& model = reference();
   try {
@@ -156,20 +166,26 @@ std::shared_ptr<JudgedModel> Evaluator::load(const Model& result, const LoadOpti
     const bool watches = has_stand_ins(tasks_) && !options.profiles;
     std::shared_ptr<Executable> plain;
     if (!watches || options.as_saved || options.is_input) plain = backend.load(model, options);
-    const std::vector<std::size_t> order = port_order(original_.outputs(), model.outputs());
-    auto positions = add_stand_ins(model, tasks_);
-    std::ranges::copy(order, positions.begin());
+    const bool streams = backend_->keeps_state() && !options.profiles && keeps_state(original_) && keeps_state(model);
+    const auto streaming = streams ? load_streaming(backend, model, options.is_input) : nullptr;
+    const auto positions = add_judged_outputs(model, original_, tasks_);
     const auto watched =
         watches ? backend.load(model, {.is_input = options.is_input, .keeps_memory = options.keeps_memory}) : plain;
     const bool shares_ranges = std::ranges::any_of(model.nodes(), [&](NodeId id) {
       return model[id].op.starts_with("DynamicQuantize") || model[id].op == "QAttention";
     });
-    return std::make_shared<JudgedModel>(plain ? plain : watched, watched, positions, shares_ranges);
+    return std::make_shared<JudgedModel>(plain ? plain : watched, watched, positions, shares_ranges, streaming);
   } catch (const Refused&) {
     // This throws `Error` if the user's model is at fault.
     reference();
     throw;
   }
+}
+
+std::shared_ptr<JudgedModel> Evaluator::load_streaming(const Backend& backend, Model model, bool is_input) const {
+  const auto positions = add_judged_outputs(model, original_, tasks_);
+  const auto loaded = backend.load(model, {.is_input = is_input, .streams = true});
+  return std::make_shared<JudgedModel>(loaded, loaded, positions, false);
 }
 
 const Executable& Evaluator::judged_reference() {

@@ -15,11 +15,13 @@ class JudgedModel final : public Executable {
  public:
   /// `watched` is `plain` with the stand-ins among its outputs.
   JudgedModel(std::shared_ptr<Executable> plain, std::shared_ptr<Executable> watched,
-              std::vector<std::optional<std::size_t>> positions, bool shares_ranges)
+              std::vector<std::optional<std::size_t>> positions, bool shares_ranges,
+              std::shared_ptr<JudgedModel> streaming = nullptr)
       : plain_(std::move(plain)),
         watched_(std::move(watched)),
         positions_(std::move(positions)),
-        shares_ranges_(shares_ranges) {}
+        shares_ranges_(shares_ranges),
+        streaming_(std::move(streaming)) {}
 
   std::vector<Tensor> run(const Feeds& feeds) const override;
   double time(const Feeds& feeds) const override { return plain_->time(feeds); }
@@ -30,12 +32,15 @@ class JudgedModel final : public Executable {
   RunReport report() const override { return plain_->report(); }
   /// It finds ranges at run time, each for a whole batch.
   bool shares_ranges() const { return shares_ranges_; }
+  /// Returns the same model as it runs if its state is never reset, or null if its runtime keeps none.
+  const JudgedModel* streaming() const { return streaming_.get(); }
 
  private:
   std::shared_ptr<Executable> plain_;
   std::shared_ptr<Executable> watched_;
   std::vector<std::optional<std::size_t>> positions_;
   bool shares_ranges_;
+  std::shared_ptr<JudgedModel> streaming_;
 };
 
 struct Memory {
@@ -73,7 +78,7 @@ class Evaluator {
   std::shared_ptr<JudgedModel> load(const Model& result, const LoadOptions& options) const;
 
   /// A model with state runs through each stream from its start. One that shares ranges is also run in larger batches,
-  /// whose figures count if they are clearly worse.
+  /// and one whose runtime keeps its state is also run without resets. Those figures count if they are clearly worse.
   Quality score(const JudgedModel& candidate, const Samples& samples, std::string_view stage);
   /// This serves to rank models. It runs no larger batches, and only the recent past of a stream.
   Quality score_quickly(const JudgedModel& candidate, const Samples& samples, std::string_view stage);
@@ -105,10 +110,14 @@ class Evaluator {
 
   std::shared_ptr<JudgedModel> judged_original(const Tasks& tasks) const;
   const Executable& judged_reference();
-  std::vector<BatchScore> score_one(const Samples& samples, std::size_t position, const Batch& batch,
-                                    std::span<const Tensor> actual);
+  std::shared_ptr<JudgedModel> load_streaming(const Backend& backend, Model model, bool is_input) const;
+  std::vector<BatchScore> score_one(const Samples& samples, const Batch& batch, const std::vector<Tensor>& wanted,
+                                    std::span<const Tensor> actual) const;
   Scores score_batches(const JudgedModel& candidate, const Samples& samples, std::size_t warm_up,
                        std::string_view stage);
+  /// Returns the figures without resets if they are clearly worse, and else those `from_zeros`.
+  Quality rescore_streamed(Quality from_zeros, const JudgedModel& candidate, const Samples& samples,
+                           std::size_t warm_up, std::string_view stage);
   /// Returns the rows of the largest batch that it ran, or 0 if it found none to join.
   std::int64_t rescore_joined(Scores& scores, const JudgedModel& candidate, const Samples& samples,
                               std::string_view stage);

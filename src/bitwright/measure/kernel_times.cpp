@@ -8,7 +8,7 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/graph/operators.h"
-#include "bitwright/onnx/metadata.h"
+#include "bitwright/onnx/kept_state.h"
 
 namespace bitwright {
 namespace {

@@ -46,6 +46,11 @@ Quality quality_of_parts(const std::vector<std::vector<BatchScore>>& scores, con
   return quality_of(std::move(all), tasks);
 }
 
+bool is_clearly_worse(const Quality& a, const Quality& b) {
+  constexpr double least_gap_db = 1.5;
+  return accuracy_db(a) <= accuracy_db(b) - least_gap_db;
+}
+
 }  // namespace
 
 std::optional<std::vector<Tensor>> rows_of(std::span<const Tensor> tensors, std::int64_t samples, std::int64_t begin,
@@ -73,11 +78,10 @@ Batch part_of(Batch batch, std::int64_t begin, std::int64_t end) {
   return batch;
 }
 
-std::vector<BatchScore> Evaluator::score_one(const Samples& samples, std::size_t position, const Batch& batch,
-                                             std::span<const Tensor> actual) {
+std::vector<BatchScore> Evaluator::score_one(const Samples& samples, const Batch& batch,
+                                             const std::vector<Tensor>& wanted, std::span<const Tensor> actual) const {
   // An interval needs about this many parts to show how they scatter, so a few large batches are cut up.
   constexpr std::int64_t enough_parts = 32;
-  const std::vector<Tensor> wanted = expected(samples.dataset, samples.indices[position], batch);
   const std::int64_t count = std::min(batch.samples, enough_parts / std::ssize(samples.indices));
   const bool can_cut = count > 1 && rows_of(wanted, batch.samples, 0, 1) && rows_of(actual, batch.samples, 0, 1) &&
                        std::ranges::none_of(tasks_.outputs, &OutputTask::is_time_major);
@@ -100,24 +104,61 @@ Evaluator::Scores Evaluator::score_batches(const JudgedModel& candidate, const S
   // If it cannot be loaded, no batch is to blame.
   if (!is_unloaded_) reference();
   Scores scores(samples.indices.size());
-  const Samples all = with_past(samples, warm_up);
-  const bool has_state =
-      std::ranges::any_of(all.indices, [&](std::size_t index) { return samples.dataset->stream_start(index) < index; });
+  const auto goes_on = [&](std::size_t index) {
+    return !tasks_.states.empty() && samples.dataset->stream_start(index) < index;
+  };
+  const bool has_state = std::ranges::any_of(samples.indices, goes_on);
+  const Samples all = with_past(samples, has_state ? warm_up : 0);
   if (!has_state)
     candidate.announce(all.indices.size(), [&](std::size_t i) { return all.dataset->read(all.indices[i]).inputs; });
   std::vector<Tensor> last;
   const auto run_one = [&](std::size_t step, const Batch& batch) {
     const std::size_t index = all.indices[step];
     Feeds feeds = batch.inputs;
-    if (step > 0 && all.indices[step - 1] + 1 == index && samples.dataset->stream_start(index) < index)
+    if (step > 0 && all.indices[step - 1] + 1 == index && goes_on(index))
       feed_back(original_, tasks_.states, last, feeds);
     const std::vector<Tensor> actual = run_naming_source(candidate, batch, feeds);
     if (has_state) last = actual;
     const auto position = std::ranges::lower_bound(samples.indices, index) - samples.indices.begin();
-    if (samples.indices.at(position) == index) scores[position] = score_one(samples, position, batch, actual);
+    if (samples.indices.at(position) == index)
+      scores[position] = score_one(samples, batch, expected(samples.dataset, index, batch), actual);
   };
   for_each_batch(all.stream(), has_state ? 1 : context_.workers(), stage, context_.monitor(), run_one);
   return scores;
+}
+
+Quality Evaluator::rescore_streamed(Quality from_zeros, const JudgedModel& candidate, const Samples& samples,
+                                    std::size_t warm_up, std::string_view stage) {
+  if (!candidate.streaming()) return from_zeros;
+  const auto original = load_streaming(*exact_backend_, original_, true);
+  const Samples all = with_past(samples, warm_up);
+  const auto starts = [&](std::size_t step) {
+    const std::size_t index = all.indices[step];
+    return step == 0 || all.indices[step - 1] + 1 < index || all.dataset->stream_start(index) == index;
+  };
+  if (std::ranges::all_of(std::views::iota(std::size_t{0}, all.indices.size()), starts)) return from_zeros;
+  Scores scores;
+  for (std::size_t step = 0; step < all.indices.size(); ++step) {
+    context_.monitor().progress(stage, step, all.indices.size());
+    if (starts(step)) {
+      std::size_t count = 1;
+      while (step + count < all.indices.size() && !starts(step + count)) ++count;
+      const auto feeds = [&](std::size_t i) { return all.dataset->read(all.indices[step + i]).inputs; };
+      original->announce(count, feeds);
+      candidate.streaming()->announce(count, feeds);
+    }
+    const Batch batch = all.dataset->read(all.indices[step]);
+    const std::vector<Tensor> wanted = within(batch.source, [&] { return original->run(batch.inputs); });
+    const std::vector<Tensor> actual = run_naming_source(*candidate.streaming(), batch, batch.inputs);
+    if (all.indices[step] == samples.indices[scores.size()])
+      scores.push_back(score_one(samples, batch, wanted, actual));
+  }
+  context_.monitor().progress(stage, all.indices.size(), all.indices.size());
+  Quality streamed = quality_of_parts(scores, tasks_);
+  streamed.is_streamed = true;
+  // A model that the state of earlier samples misleads is meant to be reset.
+  const bool needs_resets = streamed.float_accuracy < from_zeros.float_accuracy;
+  return needs_resets || !is_clearly_worse(streamed, from_zeros) ? from_zeros : streamed;
 }
 
 std::int64_t Evaluator::rescore_joined(Scores& scores, const JudgedModel& candidate, const Samples& samples,
@@ -133,8 +174,11 @@ std::int64_t Evaluator::rescore_joined(Scores& scores, const JudgedModel& candid
     const std::vector<Tensor> actual = run_naming_source(candidate, whole, whole.inputs);
     for (std::int64_t i = 0, begin = 0; i < std::ssize(group.batches); ++i) {
       const std::int64_t end = begin + inputs.rows_in(group.batches[i]);
-      if (const auto own = rows_of(actual, group.rows, std::exchange(begin, end), end))
-        scores[group.positions[i]] = score_one(samples, group.positions[i], group.batches[i], *own);
+      const auto own = rows_of(actual, group.rows, std::exchange(begin, end), end);
+      if (!own) continue;
+      const std::vector<Tensor> wanted =
+          expected(samples.dataset, samples.indices[group.positions[i]], group.batches[i]);
+      scores[group.positions[i]] = score_one(samples, group.batches[i], wanted, *own);
     }
   };
   const Batch first = samples.dataset->read(samples.indices.at(0));
@@ -165,20 +209,20 @@ std::int64_t Evaluator::rescore_joined(Scores& scores, const JudgedModel& candid
 }
 
 Quality Evaluator::score(const JudgedModel& candidate, const Samples& samples, std::string_view stage) {
-  constexpr double clearly_worse_db = 1.5;
   Scores scores = score_batches(candidate, samples, SIZE_MAX, stage);
-  Quality apart = quality_of_parts(scores, tasks_);
+  Quality apart = rescore_streamed(quality_of_parts(scores, tasks_), candidate, samples, SIZE_MAX, stage);
   if (!candidate.shares_ranges() || samples.indices.size() < 2 || !has_independent_rows(*samples.dataset)) return apart;
   const std::int64_t rows = rescore_joined(scores, candidate, samples, stage);
   Quality joined = quality_of_parts(scores, tasks_);
-  if (accuracy_db(joined) > accuracy_db(apart) - clearly_worse_db) return apart;
+  if (!is_clearly_worse(joined, apart)) return apart;
   joined.batching = {rows, accuracy_db(apart) - accuracy_db(joined)};
   return joined;
 }
 
 Quality Evaluator::score_quickly(const JudgedModel& candidate, const Samples& samples, std::string_view stage) {
   constexpr std::size_t warm_up = 256;
-  return quality_of_parts(score_batches(candidate, samples, warm_up, stage), tasks_);
+  const Scores scores = score_batches(candidate, samples, warm_up, stage);
+  return rescore_streamed(quality_of_parts(scores, tasks_), candidate, samples, warm_up, stage);
 }
 
 Quality Evaluator::score_original(const Samples& samples) {

@@ -7,6 +7,7 @@
 #include "bitwright/core/text.h"
 #include "bitwright/data/memory.h"
 #include "bitwright/data/state_inputs.h"
+#include "bitwright/onnx/kept_state.h"
 
 namespace bitwright {
 namespace {
@@ -100,6 +101,7 @@ class RecordedStreams final : public Dataset {
 }  // namespace
 
 bool may_have_state(const Model& model) {
+  if (keeps_state(model)) return true;
   return model.inputs().size() > 1 && std::ranges::any_of(model.inputs(), [&](const Port& input) {
            return std::ranges::any_of(model.outputs(), [&](const Port& output) { return could_feed(output, input); });
          });
@@ -111,7 +113,7 @@ Streams record_streams(const Model& model, Dataset& data, const Executable& refe
   states.insert(chained.begin(), chained.end());
   const StateNames likely = likely_states(model, states);
   states.merge(unrecorded_states(model, data, reference, likely));
-  if (!states.empty())
+  if (!states.empty() || keeps_state(model))
     return {states, std::make_shared<RecordedStreams>(model, data, reference, states, chained, monitor)};
   if (!likely.empty()) {
     const auto& [input, output] = *likely.begin();

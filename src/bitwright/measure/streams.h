@@ -6,12 +6,13 @@
 
 namespace bitwright {
 
-/// Returns true if some input could take some output. Most models can be ruled out without running them.
+/// Returns true if some input could take some output, or TFLite keeps a state in it. Most models can be ruled out
+/// without running them.
 bool may_have_state(const Model& model);
 
 struct Streams {
   StateNames states;
-  /// These are the samples with the states that the float model reaches. It is null if no state is fed back.
+  /// These are the samples with the states that the float model reaches. It is null if the model has none.
   std::shared_ptr<Dataset> recorded;
 };
 

@@ -5,6 +5,7 @@
 #include "bitwright/observe/settling.h"
 #include "bitwright/observe/shards.h"
 #include "bitwright/observe/tapping.h"
+#include "bitwright/onnx/kept_state.h"
 
 namespace bitwright {
 namespace {
@@ -22,6 +23,36 @@ std::vector<Sighting> collect_here(const TappedModel& tapped, const BatchStream&
       [&](std::size_t position, const Batch& batch) { collector.observe(batch, position, fold_of(position)); });
   return collector.take();
 }
+
+/// A program may reset the state that TFLite keeps, or let it run on. So each batch comes twice: from zeros, and with
+/// the state that its stream has reached.
+class BothStates {
+ public:
+  BothStates(const Model& model, BatchStream batches, const Context& context)
+      : ports_(model), session_(context.open(ports_.model())), batches_(std::move(batches)) {}
+
+  const Model& model() const { return ports_.model(); }
+  BatchStream stream() { return {std::bind_front(&BothStates::next, this), 2 * batches_.size}; }
+
+ private:
+  std::optional<Batch> next() {
+    if (from_zeros_) return std::exchange(from_zeros_, std::nullopt);
+    std::optional<Batch> batch = from_zeros_ = batches_.next();
+    if (!batch || !from_zeros_) return std::nullopt;
+    from_zeros_->inputs.merge(ports_.zeros());
+    batch->inputs.merge(std::exchange(stream_, batch->stream) == batch->stream ? state_ : ports_.zeros());
+    std::vector<Tensor> outputs = within(batch->source, [&] { return run_on_samples(session_, batch->inputs); });
+    state_ = ports_.take_from(outputs);
+    return batch;
+  }
+
+  StatePorts ports_;
+  Session session_;
+  BatchStream batches_;
+  std::optional<std::string> stream_;
+  Feeds state_;
+  std::optional<Batch> from_zeros_;
+};
 
 }  // namespace
 
@@ -41,13 +72,16 @@ std::vector<Statistics> collect_folds(const Model& model, const BatchStream& bat
   };
   const Tapping tapping(model);
   const std::vector<ObservedValue>& values = tapping.values();
-  const TappedModel tapped = tapping.apply(model, count, options);
   const BatchStream counted_batches{count_next, batches.size};
+  const auto states = keeps_state(model) ? std::make_unique<BothStates>(model, counted_batches, context) : nullptr;
+  const TappedModel tapped = tapping.apply(states ? states->model() : model, count, options);
+  const BatchStream runs = states ? states->stream() : counted_batches;
+  const auto fold_of_run = [&](std::size_t run) { return fold_of(states ? run / 2 : run); };
   std::vector<Sighting> sightings =
-      tapping.spread(!context.engine ? collect_here(tapped, counted_batches, fold_of, options.least_batches, context)
-                     : batches.whole && batches.whole->origin() && count == 1
+      tapping.spread(!context.engine ? collect_here(tapped, runs, fold_of_run, options.least_batches, context)
+                     : batches.whole && batches.whole->origin() && count == 1 && !states
                          ? collect_shards_from_files(tapped, *batches.whole, folds[0], context)
-                         : collect_shards(tapped, counted_batches, fold_of, context));
+                         : collect_shards(tapped, runs, fold_of_run, context));
 
   bool warned = false;
   for (std::size_t i = 0; i < values.size(); ++i) {

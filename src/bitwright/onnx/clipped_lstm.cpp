@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "bitwright/graph/unroll_lstm.h"
+#include "bitwright/graph/lstm.h"
 #include "bitwright/onnx/proto.h"
 
 namespace bitwright {
@@ -75,9 +75,7 @@ onnx::GraphProto new_step(const std::string& prefix, NamePool& pool) {
 }  // namespace
 
 void export_clipped_lstm(const Model& model, const Node& lstm, onnx::NodeProto& node, NamePool& pool) {
-  if (!lstm.is("LSTM") || !lstm.attributes.contains(cell_clip_attribute) || lstm.inputs.size() != lstm_inputs ||
-      lstm.outputs.size() != 1)
-    return;
+  if (!lstm.is("LSTM") || !lstm.attributes.contains(cell_clip_attribute) || lstm.inputs.size() != lstm_inputs) return;
   onnx::GraphProto step = new_step(node.name() + "/", pool);
   // OpenVINO infers no types for the inputs of a body.
   for (auto& port : *step.mutable_input()) write_type({model[lstm.input(0)].type.elem}, *port.mutable_type());
@@ -90,7 +88,10 @@ void export_clipped_lstm(const Model& model, const Node& lstm, onnx::NodeProto& 
   const auto outputs = std::exchange(*node.mutable_output(), {});
   for (const int slot : scanned_slots) {
     node.add_input(inputs[slot]);
-    node.add_output(slot == 0 ? outputs[0] : pool.take(node.name() + "/last"));
+    // The LSTM's outputs 1 and 2 are what its inputs 5 and 6 become.
+    const int result = slot == 0 ? 0 : slot - 4;
+    const bool is_wanted = result >= 0 && result < outputs.size() && !outputs[result].empty();
+    node.add_output(is_wanted ? outputs[result] : pool.take(node.name() + "/last"));
   }
   write_attribute("body", GraphId{}, *node.add_attribute());
   *node.mutable_attribute(0)->mutable_g() = std::move(step);

@@ -6,7 +6,6 @@
 #include <stdexcept>
 
 #include "bitwright/onnx/proto.h"
-#include "bitwright/tflite/carried.h"
 
 namespace bitwright {
 
@@ -39,20 +38,6 @@ void remove_functions(Model& model) {
   onnx::ModelProto proto = carried_fields(model);
   proto.clear_functions();
   model.carried = proto.SerializeAsString();
-}
-
-bool keeps_state(const Model& model, const Node& node) {
-  const auto carried = node.is("LSTM") ? metadata(model, tflite::carried_key) : std::nullopt;
-  return carried && tflite::parse_carried(*carried).lstms.contains(node.name);
-}
-
-void rename_node(Model& model, NodeId id, const std::string& name) {
-  if (keeps_state(model, model[id])) {
-    tflite::Carried carried = tflite::parse_carried(metadata(model, tflite::carried_key).value_or(""));
-    carried.lstms[name] = carried.lstms.at(model[id].name);
-    set_metadata(model, tflite::carried_key, tflite::serialize(carried));
-  }
-  model.set_name(id, name);
 }
 
 }  // namespace bitwright

@@ -15,10 +15,4 @@ void set_metadata(Model& model, const std::string& key, const std::string& value
 void add_function(Model& model, const std::string& text);
 void remove_functions(Model& model);
 
-/// Returns true for an LSTM from a TFLite file, which keeps its state from one run to the next if it stays one node.
-bool keeps_state(const Model& model, const Node& node);
-
-/// Such an LSTM is known by its name, so this tells the metadata too.
-void rename_node(Model& model, NodeId id, const std::string& name);
-
 }  // namespace bitwright

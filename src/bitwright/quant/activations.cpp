@@ -8,7 +8,7 @@
 #include "bitwright/graph/operators.h"
 #include "bitwright/observe/observers.h"
 #include "bitwright/observe/ranges.h"
-#include "bitwright/onnx/metadata.h"
+#include "bitwright/onnx/kept_state.h"
 #include "bitwright/quant/draft.h"
 #include "bitwright/quant/operator_forms.h"
 

@@ -6,11 +6,11 @@
 
 #include "bitwright/core/convert.h"
 #include "bitwright/core/kernels.h"
+#include "bitwright/graph/lstm.h"
 #include "bitwright/graph/operators.h"
 #include "bitwright/graph/parameters.h"
-#include "bitwright/graph/unroll_lstm.h"
 #include "bitwright/onnx/check.h"
-#include "bitwright/onnx/metadata.h"
+#include "bitwright/onnx/kept_state.h"
 #include "bitwright/quant/converters.h"
 #include "bitwright/quant/operator_forms.h"
 

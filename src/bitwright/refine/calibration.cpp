@@ -5,6 +5,7 @@
 #include "bitwright/graph/fingerprint.h"
 #include "bitwright/measure/sources.h"
 #include "bitwright/observe/ranges.h"
+#include "bitwright/onnx/kept_state.h"
 #include "bitwright/quant/rules.h"
 
 namespace bitwright {
@@ -36,11 +37,15 @@ RangeStatistics Calibration::collect(const Model& model) const {
   if (fitting.empty() || collect_options_.moving_average)
     return {collect_statistics(model, split_.stream ? *split_.stream : own, collect_options_, context_)};
   const std::vector<std::size_t> sources = sources_of(split_.fitting);
+  // Neighbours in a stream have nearly one state, so one half would tell nothing about how the other's ranges hold.
+  const bool is_stream =
+      std::ranges::any_of(fitting, [&](std::size_t index) { return samples.dataset->stream_start(index) < index; });
+  const std::size_t stretch = is_stream ? (fitting.size() + 1) / 2 : 1;
   const auto fold_of = [&](std::size_t position) -> std::size_t {
     const std::size_t index = samples.indices[position];
     const auto found = std::ranges::lower_bound(fitting, index);
     if (found == fitting.end() || *found != index) return 2;
-    return (sources.empty() ? found - fitting.begin() : sources[found - fitting.begin()]) % 2;
+    return (sources.empty() ? (found - fitting.begin()) / stretch : sources[found - fitting.begin()]) % 2;
   };
   std::vector<Statistics> folds = collect_folds(model, own, 3, fold_of, collect_options_, context_);
   folds[2].merge(folds[0]);
@@ -63,8 +68,8 @@ bool Calibration::collect_for(std::span<const Mapping> mappings) {
     }
   }
   if (needed && !ranges_) {
-    // Histograms and moving averages never settle as extremes do.
-    if (least_batches_ && !options.histograms && !options.moving_average && !split_.stream &&
+    // Histograms and moving averages never settle as extremes do, and a state that is kept cannot be shuffled.
+    if (least_batches_ && !options.histograms && !options.moving_average && !split_.stream && !keeps_state(model_) &&
         split_.calibration.indices.size() > *least_batches_)
       options.least_batches = least_batches_;
     collect_options_ = options;

@@ -269,6 +269,7 @@ std::string to_text(const Verdict& verdict) {
       verdict.quality ? " on " + counted(quality.samples, verdict.held_out == true ? "held-out sample" : "sample") : "";
   if (verdict.held_out == false) samples += ", not held out";
   if (quality.batching) samples += fmt::format(", in batches of {}", quality.batching->first);
+  if (quality.is_streamed) samples += ", with the state kept between them";
   const char* legend = !verdict.quality ? ""
                        : quality.samples < least_samples_to_tell
                            ? "  With so few samples, it cannot tell how far these figures hold.\n"

@@ -3,6 +3,7 @@
 #include <boost/algorithm/hex.hpp>
 
 #include <cstring>
+#include <limits>
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/json.h"
@@ -58,6 +59,12 @@ void shift_offsets(std::string& bytes, const ZipDirectory& directory, std::uint3
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FusedLstm, cell_clip, is_time_major, scales, zero_points)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Carried, metadata, archive, signature, input_names, output_names, dynamic_layers,
                                    lstms)
+
+float FusedLstm::cell_bound() const {
+  const float clip = cell_clip > 0 ? cell_clip : std::numeric_limits<float>::infinity();
+  // The codes of a cell may end before its clip.
+  return scales.empty() ? clip : std::min(clip, INT16_MAX * scales.back());
+}
 
 std::string serialize(const Carried& carried) {
   Carried printable = carried;

@@ -17,6 +17,9 @@ struct FusedLstm {
   /// These two are empty in float. They are of the input, the eight weights, the hidden state and the cell.
   std::vector<float> scales;
   std::vector<int> zero_points;
+
+  /// Returns infinity if nothing bounds its cell.
+  float cell_bound() const;
 };
 
 struct Carried {

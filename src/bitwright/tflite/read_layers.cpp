@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "bitwright/core/convert.h"
-#include "bitwright/graph/unroll_lstm.h"
+#include "bitwright/graph/lstm.h"
 #include "bitwright/plan/weights.h"
 #include "bitwright/tflite/reader.h"
 
@@ -173,12 +173,6 @@ FusedLstm fused_form(Reader& reader) {
   return fused;
 }
 
-/// The codes of a cell may end before its clip.
-float cell_bound(const FusedLstm& fused) {
-  const float clip = fused.cell_clip > 0 ? fused.cell_clip : std::numeric_limits<float>::infinity();
-  return fused.scales.empty() ? clip : std::min(clip, INT16_MAX * fused.scales.back());
-}
-
 void read_lstm(Reader& reader) {
   const FusedLstm fused = fused_form(reader);
   const bool has_codes = !fused.scales.empty();
@@ -198,7 +192,7 @@ void read_lstm(Reader& reader) {
   std::vector inputs{input, weights, recurrence, reader.add(Tensor({1, 8 * hidden}, bias))};
   Attributes attributes{{"hidden_size", hidden}};
   // A cell grows by at most 1 in a step.
-  if (const float bound = cell_bound(fused); static_cast<float>(sequence[0]) > bound) {
+  if (const float bound = fused.cell_bound(); static_cast<float>(sequence[0]) > bound) {
     reader.spend(sizeof(float) * sequence[1] * hidden);
     const ValueId zeros = reader.add(Tensor({1, sequence[1], hidden}, std::vector<float>(sequence[1] * hidden)));
     inputs.insert(inputs.end(), {ValueId::none, zeros, zeros});
@@ -212,8 +206,8 @@ void read_lstm(Reader& reader) {
 
   reader.carried.lstms[reader.model[reader.model[steps].producer].name] = fused;
   reader.warn_once(
-      "TFLite keeps an LSTM's state from one run to the next, but in ONNX, calibration and measurements each run "
-      "starts from zeros; to judge a stream, export the model with its state as inputs and outputs");
+      "TFLite keeps an LSTM's state from one run to the next, but if this is saved as ONNX, each run starts "
+      "from zeros; for a stream in ONNX, export the model with its state as inputs and outputs");
 }
 
 }  // namespace

@@ -10,12 +10,16 @@
 namespace bitwright::litert {
 namespace {
 
-/// Either of the first two is null if it is not there.
+/// Each of the first three is null if it is not there.
 struct Tools {
   std::unique_ptr<Backend> runner;
+  /// Our own runner can also leave a model's state alone between samples.
+  std::unique_ptr<Backend> streamer;
   std::unique_ptr<Backend> compiler;
   /// The runner's figure for memory is the arena.
   bool measures_arena = false;
+
+  const Backend* runner_for(const LoadOptions& options) const { return (options.streams ? streamer : runner).get(); }
 };
 
 class TfliteModel : public Executable {
@@ -24,10 +28,12 @@ class TfliteModel : public Executable {
   TfliteModel(FilePorts ports, const Tools& tools, std::shared_ptr<Executable> simulation, const LoadOptions& options)
       : ports_(std::move(ports)),
         tools_(tools),
-        running_(tools.runner ? tools.runner->load(ports_.file(), options) : std::move(simulation)) {}
+        runner_(tools.runner_for(options)),
+        streams_(options.streams),
+        running_(runner_ ? runner_->load(ports_.file(), options) : std::move(simulation)) {}
 
   void announce(std::size_t count, const std::function<Feeds(std::size_t)>& feeds) const override {
-    if (!tools_.runner) return;
+    if (!runner_) return running_->announce(count, feeds);
     std::vector<std::pair<std::size_t, std::size_t>> runs;
     for (std::size_t batch = 0; batch < count; ++batch) {
       for (std::size_t row = ports_.runs_for(feeds(batch)).size(); row-- > 0;) runs.emplace_back(batch, row);
@@ -41,14 +47,14 @@ class TfliteModel : public Executable {
   }
 
   std::vector<Tensor> run(const Feeds& feeds) const override {
-    if (!tools_.runner) return running_->run(feeds);
+    if (!runner_) return running_->run(feeds);
     const std::vector<Feeds> runs = ports_.runs_for(feeds);
-    running_->announce(runs.size(), [&](std::size_t row) { return runs[row]; });
+    if (!streams_) running_->announce(runs.size(), [&](std::size_t row) { return runs[row]; });
     return ports_.outputs_of(transformed(runs, [&](const Feeds& own) { return running_->run(own); }));
   }
 
   double time(const Feeds& feeds) const override {
-    return tools_.runner ? running_->time(ports_.runs_for(feeds)[0]) : INFINITY;
+    return runner_ ? running_->time(ports_.runs_for(feeds)[0]) : INFINITY;
   }
 
   RunReport report() const override {
@@ -79,6 +85,8 @@ class TfliteModel : public Executable {
  private:
   FilePorts ports_;
   const Tools& tools_;
+  const Backend* runner_;
+  bool streams_;
   std::shared_ptr<Executable> running_;
 };
 
@@ -100,7 +108,11 @@ class LiteRtBackend : public Backend {
           make_runner(context, {.command = options.runner, .timeout = options.runner_timeout, .takes_tflite = true});
       machine_ = tools_.runner->machine();
     } else if (version) {
-      tools_.runner = is_micro ? start("TensorFlow Lite Micro", {"--micro"}) : start("LiteRT", {});
+      const char* name = is_micro ? "TensorFlow Lite Micro" : "LiteRT";
+      std::vector<std::string> words(is_micro ? 1 : 0, "--micro");
+      tools_.runner = start(name, words);
+      words.emplace_back("--stream");
+      tools_.streamer = start(name, words);
       machine_ = {
           .runtime = *version, .provider = "cpu", .cpu = cpu_name(), .emulated = is_micro, .backend = target.backend};
     }
@@ -124,9 +136,10 @@ class LiteRtBackend : public Backend {
   }
   std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const override {
     return std::make_shared<TfliteModel>(FilePorts(model, context_.runtime), tools_,
-                                         tools_.runner ? nullptr : host_->load(model, options), options);
+                                         tools_.runner_for(options) ? nullptr : host_->load(model, options), options);
   }
   bool has_arena() const override { return true; }
+  bool keeps_state() const override { return true; }
   std::optional<std::uint64_t> memory_of(const Model& model, std::span<const Feeds> /*feeds*/) const override {
     return TfliteModel(FilePorts(model, context_.runtime), tools_, nullptr, {}).report().arena.value_or(Arena{}).bytes;
   }

@@ -3,6 +3,7 @@
 
 #include "bitwright/backend/litert/writer.h"
 #include "bitwright/core/convert.h"
+#include "bitwright/graph/lstm.h"
 #include "bitwright/graph/unroll_lstm.h"
 
 namespace bitwright::litert {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "bitwright/backend/fixed_shapes.h"
@@ -6,6 +7,7 @@
 #include "bitwright/core/error.h"
 #include "bitwright/core/json.h"
 #include "bitwright/core/platform.h"
+#include "bitwright/onnx/kept_state.h"
 #include "bitwright/runtime/fixed_draws.h"
 #include "bitwright/runtime/memory_probe.h"
 
@@ -112,6 +114,28 @@ class SessionExecutable : public Executable {
   bool is_input_;
 };
 
+class StreamExecutable : public Executable {
+ public:
+  StreamExecutable(const Model& model, bool is_input, const Context& context)
+      : ports_(model), session_(ports_.model(), {.is_input = is_input}, context), state_(ports_.zeros()) {}
+
+  void announce(std::size_t /*count*/, const std::function<Feeds(std::size_t)>& /*feeds*/) const override {
+    state_ = ports_.zeros();
+  }
+  std::vector<Tensor> run(const Feeds& feeds) const override {
+    state_.insert(feeds.begin(), feeds.end());
+    std::vector<Tensor> outputs = session_.run(state_);
+    state_ = ports_.take_from(outputs);
+    return outputs;
+  }
+  double time(const Feeds& /*feeds*/) const override { return INFINITY; }
+
+ private:
+  StatePorts ports_;
+  SessionExecutable session_;
+  mutable Feeds state_;
+};
+
 class OnnxRuntimeBackend : public Backend {
  public:
   explicit OnnxRuntimeBackend(const Context& context)
@@ -129,6 +153,7 @@ class OnnxRuntimeBackend : public Backend {
     return machine;
   }
   std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const override {
+    if (options.streams) return std::make_shared<StreamExecutable>(model, options.is_input, context_);
     const auto compile = [this, options](const Model& own) {
       return std::make_shared<SessionExecutable>(own, options, context_);
     };

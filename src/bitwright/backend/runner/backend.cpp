@@ -122,6 +122,28 @@ class RemoteModel : public Executable {
   mutable std::map<std::uint64_t, std::pair<std::shared_ptr<RunnerCall>, std::size_t>> answers_;
 };
 
+/// A stream is one call, of a runner that does not reset the model between samples.
+class RemoteStream : public Executable {
+ public:
+  RemoteStream(Model model, Device& device) : model_(std::move(model)), device_(device) {}
+
+  void announce(std::size_t count, const std::function<Feeds(std::size_t)>& feeds) const override {
+    call_ = std::make_unique<RunnerCall>();
+    next_ = 0;
+    for (std::size_t i = 0; i < count; ++i) call_->add(feeds(i));
+    const std::scoped_lock lock(device_.mutex);
+    call_->run(model_, device_.runner, device_.context);
+  }
+  std::vector<Tensor> run(const Feeds& feeds) const override { return call_->outputs_of(next_++, model_, feeds); }
+  double time(const Feeds& /*feeds*/) const override { return std::numeric_limits<double>::infinity(); }
+
+ private:
+  Model model_;
+  Device& device_;
+  mutable std::unique_ptr<RunnerCall> call_;
+  mutable std::size_t next_ = 0;
+};
+
 class RunnerBackend : public Backend {
  public:
   RunnerBackend(const Context& context, Runner runner)
@@ -133,6 +155,7 @@ class RunnerBackend : public Backend {
             .settings = device_.runner.command};
   }
   std::shared_ptr<Executable> load(const Model& model, const LoadOptions& options) const override {
+    if (options.streams) return std::make_shared<RemoteStream>(model, device_);
     return std::make_shared<RemoteModel>(model, options.from_source, device_);
   }
   std::optional<std::uint64_t> memory_of(const Model& model, std::span<const Feeds> feeds) const override {

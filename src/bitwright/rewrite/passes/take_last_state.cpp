@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "bitwright/onnx/metadata.h"
+#include "bitwright/onnx/kept_state.h"
 #include "bitwright/rewrite/passes.h"
 #include "bitwright/rewrite/pattern.h"
 

@@ -1,6 +1,6 @@
 #include "bitwright/graph/unroll_lstm.h"
 
-#include "bitwright/onnx/metadata.h"
+#include "bitwright/onnx/kept_state.h"
 #include "bitwright/rewrite/passes.h"
 #include "bitwright/rewrite/pattern.h"
 
