@@ -262,6 +262,13 @@ bool Trials::is_too_slow(const Point& point) const {
          *figures.speedup < *objective_.least_gain * std::max(float_speedup_.value_or(1), 1.0);
 }
 
+std::string Trials::too_slow_text() const {
+  constexpr double clearly_faster = 1.1;
+  const double speedup = float_speedup_.value_or(1);
+  return speedup < clearly_faster ? "no faster than float"
+                                  : fmt::format("no faster than float, which has {:.2f}x once rewritten", speedup);
+}
+
 double Trials::excess_of(const Point& point) const {
   const Figures& figures = point.figures;
   const double slowness = objective_.min_speedup.value_or(0) / figures.speedup.value_or(1);
@@ -291,7 +298,7 @@ const Point* Trials::best() const {
 std::string Trials::objection_to(const Point& point) const {
   if (!point.figures.failure.empty()) return point.figures.failure;
   if (!point.is_accurate()) return point.is_close() ? "too close to " + objective_.goal_name : "not accurate enough";
-  if (is_too_slow(point)) return "no faster than float";
+  if (is_too_slow(point)) return too_slow_text();
   if (is_within_limits(point)) return "";
   if (point.figures.memory > objective_.max_memory.value_or(UINT64_MAX)) return "takes too much memory";
   return point.figures.bytes > objective_.max_bytes.value_or(point.figures.bytes) ? "too large" : "too slow";

@@ -120,6 +120,8 @@ class Trials {
   const Point* best() const;
   bool is_within_limits(const Point& point) const { return excess_of(point) == 0; }
   bool is_too_slow(const Point& point) const;
+  /// Speeds are against the user's model, which the rewrites alone may beat. This then says so.
+  std::string too_slow_text() const;
   Costs costs_of(const Point& point) const;
   /// Returns what the search minimizes.
   double objective_of(const Point& point) const;

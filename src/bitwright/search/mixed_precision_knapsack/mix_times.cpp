@@ -65,7 +65,7 @@ void MixTimes::profile(Estimate& estimate, std::vector<Trial>& timed) {
     timed.push_back({global_precision(space_.slots()[slot]),
                      time == 0            ? "the runtime refuses it"
                      : time < float_time_ ? "timed, kernel by kernel"
-                                          : "no faster than float",
+                                          : trials_.too_slow_text(),
                      {},
                      time > 0 ? std::optional(1 / time) : std::nullopt,
                      {},
