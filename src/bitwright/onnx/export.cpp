@@ -104,7 +104,7 @@ class Exporter {
     proto.set_name(name_of(id));
     if (tensor.bytes().size() < options_.least_weight_bytes) return fill_tensor(tensor, proto);
     describe_tensor(tensor, proto);
-    result_.weights.push_back({&proto, tensor, model_[id].scope});
+    result_.weights.push_back({&proto, tensor, model_[id].scope, id});
   }
 
   /// An output gets an Identity where its value has another name, is a constant, or belongs to another graph.

@@ -95,6 +95,7 @@ struct Exported {
     onnx::TensorProto* proto;
     Tensor tensor;
     GraphId scope;
+    ValueId value;
   };
 
   onnx::ModelProto proto;

@@ -10,6 +10,7 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/file_formats.h"
+#include "bitwright/graph/operators.h"
 #include "bitwright/onnx/proto.h"
 
 namespace bitwright {
@@ -155,6 +156,18 @@ void stage_link_to_data(StagedFiles& files, const Path& path, const Path& data_p
   files.add_link(link, data_path);
 }
 
+bool only_layers_read(const Model& model, ValueId id) {
+  const auto is_layer = [&](Use use) {
+    const Node& node = model[use.node];
+    return has(node, Trait::product) || has(node, Trait::recurrent) || node.op.starts_with("Gather");
+  };
+  return std::ranges::all_of(model[id].uses, [&](Use use) {
+    const Node& node = model[use.node];
+    const bool converts = (node.op == "DequantizeLinear" || node.is("Cast")) && node.output() != ValueId::none;
+    return converts ? std::ranges::all_of(model[node.output()].uses, is_layer) : is_layer(use);
+  });
+}
+
 }  // namespace
 
 bool fits_one_file(const Model& model) { return total_bytes(export_model(model)) <= most_proto_bytes; }
@@ -177,6 +190,7 @@ SplitModel serialize_without_weights(const Model& model) {
     if (weight.scope == GraphId::main && is_numeric(weight.tensor.type())) {
       mark_external(weight, "weights", 0);
       split.weights.push_back({weight.proto->name(), weight.tensor});
+      if (only_layers_read(model, weight.value)) split.of_layers.insert(weight.proto->name());
     } else {
       fill_tensor(weight.tensor, *weight.proto);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ std::string serialize(const Model& model);
 struct SplitModel {
   std::string proto;
   std::vector<NamedTensor> weights;
+  /// These of them go only into products and table lookups.
+  std::set<std::string> of_layers;
 };
 SplitModel serialize_without_weights(const Model& model);
 

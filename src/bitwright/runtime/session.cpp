@@ -121,7 +121,7 @@ Loadable Loadable::of(const Model& model, bool as_saved) {
   const Model& own = fixed ? *fixed : model;
   SplitModel split = as_saved && fits_one_file(own) ? SplitModel{serialize(own)} : serialize_without_weights(own);
   return {Bytes::adopt(std::move(split.proto)), std::move(split.weights), transformed(model.outputs(), &Port::name),
-          model.source.name};
+          model.source.name, std::move(split.of_layers)};
 }
 
 Tensor RuntimeLibrary::view(const OrtValue* value) const {
@@ -208,7 +208,9 @@ Session::Session(const Runtime& runtime, const Loadable& model, const SessionOpt
     const char* key = name.c_str();
     const OrtValue* value = state_->weight_values.emplace_back(to_value(library, tensor)).get();
     library.check(api.AddExternalInitializers(ort_options.get(), &key, &value, 1));
-    if (options.borrows_weights) library.check(api.AddInitializer(ort_options.get(), key, value));
+    // The runtime may transpose other constants under their own names, and would then still read ours.
+    if (options.borrows_weights && (!options.optimize || model.of_layers.contains(name)))
+      library.check(api.AddInitializer(ort_options.get(), key, value));
   }
   state_->session =
       library.create(api.ReleaseSession, api.CreateSessionFromArray, library.environment,

@@ -66,6 +66,8 @@ struct Loadable {
   std::vector<std::string> outputs;
   /// For messages.
   std::string name;
+  /// These weights go only into products and table lookups.
+  std::set<std::string> of_layers;
 
   static Loadable of(const Model& model, bool as_saved = false);
   /// Returns the model as a session with these options needs it.
