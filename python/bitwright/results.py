@@ -135,6 +135,7 @@ class Verdict(_Document):
     generations: list[Generation]
     samples: int
     held_out: bool | None
+    state_kept: bool
     loaded: bool
     runtime: str
     provider: str

@@ -18,13 +18,13 @@ FUSED = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 JOB = ["in.tflite", "--data", "samples.npz", "--effort", "low"]
 
 
-def lstm_file(clip, steps=6):
+def lstm_file(clip, steps=6, batch=1):
     """Its gates stay open for long, so both the clip and the state show in its output."""
     rng = np.random.default_rng(0)
     gates = [rng.normal(size=shape).astype("f4") / 2 for shape in [(3, 2)] * 4 + [(3, 3)] * 4]
     biases = [np.full(3, bias, "f4") for bias in (-1, 2, 0.5, 1)]
     options = schema.UnidirectionalSequenceLSTMOptionsT(schema.ActivationFunctionType.TANH, clip)
-    file = one_operator(FUSED, [(1, steps, 2), *gates, *biases, (1, 3), (1, 3)], (1, steps, 3), options)
+    file = one_operator(FUSED, [(batch, steps, 2), *gates, *biases, (batch, 3), (batch, 3)], (batch, steps, 3), options)
     graph = file.subgraphs[0]
     graph.inputs, graph.operators[0].inputs = [0], [*range(9), -1, -1, -1, *range(9, 13), -1, -1, 13, 14, *[-1] * 4]
     graph.tensors[13].isVariable = graph.tensors[14].isVariable = True
@@ -34,24 +34,33 @@ def lstm_file(clip, steps=6):
     return samples[:4, None]
 
 
-def one_step_classifier(clip=0):
-    """A layer follows the LSTM, and sees far larger values in a stream than in one step. Returns all samples."""
-    lstm_file(clip, steps=1)
-    weights = np.random.default_rng(1).normal(size=(4, 3)).astype("f4")
-    file, head = (
-        tables("in.tflite"),
-        one_operator("FULLY_CONNECTED", [weights], (1, 4), schema.FullyConnectedOptionsT()),
-    )
-    graph, [layer] = file.subgraphs[0], head.subgraphs[0].operators
-    kernel, result = head.subgraphs[0].tensors
-    kernel.name, kernel.buffer, result.name = "kernel", len(file.buffers), "scores"
-    layer.opcodeIndex, layer.inputs, layer.outputs, graph.outputs = 1, [15, 16, -1], [17], [17]
-    graph.tensors += [kernel, result]
-    graph.operators.append(layer)
-    file.buffers.append(head.buffers[1])
-    file.operatorCodes += head.operatorCodes
+def append_operator(name, inputs, shape, options, result):
+    """Each input is the index of a tensor, or an array. The result becomes the file's first output."""
+    file = tables("in.tflite")
+    graph, given = file.subgraphs[0], [each for each in inputs if not isinstance(each, int)]
+    own = one_operator(name, given, shape, options)
+    [op], first = own.subgraphs[0].operators, len(graph.tensors)
+    for index, tensor in enumerate(own.subgraphs[0].tensors):
+        tensor.name = result if index == len(given) else f"{result}_{index}"
+        tensor.buffer = tensor.buffer and tensor.buffer + len(file.buffers)
+        graph.tensors.append(tensor)
+    added = iter(range(first, len(graph.tensors)))
+    op.inputs = [each if isinstance(each, int) else next(added) for each in inputs]
+    op.opcodeIndex, op.outputs = len(file.operatorCodes), [next(added)]
+    graph.operators, graph.outputs = [*graph.operators, op], op.outputs
+    graph.inputs = [*graph.inputs, *(first + index for index in own.subgraphs[0].inputs)]
+    file.buffers += own.buffers
+    file.operatorCodes += own.operatorCodes
     store(file, "in.tflite")
-    return np.load("samples.npz")["arr_0"][:, None]
+    return op.outputs[0]
+
+
+def classifier(clip=0, steps=1, batch=1):
+    """A layer follows the LSTM, and sees far larger values in a stream than in one step. Returns all samples."""
+    lstm_file(clip, steps, batch)
+    weights = np.random.default_rng(1).normal(size=(4, 3)).astype("f4")
+    append_operator("FULLY_CONNECTED", [15, weights, -1], (steps * batch, 4), schema.FullyConnectedOptionsT(), "scores")
+    return np.load("samples.npz")["arr_0"].reshape(-1, batch, steps, 2)
 
 
 def quantize_for_resets(pieces):
@@ -130,7 +139,7 @@ def test_a_stream_may_outgrow_what_its_samples_showed():
 
 @pytest.mark.parametrize("way", ["default", "statistics", "python"])
 def test_later_layers_are_calibrated_with_and_without_resets(way):
-    pieces = one_step_classifier()
+    pieces = classifier()
     if way == "default":
         run("quantize", *JOB[:3], "-o", "out.tflite", "--target", "tflite-micro")
     elif way == "statistics":
@@ -144,7 +153,7 @@ def test_later_layers_are_calibrated_with_and_without_resets(way):
 
 @pytest.mark.parametrize(("target", "clip"), [("litert", 0), ("tflite-micro", 2), ("simulated", 2)])
 def test_the_verdict_shows_what_a_stream_loses(target, clip, monkeypatch):
-    pieces = one_step_classifier(clip)
+    pieces = classifier(clip)
     quantize_for_resets(pieces)
     if target == "simulated":
         monkeypatch.setenv("BITWRIGHT_PYTHON", "/bin/false")
@@ -153,20 +162,64 @@ def test_the_verdict_shows_what_a_stream_loses(target, clip, monkeypatch):
     want, got = ([stream(path, part) for part in (pieces[:25], pieces[25:])] for path in ("in.tflite", "out.tflite"))
     real = decibels(np.concatenate(want), np.concatenate(got))
     job = ["in.tflite", "out.tflite", "--data", "streams", "--target", target.replace("simulated", "litert")]
-    assert "with the state kept" in run("compare", *job, "--json", "result.json").stdout
+    printed = run("compare", *job, "--json", "result.json")
+    assert "with the state kept" in printed.stdout and "a stream loses more" in printed.stderr
     assert json.loads(Path("result.json").read_text())["verdict"]["sqnr_db"] == pytest.approx(real, abs=0.2)
     assert real < 15
 
 
-def test_labels_show_that_a_model_is_meant_to_be_reset():
-    pieces = one_step_classifier()
+@pytest.mark.parametrize(("resets", "are_mixed"), [(True, False), (False, False), (False, True)])
+def test_labels_show_whether_a_model_is_meant_to_be_reset(resets, are_mixed):
+    pieces = classifier()
     quantize_for_resets(pieces)
-    want = stream("in.tflite", pieces, resets=True)
+    want, other = stream("in.tflite", pieces, resets), stream("in.tflite", pieces, not resets)
+    labels = want.argmax(1)
+    if are_mixed:
+        # Labels that favour resets by a few samples prove nothing.
+        differ = np.flatnonzero(labels != other.argmax(1))
+        chosen = differ[: len(differ) // 2 + 1]
+        labels[chosen] = other.argmax(1)[chosen]
+        assert np.mean(labels == other.argmax(1)) > np.mean(labels == want.argmax(1))
     verdict = bitwright.verify(
-        "in.tflite", "out.tflite", [(x, y[None]) for x, y in zip(pieces, want.argmax(1), strict=True)], target="litert"
+        "in.tflite", "out.tflite", list(zip(pieces, labels[:, None], strict=True)), target="litert"
     )
-    assert verdict.float_accuracy == 1
-    assert verdict.sqnr_db == pytest.approx(decibels(want, stream("out.tflite", pieces, resets=True)), abs=0.2)
+    assert (verdict.state_kept, verdict.float_accuracy) == (not resets, np.mean(labels == want.argmax(1)))
+    assert verdict.sqnr_db == pytest.approx(decibels(want, stream("out.tflite", pieces, resets)), abs=0.2)
+
+
+def test_a_stream_may_have_a_batch():
+    pieces = classifier(batch=2)
+    bitwright.quantize("in.tflite", list(pieces), target="litert", precision="w8a8").save("out.tflite")
+    assert decibels(stream("in.tflite", pieces), stream("out.tflite", pieces)) > 30
+
+
+def test_other_state_may_come_back_through_its_ports():
+    pieces = classifier()
+    total = append_operator("ADD", [17, (1, 4)], (1, 4), schema.AddOptionsT(), "total")
+    append_operator("NEG", [total], (1, 4), schema.NegOptionsT(), "result")
+    file = tables("in.tflite")
+    file.subgraphs[0].outputs = [*file.subgraphs[0].outputs, total]
+    store(file, "in.tflite")
+    save_samples([{"t0": piece} for piece in pieces])
+    job = ["--data", "samples", "--state", "total_0=total"]
+    run("quantize", "in.tflite", *job, "--precision", "w8a8", "--effort", "low", "-o", "out.tflite")
+
+    def results(path):
+        running, state, found = interpreter(path), np.zeros((1, 4), "f4"), []
+        for piece in pieces:
+            result, state = raw_outputs(path, [piece, state], running=running)
+            found.append(result)
+        return np.concatenate(found)
+
+    real = decibels(results("in.tflite"), results("out.tflite"))
+    verdict = report_of("compare", "in.tflite", "out.tflite", *job, "--no-diagnosis")["verdict"]
+    assert real > 20 and verdict["sqnr_db"] == pytest.approx(real, abs=3)
+
+
+def test_whole_sequences_are_split_like_any_samples():
+    copies = list(classifier(steps=6)[:10]) * 8
+    result = bitwright.quantize("in.tflite", copies, target="litert", precision="w8a8", effort="low")
+    assert result.verdict.samples < 5
 
 
 def test_the_default_times_it_whole():

@@ -26,6 +26,7 @@ from typing import Any
 PACKAGES = {"litert": "ai-edge-litert", "tflite-micro": "tflite-micro", "vela": "ethos-u-vela"}
 LEAST_RUNS, ENOUGH_SECONDS = 3, 0.2
 LARGEST_ARENA = 1 << 28
+STREAM_START = "__starts_stream"
 Arrays = dict[str, Any]
 
 
@@ -67,8 +68,8 @@ def on_litert(model: Path, inputs: Path, outputs: Path, threads: int, is_stream:
     interpreter.allocate_tensors()
     seconds: list[float] = []
 
-    def timed() -> None:
-        if not is_stream:
+    def timed(resets: bool = True) -> None:
+        if resets:
             interpreter.reset_all_variables()
         start = time.perf_counter()
         interpreter.invoke()
@@ -77,7 +78,7 @@ def on_litert(model: Path, inputs: Path, outputs: Path, threads: int, is_stream:
     def run(feeds: Arrays) -> Arrays:
         for port in interpreter.get_input_details():
             interpreter.set_tensor(port["index"], feeds[port["name"]])
-        timed()
+        timed(not is_stream or STREAM_START in feeds)
         return {port["name"]: interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()}
 
     run_all(run, inputs, outputs)
@@ -99,7 +100,7 @@ def on_micro(model: Path, inputs: Path, outputs: Path, messages: Callable[[], st
     interpreter = runtime.Interpreter.from_bytes(content, arena_size=LARGEST_ARENA)
 
     def run(feeds: Arrays) -> Arrays:
-        if not is_stream and any(tensor.isVariable for tensor in graph.tensors):
+        if (not is_stream or STREAM_START in feeds) and any(tensor.isVariable for tensor in graph.tensors):
             interpreter.reset()
         for position, index in enumerate(graph.inputs):
             interpreter.set_input(feeds[names[index]], position)
@@ -156,7 +157,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--micro", action="store_true", help="run on TensorFlow Lite Micro, and tell its arena")
-    parser.add_argument("--stream", action="store_true", help="keep the state between samples, and tell no figures")
+    parser.add_argument("--stream", action="store_true", help=f"keep the state until a sample has {STREAM_START}")
     parser.add_argument("--vela", metavar="NPU", help="only compile for this Ethos-U, and tell Vela's estimates")
     parser.add_argument("--versions", type=Path, metavar="FILE", help="only write which runtimes are installed")
     parser.add_argument("paths", type=Path, nargs="*", metavar="MODEL INPUTS OUTPUTS")

@@ -61,6 +61,9 @@ class Executable {
   virtual RunReport report() const { return {}; }
 };
 
+/// Our runner for TFLite knows this name too.
+constexpr const char* stream_start_key = "__starts_stream";
+
 struct LoadOptions {
   /// The model is the user's, so a failure to load or run it throws `Error` and not `Refused`.
   bool is_input = false;
@@ -73,8 +76,9 @@ struct LoadOptions {
   bool profiles = false;
   /// The model is one of many that are compared, so it goes to the back end for screening.
   bool screens = false;
-  /// Each run goes on from the state that the one before left in a TFLite LSTM, and `announce` starts a stream from
-  /// zeros. Calls must not overlap. Only ONNX Runtime, and a back end that `keeps_state`, can do this.
+  /// Each run goes on from the state that the one before left in a TFLite LSTM, or starts from zeros if its feeds
+  /// have `stream_start_key`. Runs are announced, and then made in order. Only ONNX Runtime, and a back end that
+  /// `keeps_state`, can do this.
   bool streams = false;
 };
 

@@ -27,10 +27,12 @@ struct Batch {
   std::int64_t samples = 1;
   /// For a model with state, consecutive batches that have the same name here are one stream.
   std::string stream;
-  /// The user has named these states, or left their arrays out.
+  /// The user has named these states, or left their arrays out. A recorded stream lists all.
   StateNames states;
   /// The labels come from the names of folders, which may mean something else.
   bool are_labels_guessed = false;
+  /// Calibration runs it only for the state that it leaves in a TFLite LSTM. It does not count in a stream's size.
+  bool is_past = false;
 };
 
 struct DatasetOrigin;

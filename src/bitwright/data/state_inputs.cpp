@@ -103,4 +103,10 @@ Tensor initial_state(const Port& input, std::int64_t batch) {
   return {input.type.elem, shape, Bytes::adopt(std::string(byte_count(input.type.elem, shape), '\0'))};
 }
 
+void feed_back(const Model& model, const StateNames& states, const std::vector<Tensor>& outputs,
+               std::map<std::string, Tensor>& feeds) {
+  for (const auto& [input, output] : states)
+    feeds[input] = outputs.at(std::ranges::find(model.outputs(), output, &Port::name) - model.outputs().begin());
+}
+
 }  // namespace bitwright

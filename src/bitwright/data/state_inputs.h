@@ -16,4 +16,8 @@ StateNames likely_states(const Model& model, const StateNames& given = {});
 /// Returns the zeros with which a stream starts. Free dimensions are taken for the batch.
 Tensor initial_state(const Port& input, std::int64_t batch);
 
+/// Puts the outputs that are states into the inputs that take them.
+void feed_back(const Model& model, const StateNames& states, const std::vector<Tensor>& outputs,
+               std::map<std::string, Tensor>& feeds);
+
 }  // namespace bitwright

@@ -146,6 +146,10 @@ class Comparison {
     const Quality& quality = verdict.quality.emplace(reruns ? evaluator_.score(second, samples, "verifying") : tapped);
     if (is_plain && !quality.batching && !quality.is_streamed)
       warn_if_taps_mislead(quality.sqnr_db.value_or(0), tapped.sqnr_db.value_or(0));
+    if (is_plain && quality.is_streamed && accuracy_db(quality) < accuracy_db(tapped) - 3)
+      result_.warnings.emplace_back(
+          "a stream loses more than the figures by layer and their causes show, as those start from zeros; quantize "
+          "the model with these streams as --data");
     verdict.run = second.report();
     verdict.speed = evaluator_.time(second, samples);
     if (context_.borrows_weights) evaluator_.unload_original();

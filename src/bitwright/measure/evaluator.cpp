@@ -147,7 +147,7 @@ void Evaluator::infer_tasks(const TaskChoices& choices, const Samples& samples,
                                                               first->kind == mask || first->kind == tokens);
   if (takes_labels) first->has_labels = true;
   for (Dataset* data : std::set(labelled)) {
-    if (!data || check_labels(tasks_, *data, *judged_reference_, context_)) continue;
+    if (!data || check_labels(tasks_, *data, *judged_reference_, !needs_kept_state(original_), context_)) continue;
     if (takes_labels) first->has_labels = false;
     break;
   }
@@ -167,7 +167,9 @@ std::shared_ptr<JudgedModel> Evaluator::load(const Model& result, const LoadOpti
     std::shared_ptr<Executable> plain;
     if (!watches || options.as_saved || options.is_input) plain = backend.load(model, options);
     const bool streams = backend_->keeps_state() && !options.profiles && keeps_state(original_) && keeps_state(model);
-    const auto streaming = streams ? load_streaming(backend, model, options.is_input) : nullptr;
+    // A runner takes all its feeds at once, so it cannot be given the states that come back through ports.
+    const Backend& streamer = tasks_.states.empty() ? backend : backend.for_screening();
+    const auto streaming = streams ? load_streaming(streamer, model, options.is_input) : nullptr;
     const auto positions = add_judged_outputs(model, original_, tasks_);
     const auto watched =
         watches ? backend.load(model, {.is_input = options.is_input, .keeps_memory = options.keeps_memory}) : plain;

@@ -78,7 +78,7 @@ class Evaluator {
   std::shared_ptr<JudgedModel> load(const Model& result, const LoadOptions& options) const;
 
   /// A model with state runs through each stream from its start. One that shares ranges is also run in larger batches,
-  /// and one whose runtime keeps its state is also run without resets. Those figures count if they are clearly worse.
+  /// whose figures count if they are clearly worse. One whose runtime keeps its state is also run without resets.
   Quality score(const JudgedModel& candidate, const Samples& samples, std::string_view stage);
   /// This serves to rank models. It runs no larger batches, and only the recent past of a stream.
   Quality score_quickly(const JudgedModel& candidate, const Samples& samples, std::string_view stage);
@@ -115,7 +115,8 @@ class Evaluator {
                                     std::span<const Tensor> actual) const;
   Scores score_batches(const JudgedModel& candidate, const Samples& samples, std::size_t warm_up,
                        std::string_view stage);
-  /// Returns the figures without resets if they are clearly worse, and else those `from_zeros`.
+  /// Returns the figures of the way in which the model is meant to run, with resets or without. If that is not known,
+  /// those `from_zeros` count unless the others are clearly worse.
   Quality rescore_streamed(Quality from_zeros, const JudgedModel& candidate, const Samples& samples,
                            std::size_t warm_up, std::string_view stage);
   /// Returns the rows of the largest batch that it ran, or 0 if it found none to join.

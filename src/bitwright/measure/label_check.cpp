@@ -89,7 +89,8 @@ std::optional<double> accuracy_at_chance(const Tasks& tasks, std::size_t positio
 
 }  // namespace
 
-bool check_labels(const Tasks& tasks, Dataset& data, const Executable& reference, const Context& context) {
+bool check_labels(const Tasks& tasks, Dataset& data, const Executable& reference, bool runs_alone,
+                  const Context& context) {
   Monitor& monitor = context.monitor();
   const auto task = std::ranges::find_if(tasks.outputs, &OutputTask::has_labels);
   const Batch first = data.read(0);
@@ -115,7 +116,7 @@ bool check_labels(const Tasks& tasks, Dataset& data, const Executable& reference
       classes > 0 && (label < 0 || label >= classes)) {
     fault = fmt::format("{} has the label {}, and the classes of '{}' run from 0 to {}", data.read(index).source, label,
                         task->output, classes - 1);
-  } else {
+  } else if (runs_alone) {
     const double chance =
         1 / static_cast<double>(classes > 0 ? classes : std::max<std::int64_t>(std::ssize(labels), 2));
     if (const auto accuracy = accuracy_at_chance(tasks, position, chance, data, reference, context))

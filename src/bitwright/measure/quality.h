@@ -65,7 +65,7 @@ struct Quality {
   std::map<std::size_t, std::array<std::vector<float>, 2>> levels;
   /// If the figures are of batches of this many rows, they are that many dB worse than in the samples' own batches.
   std::optional<std::pair<std::int64_t, double>> batching;
-  /// The figures are of a model whose state is never reset, since that is clearly worse than starting from zeros.
+  /// The figures are of a model whose runtime keeps its state through each stream.
   bool is_streamed = false;
 
   /// Returns the worst output's.

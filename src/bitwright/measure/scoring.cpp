@@ -1,11 +1,13 @@
 // How the evaluator runs a model over samples: batch by batch, through streams, and in larger batches.
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "bitwright/core/error.h"
 #include "bitwright/data/rows.h"
+#include "bitwright/data/state_inputs.h"
 #include "bitwright/measure/evaluator.h"
-#include "bitwright/measure/streams.h"
+#include "bitwright/onnx/kept_state.h"
 
 namespace bitwright {
 namespace {
@@ -49,6 +51,15 @@ Quality quality_of_parts(const std::vector<std::vector<BatchScore>>& scores, con
 bool is_clearly_worse(const Quality& a, const Quality& b) {
   constexpr double least_gap_db = 1.5;
   return accuracy_db(a) <= accuracy_db(b) - least_gap_db;
+}
+
+/// Says whether the float model is more accurate in the first than in the second, unless that may be chance.
+std::optional<bool> labels_favour(const Quality& first, const Quality& second) {
+  if (!first.float_accuracy || !second.float_accuracy) return std::nullopt;
+  const double mean = (*first.float_accuracy + *second.float_accuracy) / 2;
+  const double lead = *first.float_accuracy - *second.float_accuracy;
+  const double standard_error = std::sqrt(2 * mean * (1 - mean) / static_cast<double>(first.samples));
+  return std::abs(lead) > 2 * standard_error ? std::optional(lead > 0) : std::nullopt;
 }
 
 }  // namespace
@@ -137,28 +148,32 @@ Quality Evaluator::rescore_streamed(Quality from_zeros, const JudgedModel& candi
     return step == 0 || all.indices[step - 1] + 1 < index || all.dataset->stream_start(index) == index;
   };
   if (std::ranges::all_of(std::views::iota(std::size_t{0}, all.indices.size()), starts)) return from_zeros;
+  const auto feeds_for = [&](std::size_t step, Feeds feeds) {
+    if (starts(step)) feeds[stream_start_key] = Tensor::scalar(1.0F);
+    return feeds;
+  };
+  const JudgedModel& streaming = *candidate.streaming();
+  streaming.announce(all.indices.size(),
+                     [&](std::size_t step) { return feeds_for(step, all.dataset->read(all.indices[step]).inputs); });
   Scores scores;
-  for (std::size_t step = 0; step < all.indices.size(); ++step) {
-    context_.monitor().progress(stage, step, all.indices.size());
-    if (starts(step)) {
-      std::size_t count = 1;
-      while (step + count < all.indices.size() && !starts(step + count)) ++count;
-      const auto feeds = [&](std::size_t i) { return all.dataset->read(all.indices[step + i]).inputs; };
-      original->announce(count, feeds);
-      candidate.streaming()->announce(count, feeds);
-    }
-    const Batch batch = all.dataset->read(all.indices[step]);
-    const std::vector<Tensor> wanted = within(batch.source, [&] { return original->run(batch.inputs); });
-    const std::vector<Tensor> actual = run_naming_source(*candidate.streaming(), batch, batch.inputs);
+  std::vector<Tensor> wanted;
+  std::vector<Tensor> actual;
+  for_each_batch(all.stream(), 1, stage, context_.monitor(), [&](std::size_t step, const Batch& batch) {
+    const auto feeds_after = [&](const std::vector<Tensor>& last) {
+      Feeds feeds = feeds_for(step, batch.inputs);
+      if (!starts(step)) feed_back(original_, tasks_.states, last, feeds);
+      return feeds;
+    };
+    wanted = original->run(feeds_after(wanted));
+    actual = run_naming_source(streaming, batch, feeds_after(actual));
     if (all.indices[step] == samples.indices[scores.size()])
       scores.push_back(score_one(samples, batch, wanted, actual));
-  }
-  context_.monitor().progress(stage, all.indices.size(), all.indices.size());
+  });
   Quality streamed = quality_of_parts(scores, tasks_);
   streamed.is_streamed = true;
-  // A model that the state of earlier samples misleads is meant to be reset.
-  const bool needs_resets = streamed.float_accuracy < from_zeros.float_accuracy;
-  return needs_resets || !is_clearly_worse(streamed, from_zeros) ? from_zeros : streamed;
+  const bool counts = labels_favour(streamed, from_zeros)
+                          .value_or(needs_kept_state(original_) || is_clearly_worse(streamed, from_zeros));
+  return counts ? streamed : from_zeros;
 }
 
 std::int64_t Evaluator::rescore_joined(Scores& scores, const JudgedModel& candidate, const Samples& samples,

@@ -9,6 +9,7 @@
 #include "bitwright/data/memory.h"
 #include "bitwright/data/rows.h"
 #include "bitwright/measure/streams.h"
+#include "bitwright/onnx/kept_state.h"
 
 namespace bitwright {
 namespace {
@@ -31,10 +32,11 @@ class Splitter {
     constexpr std::size_t usual_batches = 256;
     most_joined_ = rows_.size() / usual_batches;
     if (most_joined_ > 1 && !evaluator.has_independent_rows(data)) most_joined_ = 1;
-    find_units();
+    find_units(!evaluator.tasks().states.empty() || needs_kept_state(evaluator.original()));
   }
 
   std::size_t units() const { return units_.size(); }
+  bool has_stretches() const { return has_stretches_; }
 
   /// A verdict needs a few samples, so a small set gives more than its fifth.
   double test_share() const {
@@ -131,11 +133,14 @@ class Splitter {
 
   /// A unit stays together. It is a whole stream if there are many, a stretch of one if there are few, or else a row
   /// with its copies.
-  void find_units() {
+  void find_units(bool follows_streams) {
     constexpr std::size_t enough_streams = 10;
     constexpr std::size_t stretches = 20;
-    const auto starts_stream = [&](const Row& row) { return data_->stream_start(row.place.batch) == row.place.batch; };
+    const auto starts_stream = [&](const Row& row) {
+      return !follows_streams || data_->stream_start(row.place.batch) == row.place.batch;
+    };
     const auto streams = static_cast<std::size_t>(std::ranges::count_if(rows_, starts_stream));
+    has_stretches_ = streams < rows_.size();
     const std::size_t longest = streams >= enough_streams ? rows_.size() : rows_.size() / stretches;
     std::map<std::uint64_t, std::size_t> unit_by_hash;
     for (std::size_t row = 0; row < rows_.size(); ++row) {
@@ -162,6 +167,7 @@ class Splitter {
   std::vector<Row> rows_;
   std::uint64_t samples_ = 0;
   std::size_t most_joined_ = 1;
+  bool has_stretches_ = false;
   std::vector<std::vector<std::size_t>> units_;
   /// Each batch has an entry, once they are regrouped.
   std::vector<Part> parts_;
@@ -195,6 +201,7 @@ void split_data(Split& split, Dataset& data, bool takes_test, const SplitOptions
   if (chooses && can_split) splitter.take(validation, options.validation_share);
   splitter.regroup(split.owned);
 
+  split.has_stretches = splitter.has_stretches();
   split.test = splitter.samples_of({test});
   split.all = splitter.samples_of({fitting, validation, test});
   split.widest = splitter.samples_of({fitting, validation});

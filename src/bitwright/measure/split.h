@@ -57,6 +57,8 @@ struct Split {
   Samples timing;
   /// Some of `test` are among the samples that calibrate.
   bool overlaps = false;
+  /// The parts are stretches of streams.
+  bool has_stretches = false;
   std::vector<std::shared_ptr<Dataset>> owned;
 };
 

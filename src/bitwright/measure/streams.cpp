@@ -75,6 +75,7 @@ class RecordedStreams final : public Dataset {
       const std::size_t index = starts_.size();
       if (index == data.size()) return std::nullopt;
       Batch batch = data.read(index);
+      batch.states = states;
       const bool is_reset = !resets.empty() && std::ranges::all_of(resets, [&](const auto& state) {
         return is_all_zero(batch.inputs.at(state.first));
       });
@@ -123,11 +124,6 @@ Streams record_streams(const Model& model, Dataset& data, const Executable& refe
                     input, output));
   }
   return {};
-}
-
-void feed_back(const Model& model, const StateNames& states, const std::vector<Tensor>& outputs, Feeds& feeds) {
-  for (const auto& [input, output] : states)
-    feeds[input] = outputs.at(std::ranges::find(model.outputs(), output, &Port::name) - model.outputs().begin());
 }
 
 }  // namespace bitwright

@@ -20,7 +20,4 @@ struct Streams {
 /// suggests it and the samples give only zeros.
 Streams record_streams(const Model& model, Dataset& data, const Executable& reference, Monitor& monitor);
 
-/// Puts the outputs that are states into the inputs that take them.
-void feed_back(const Model& model, const StateNames& states, const std::vector<Tensor>& outputs, Feeds& feeds);
-
 }  // namespace bitwright

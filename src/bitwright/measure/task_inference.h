@@ -19,7 +19,9 @@ Tasks infer_tasks(const Model& model, const TaskChoices& choices, StateNames sta
                   const FloatLoader& load, const Context& context);
 
 /// Holds the labels against the float model's decisions, and returns true if accuracy can be measured. Throws `Error`
-/// for labels that the user gave, and that cannot be right.
-bool check_labels(const Tasks& tasks, Dataset& data, const Executable& reference, const Context& context);
+/// for labels that the user gave, and that cannot be right. Unless a sample `runs_alone`, decisions that are no better
+/// than chance prove nothing.
+bool check_labels(const Tasks& tasks, Dataset& data, const Executable& reference, bool runs_alone,
+                  const Context& context);
 
 }  // namespace bitwright

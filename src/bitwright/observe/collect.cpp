@@ -2,6 +2,7 @@
 
 #include "bitwright/core/error.h"
 #include "bitwright/core/text.h"
+#include "bitwright/data/state_inputs.h"
 #include "bitwright/observe/settling.h"
 #include "bitwright/observe/shards.h"
 #include "bitwright/observe/tapping.h"
@@ -37,20 +38,30 @@ class BothStates {
  private:
   std::optional<Batch> next() {
     if (from_zeros_) return std::exchange(from_zeros_, std::nullopt);
-    std::optional<Batch> batch = from_zeros_ = batches_.next();
-    if (!batch || !from_zeros_) return std::nullopt;
-    from_zeros_->inputs.merge(ports_.zeros());
-    batch->inputs.merge(std::exchange(stream_, batch->stream) == batch->stream ? state_ : ports_.zeros());
-    std::vector<Tensor> outputs = within(batch->source, [&] { return run_on_samples(session_, batch->inputs); });
-    state_ = ports_.take_from(outputs);
-    return batch;
+    while (std::optional<Batch> batch = batches_.next()) {
+      Batch reset = *batch;
+      run_on(*batch);
+      if (batch->is_past) continue;
+      reset.inputs.merge(ports_.zeros());
+      from_zeros_ = std::move(reset);
+      return batch;
+    }
+    return std::nullopt;
+  }
+
+  /// Gives the batch the state that its stream has reached, and runs it.
+  void run_on(Batch& batch) {
+    const bool goes_on = std::exchange(stream_, batch.stream) == batch.stream;
+    batch.inputs.merge(goes_on ? ports_.take_from(outputs_) : ports_.zeros());
+    if (goes_on) feed_back(model(), batch.states, outputs_, batch.inputs);
+    outputs_ = within(batch.source, [&] { return run_on_samples(session_, batch.inputs); });
   }
 
   StatePorts ports_;
   Session session_;
   BatchStream batches_;
   std::optional<std::string> stream_;
-  Feeds state_;
+  std::vector<Tensor> outputs_;
   std::optional<Batch> from_zeros_;
 };
 
@@ -64,7 +75,7 @@ std::vector<Statistics> collect_folds(const Model& model, const BatchStream& bat
   std::size_t position = 0;
   const auto count_next = [&] {
     std::optional<Batch> batch = batches.next();
-    if (!batch) return batch;
+    if (!batch || batch->is_past) return batch;
     Statistics& fold = folds.at(fold_of(position++));
     ++fold.batches;
     fold.samples += batch->samples;

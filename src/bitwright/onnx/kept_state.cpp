@@ -29,6 +29,12 @@ bool keeps_state(const Model& model) {
   return std::ranges::any_of(model.nodes_of(GraphId::main), [&](NodeId id) { return keeps_state(model, model[id]); });
 }
 
+bool needs_kept_state(const Model& model) {
+  return std::ranges::any_of(model.nodes_of(GraphId::main), [&](NodeId id) {
+    return keeps_state(model, model[id]) && extent_of(model, model[id].input(0), 0) == 1;
+  });
+}
+
 void rename_node(Model& model, NodeId id, const std::string& name) {
   if (keeps_state(model, model[id])) {
     tflite::Carried carried = carried_by(model);
@@ -49,19 +55,28 @@ StatePorts::StatePorts(Model model) : model_(std::move(model)) {
 
 void StatePorts::add_ports(NodeId id, float cell_bound) {
   const Node& node = model_[id];
-  const Shape shape{1, extent_of(model_, node.input(0), 1).value_or(1), node.get_int("hidden_size")};
-  const Tensor zeros(shape, std::vector<float>(element_count(shape)));
-  const ValueType type = ValueType::of(zeros);
+  const std::int64_t size = node.get_int("hidden_size");
+  const ValueType type{ElemType::float32, std::vector{Dim{1}, Dim{}, Dim{size}}};
+  const auto list = [&](const Ints& values) {
+    return model_.add_constant(GraphId::main, "list", Tensor::list(values));
+  };
+  const auto add = [&](const char* op, std::vector<ValueId> inputs) {
+    const ValueId result = model_.add_value(GraphId::main, node.name + "/" + op);
+    model_.insert_before(id, {op, std::move(inputs), {result}});
+    return result;
+  };
+  // A lowered model may not know its batch, so one row of zeros is expanded to that as it runs.
+  const ValueId rows = add("Add", {add("Mul", {add("Shape", {node.input(0)}), list({0, 1, 0})}), list({1, 0, 1})});
   // The outputs 1 and 2 are what the inputs 5 and 6 take.
   for (const int slot : {1, 2}) {
     const std::string name = fmt::format("bitwright/state_{}", zeros_.size());
     const ValueId input = model_.add_value(GraphId::main, name, type);
-    model_.set_input({id, 4 + slot}, input);
+    model_.set_input({id, 4 + slot}, add("Expand", {input, rows}));
     model_.add_input(GraphId::main, {name, input, type});
     if (std::ssize(node.outputs) <= slot || node.outputs[slot] == ValueId::none)
       model_.set_node_output(id, slot, model_.add_value(GraphId::main, name + "_out", type));
     model_.add_output(GraphId::main, {name + "_out", node.outputs[slot], type});
-    zeros_[name] = zeros;
+    zeros_[name] = Tensor({1, 1, size}, std::vector<float>(size));
   }
   // One run may be too short to reach the clip, and a stream is not.
   Attributes attributes = node.attributes;

@@ -8,6 +8,8 @@ namespace bitwright {
 /// Returns true for an LSTM from a TFLite file, which keeps its state if it stays one node.
 bool keeps_state(const Model& model, const Node& node);
 bool keeps_state(const Model& model);
+/// Returns true if such an LSTM takes one step in a run. With more, a program may just as well reset it.
+bool needs_kept_state(const Model& model);
 
 /// Such an LSTM is known by its name, so this tells the metadata too.
 void rename_node(Model& model, NodeId id, const std::string& name);

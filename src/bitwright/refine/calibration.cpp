@@ -9,6 +9,20 @@
 #include "bitwright/quant/rules.h"
 
 namespace bitwright {
+namespace {
+
+/// The samples that are held out still lead up to the states of those after them.
+BatchStream with_past(const Samples& samples) {
+  const auto next = [samples, index = std::size_t{0}]() mutable -> std::optional<Batch> {
+    if (samples.indices.empty() || index > samples.indices.back()) return std::nullopt;
+    Batch batch = samples.dataset->read(index);
+    batch.is_past = !std::ranges::binary_search(samples.indices, index++);
+    return batch;
+  };
+  return {next, samples.indices.size()};
+}
+
+}  // namespace
 
 bool averages_batches(std::span<const Mapping> mappings) {
   return std::ranges::any_of(mappings, [](const Mapping& mapping) {
@@ -32,15 +46,13 @@ RangeStatistics Calibration::collect(const Model& model) const {
   // Samples are often sorted, and the first few must stand for all.
   if (collect_options_.least_batches)
     std::ranges::sort(samples.indices, {}, [](std::size_t index) { return hash_of(std::to_string(index)); });
-  const BatchStream own = samples.stream();
+  const BatchStream own = keeps_state(model) ? with_past(samples) : samples.stream();
   const std::vector<std::size_t>& fitting = split_.fitting.indices;
   if (fitting.empty() || collect_options_.moving_average)
     return {collect_statistics(model, split_.stream ? *split_.stream : own, collect_options_, context_)};
   const std::vector<std::size_t> sources = sources_of(split_.fitting);
   // Neighbours in a stream have nearly one state, so one half would tell nothing about how the other's ranges hold.
-  const bool is_stream =
-      std::ranges::any_of(fitting, [&](std::size_t index) { return samples.dataset->stream_start(index) < index; });
-  const std::size_t stretch = is_stream ? (fitting.size() + 1) / 2 : 1;
+  const std::size_t stretch = split_.has_stretches ? (fitting.size() + 1) / 2 : 1;
   const auto fold_of = [&](std::size_t position) -> std::size_t {
     const std::size_t index = samples.indices[position];
     const auto found = std::ranges::lower_bound(fitting, index);

@@ -70,6 +70,7 @@ Json json_parts::verdict_json(const Verdict& verdict) {
           {"generations", list_of(verdict.generations, generation_json)},
           {"samples", quality.samples},
           {"held_out", or_null(verdict.held_out)},
+          {"state_kept", quality.is_streamed},
           {"loaded", verdict.loaded},
           {"runtime", verdict.runtime},
           {"provider", verdict.provider},

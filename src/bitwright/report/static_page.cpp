@@ -97,7 +97,8 @@ std::string static_tables(const Json& data) {
   }
   html += html_table("Verdict", at(main + "/verdict/metrics"), "output task metric value low high float_value floor");
   html += html_table("Speed and size", at(main + "/verdict"),
-                     "speedup ms float_ms prefill_speedup size_ratio bytes memory_mb float_memory_mb samples held_out");
+                     "speedup ms float_ms prefill_speedup size_ratio bytes memory_mb float_memory_mb samples held_out "
+                     "state_kept");
   html += html_table("Generations", at(main + "/verdict/generations"), "prompt float_text text");
   html += html_table("Goals", at("/quantize/goals"), "goal output bound value low high sure");
   html += html_table("Frontier", at("/quantize/frontier"), "score cost speedup size_ratio layers meets_goal chosen");

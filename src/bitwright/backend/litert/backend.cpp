@@ -33,7 +33,7 @@ class TfliteModel : public Executable {
         running_(runner_ ? runner_->load(ports_.file(), options) : std::move(simulation)) {}
 
   void announce(std::size_t count, const std::function<Feeds(std::size_t)>& feeds) const override {
-    if (!runner_) return running_->announce(count, feeds);
+    if (!runner_) return;
     std::vector<std::pair<std::size_t, std::size_t>> runs;
     for (std::size_t batch = 0; batch < count; ++batch) {
       for (std::size_t row = ports_.runs_for(feeds(batch)).size(); row-- > 0;) runs.emplace_back(batch, row);

@@ -70,6 +70,7 @@ std::vector<Feeds> FilePorts::runs_for(const Feeds& feeds) const {
   for (std::size_t row = 0; row < count; ++row) {
     for (std::size_t i = 0; i < parts.size(); ++i) runs[row][summary_.inputs[i].name] = parts[i][row % parts[i].size()];
   }
+  if (const auto start = feeds.find(stream_start_key); start != feeds.end()) runs[0].insert(*start);
   return runs;
 }
 

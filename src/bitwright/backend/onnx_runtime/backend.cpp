@@ -117,13 +117,12 @@ class SessionExecutable : public Executable {
 class StreamExecutable : public Executable {
  public:
   StreamExecutable(const Model& model, bool is_input, const Context& context)
-      : ports_(model), session_(ports_.model(), {.is_input = is_input}, context), state_(ports_.zeros()) {}
+      : ports_(model), session_(ports_.model(), {.is_input = is_input}, context) {}
 
-  void announce(std::size_t /*count*/, const std::function<Feeds(std::size_t)>& /*feeds*/) const override {
-    state_ = ports_.zeros();
-  }
   std::vector<Tensor> run(const Feeds& feeds) const override {
+    if (feeds.contains(stream_start_key)) state_ = ports_.zeros();
     state_.insert(feeds.begin(), feeds.end());
+    state_.erase(stream_start_key);
     std::vector<Tensor> outputs = session_.run(state_);
     state_ = ports_.take_from(outputs);
     return outputs;

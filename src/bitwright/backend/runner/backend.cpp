@@ -122,7 +122,7 @@ class RemoteModel : public Executable {
   mutable std::map<std::uint64_t, std::pair<std::shared_ptr<RunnerCall>, std::size_t>> answers_;
 };
 
-/// A stream is one call, of a runner that does not reset the model between samples.
+/// All streams are one call, of a runner that resets the model only where one starts.
 class RemoteStream : public Executable {
  public:
   RemoteStream(Model model, Device& device) : model_(std::move(model)), device_(device) {}

@@ -47,7 +47,8 @@ function verdictSection(verdict, warnings) {
     figure("Size", `${times(verdict.size_ratio)} smaller`, `${bytes(verdict.bytes)} against ${bytes(verdict.float_bytes)}`),
     verdict.memory_mb != null && figure("Memory", bytes(1e6 * verdict.memory_mb), verdict.float_memory_mb != null && `against ${bytes(1e6 * verdict.float_memory_mb)}`),
   ];
-  const samples = `${verdict.samples} ${verdict.held_out ? "held-out " : ""}samples${verdict.held_out === false ? ", not held out" : ""}`;
+  const samples = `${verdict.samples} ${verdict.held_out ? "held-out " : ""}samples${verdict.held_out === false ? ", not held out" : ""}` +
+    (verdict.state_kept ? ", with the state kept between them" : "");
   const tasks = [...new Set(verdict.tasks.map(({ task }) => task))].join(", ");
   return section("verdict", verdict.simulated ? "Simulated verdict" : "Verdict",
     verdict.samples > 0 && note(`Task: ${tasks}. On ${samples}, with 95% intervals: ${verdict.machine}`),
