@@ -166,6 +166,9 @@ def test_dynamic_ranges_are_judged_in_batches_too():
     report = quantize("--effort", "low", precision="w8-dynamic", data="rows.npz")
     assert report["verdict"]["sqnr_db"] == pytest.approx(sqnr([{"x": rows}]), abs=0.01)
     assert any("batches of 200 lose" in warning for warning in report["warnings"])
+    # The held-out rows are too few for such a batch, so the others join them.
+    held_out = quantize(precision="w8-dynamic", data="rows.npz")
+    assert held_out["verdict"]["samples"] < 50 and any("batches of 200 lose" in each for each in held_out["warnings"])
 
 
 @pytest.mark.parametrize("sources", [3, 5, 6, 10])

@@ -187,7 +187,7 @@ std::int64_t Evaluator::rescore_joined(Scores& scores, const JudgedModel& candid
   const auto rescore = [&](const Group& group) {
     const Batch whole = inputs.joined(group.batches);
     const std::vector<Tensor> actual = run_naming_source(candidate, whole, whole.inputs);
-    for (std::int64_t i = 0, begin = 0; i < std::ssize(group.batches); ++i) {
+    for (std::int64_t i = 0, begin = 0; i < std::ssize(group.positions); ++i) {
       const std::int64_t end = begin + inputs.rows_in(group.batches[i]);
       const auto own = rows_of(actual, group.rows, std::exchange(begin, end), end);
       if (!own) continue;
@@ -198,6 +198,18 @@ std::int64_t Evaluator::rescore_joined(Scores& scores, const JudgedModel& candid
   };
   const Batch first = samples.dataset->read(samples.indices.at(0));
   const std::int64_t most_rows = rows_to_join(first, expected(samples.dataset, samples.indices[0], first));
+  // A few held-out rows would flatter a batch's range, so others fill it up. They are not scored.
+  const auto fill_up = [&](Group& group) {
+    for (const std::size_t index : Samples::all_of(*samples.dataset).spread(2 * most_rows).indices) {
+      if (std::ranges::binary_search(samples.indices, index)) continue;
+      Batch batch = samples.dataset->read(index);
+      const std::int64_t rows = inputs.rows_in(batch);
+      if (rows == 0 || inputs.likeness_of(batch) != inputs.likeness_of(first)) continue;
+      if (group.rows + rows > most_rows) break;
+      group.rows += rows;
+      group.batches.push_back(std::move(batch));
+    }
+  };
   std::map<std::uint64_t, Group> waiting;
   std::size_t position = 0;
   std::int64_t largest = 0;
@@ -214,8 +226,9 @@ std::int64_t Evaluator::rescore_joined(Scores& scores, const JudgedModel& candid
       }
       Group group = std::move(waiting.extract(full).mapped());
       if (group.batches.size() < 2 || inputs.rows_in(group.batches.back()) == 0) continue;
+      if (group.positions.size() == samples.indices.size()) fill_up(group);
       largest = std::max(largest, group.rows);
-      return Task{[&rescore, group] { rescore(group); }, group.batches.size()};
+      return Task{[&rescore, group] { rescore(group); }, group.positions.size()};
     }
     return std::nullopt;
   };
