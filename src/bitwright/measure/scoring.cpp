@@ -42,6 +42,28 @@ std::int64_t rows_to_join(const Batch& batch, std::span<const Tensor> outputs) {
   return static_cast<std::int64_t>(std::min(most_rows, most_bytes * static_cast<double>(batch.samples) / bytes));
 }
 
+/// These batches are run as one. The first of them are at these positions among the samples that are scored.
+struct JoinedBatches {
+  std::vector<std::size_t> positions;
+  std::vector<Batch> batches;
+  std::int64_t rows = 0;
+};
+
+/// If all the samples make only a small batch, its range would flatter. So others of their dataset join them.
+void fill_up(JoinedBatches& group, const Samples& samples, const RowInputs& inputs, std::int64_t most_rows) {
+  if (group.positions.size() < samples.indices.size()) return;
+  const std::uint64_t likeness = inputs.likeness_of(group.batches[0]);
+  for (const std::size_t index : Samples::all_of(*samples.dataset).spread(2 * most_rows).indices) {
+    if (std::ranges::binary_search(samples.indices, index)) continue;
+    Batch batch = samples.dataset->read(index);
+    const std::int64_t rows = inputs.rows_in(batch);
+    if (rows == 0 || inputs.likeness_of(batch) != likeness) continue;
+    if (group.rows + rows > most_rows) break;
+    group.rows += rows;
+    group.batches.push_back(std::move(batch));
+  }
+}
+
 Quality quality_of_parts(const std::vector<std::vector<BatchScore>>& scores, const Tasks& tasks) {
   std::vector<BatchScore> all;
   std::ranges::copy(scores | std::views::join, back_inserter(all));
@@ -178,13 +200,8 @@ Quality Evaluator::rescore_streamed(Quality from_zeros, const JudgedModel& candi
 
 std::int64_t Evaluator::rescore_joined(Scores& scores, const JudgedModel& candidate, const Samples& samples,
                                        std::string_view stage) {
-  struct Group {
-    std::vector<std::size_t> positions;
-    std::vector<Batch> batches;
-    std::int64_t rows = 0;
-  };
   const RowInputs inputs(original_);
-  const auto rescore = [&](const Group& group) {
+  const auto rescore = [&](const JoinedBatches& group) {
     const Batch whole = inputs.joined(group.batches);
     const std::vector<Tensor> actual = run_naming_source(candidate, whole, whole.inputs);
     for (std::int64_t i = 0, begin = 0; i < std::ssize(group.positions); ++i) {
@@ -198,19 +215,7 @@ std::int64_t Evaluator::rescore_joined(Scores& scores, const JudgedModel& candid
   };
   const Batch first = samples.dataset->read(samples.indices.at(0));
   const std::int64_t most_rows = rows_to_join(first, expected(samples.dataset, samples.indices[0], first));
-  // A few held-out rows would flatter a batch's range, so others fill it up. They are not scored.
-  const auto fill_up = [&](Group& group) {
-    for (const std::size_t index : Samples::all_of(*samples.dataset).spread(2 * most_rows).indices) {
-      if (std::ranges::binary_search(samples.indices, index)) continue;
-      Batch batch = samples.dataset->read(index);
-      const std::int64_t rows = inputs.rows_in(batch);
-      if (rows == 0 || inputs.likeness_of(batch) != inputs.likeness_of(first)) continue;
-      if (group.rows + rows > most_rows) break;
-      group.rows += rows;
-      group.batches.push_back(std::move(batch));
-    }
-  };
-  std::map<std::uint64_t, Group> waiting;
+  std::map<std::uint64_t, JoinedBatches> waiting;
   std::size_t position = 0;
   std::int64_t largest = 0;
   const auto next = [&]() -> std::optional<Task> {
@@ -224,9 +229,9 @@ std::int64_t Evaluator::rescore_joined(Scores& scores, const JudgedModel& candid
         full->second.rows += inputs.rows_in(batch);
         if (full->second.rows + batch.samples <= most_rows && inputs.rows_in(batch) > 0) continue;
       }
-      Group group = std::move(waiting.extract(full).mapped());
+      JoinedBatches group = std::move(waiting.extract(full).mapped());
       if (group.batches.size() < 2 || inputs.rows_in(group.batches.back()) == 0) continue;
-      if (group.positions.size() == samples.indices.size()) fill_up(group);
+      fill_up(group, samples, inputs, most_rows);
       largest = std::max(largest, group.rows);
       return Task{[&rescore, group] { rescore(group); }, group.positions.size()};
     }
