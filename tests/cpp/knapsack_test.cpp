@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "bitwright/search/stored_figures.h"
 #include "support.h"
 
 namespace bitwright {
@@ -72,6 +73,20 @@ TEST(Knapsack, CostsMayBeSavings) {
 TEST(Knapsack, LosesLeastWhereNothingIsWithin) {
   const Knapsack problem{{{{{1, 5}}, {{2, 3}}}, {{{1, 1}}}}};
   EXPECT_EQ(problem.cheapest_within(1), (Assignment{1, 0}));
+}
+
+TEST(Figures, AMixThatIsWorseInBatchesMustGainMoreSpeed) {
+  const SearchObjective objective{.least_gain = 1.05, .least_gain_if_batches_lose = 1.15};
+  // A search reads every trial back from its checkpoint.
+  const auto gains_too_little = [&](const Figures& figures) {
+    return nlohmann::json(figures).get<Figures>().gains_too_little(objective, 1);
+  };
+  Figures figures{.layers = {{Precision::w8_dynamic, 1}}, .speedup = 1.1};
+  EXPECT_FALSE(gains_too_little(figures));
+  figures.quality.batching = {256, 4.0};
+  EXPECT_TRUE(gains_too_little(figures));
+  figures.speedup = 1.2;
+  EXPECT_FALSE(gains_too_little(figures));
 }
 
 }  // namespace

@@ -159,9 +159,13 @@ def test_folders_that_are_no_classes_are_dropped_with_a_note():
     assert "note: the sub-folders are not taken for labels after all" in done.stderr and "Accuracy" not in done.stdout
 
 
+def uneven_rows(count):
+    return (RNG.normal(size=(count, 32)) * np.exp(RNG.normal(size=(count, 1)))).astype("f4")
+
+
 def test_dynamic_ranges_are_judged_in_batches_too():
     onnx.save(perceptron(), "model.onnx")
-    rows = (RNG.normal(size=(200, 32)) * np.exp(RNG.normal(size=(200, 1)))).astype("f4")
+    rows = uneven_rows(200)
     np.savez("rows.npz", x=rows)
     report = quantize("--effort", "low", precision="w8-dynamic", data="rows.npz")
     assert report["verdict"]["sqnr_db"] == pytest.approx(sqnr([{"x": rows}]), abs=0.01)
@@ -169,6 +173,16 @@ def test_dynamic_ranges_are_judged_in_batches_too():
     # The held-out rows are too few for such a batch, so the others join them.
     held_out = quantize(precision="w8-dynamic", data="rows.npz")
     assert held_out["verdict"]["samples"] < 50 and any("batches of 200 lose" in each for each in held_out["warnings"])
+
+
+def test_the_interval_of_dynamic_ranges_holds_for_other_batches():
+    onnx.save(perceptron(), "model.onnx")
+    unseen = [{"x": uneven_rows(256)} for _ in range(16)]
+    for _ in range(10):
+        np.savez("rows.npz", x=uneven_rows(300))
+        verdict = quantize("--effort", "low", precision="w8-dynamic", data="rows.npz")["verdict"]
+        figure = next(each for each in verdict["metrics"] if each["metric"] == "sqnr_db")
+        assert figure["low"] < sqnr(unseen) < figure["high"]
 
 
 @pytest.mark.parametrize("sources", [3, 5, 6, 10])

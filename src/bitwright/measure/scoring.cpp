@@ -75,6 +75,24 @@ bool is_clearly_worse(const Quality& a, const Quality& b) {
   return accuracy_db(a) <= accuracy_db(b) - least_gap_db;
 }
 
+/// The rows of a batch share one range, which its largest row sets. So they are not independent, and the next batch
+/// may differ by most of what that range costs.
+void widen_intervals(Quality& joined, std::int64_t rows, double lost_db) {
+  const double batches = std::max(static_cast<double>(joined.samples) / static_cast<double>(rows), 1.0);
+  const double doubt_db = 0.75 * lost_db / std::sqrt(batches);
+  for (MetricValue& own : joined.metrics) {
+    const TaskMetric& metric = metric_named(own.metric);
+    const double loss = metric.scale.loss(own.value);
+    if (metric.kind != TaskMetric::Loss::power || !own.interval || !(loss > 0) || !std::isfinite(loss)) continue;
+    const auto widened = [&](double end, bool is_worse) {
+      const double reach_db = std::hypot(10 * std::log10(metric.scale.loss(end) / loss), doubt_db);
+      return metric.scale.value(loss * std::pow(10, (is_worse ? reach_db : -reach_db) / 10));
+    };
+    own.interval = {widened(own.interval->first, metric.is_higher_better()),
+                    widened(own.interval->second, !metric.is_higher_better())};
+  }
+}
+
 /// Says whether the float model is more accurate in the first than in the second, unless that may be chance.
 std::optional<bool> labels_favour(const Quality& first, const Quality& second) {
   if (!first.float_accuracy || !second.float_accuracy) return std::nullopt;
@@ -249,6 +267,7 @@ Quality Evaluator::score(const JudgedModel& candidate, const Samples& samples, s
   Quality joined = quality_of_parts(scores, tasks_);
   if (!is_clearly_worse(joined, apart)) return apart;
   joined.batching = {rows, accuracy_db(apart) - accuracy_db(joined)};
+  widen_intervals(joined, rows, joined.batching->second);
   return joined;
 }
 

@@ -14,6 +14,8 @@ constexpr SafetyMargin default_margin{.least_db = 2, .standard_errors = 2, .most
 
 /// Anything less is within the noise of timing.
 constexpr double least_gain = 1.05;
+/// A few percent of speed do not pay for results that change with the rest of the batch.
+constexpr double least_gain_if_batches_lose = 1.15;
 
 bool needs_integers(const Target& target) {
   return target.hardware == Hardware::accelerator && target.offers(target.first_static());
@@ -202,6 +204,7 @@ Choice choose_mix(const Job& job, const Mapping& mapping) {
         static_cast<std::size_t>(std::clamp(least_calibration_effort / macs.effort(), 64.0, 4096.0)));
   objective.prefers_limits = false;
   if (is_here) objective.least_gain = least_gain;
+  objective.least_gain_if_batches_lose = least_gain_if_batches_lose;
   if (target.hardware != Hardware::accelerator) objective.max_bytes = size_of(job.original()) - 1;
   Checkpoint memory;
   Deadline unlimited(job.context.monitor());

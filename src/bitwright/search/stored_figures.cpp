@@ -72,6 +72,7 @@ void to_json(nlohmann::json& stored, const Figures& figures) {
             {"speedup", figures.speedup},       {"bytes", figures.bytes},
             {"bit_ops", figures.bit_ops},       {"memory", figures.memory},
             {"failure", figures.failure},       {"seconds_to_build", figures.seconds_to_build}};
+  if (quality.batching) stored["batching"] = *quality.batching;
 }
 
 void from_json(const nlohmann::json& stored, Figures& figures) {
@@ -86,6 +87,7 @@ void from_json(const nlohmann::json& stored, Figures& figures) {
              stored.at("failure"),
              stored.at("seconds_to_build")};
   figures.quality.ranking_db = stored.value("ranking_db", 0.0);
+  if (stored.contains("batching")) stored.at("batching").get_to(figures.quality.batching.emplace());
 }
 
 void restore_names(Quality& quality, const Tasks& tasks) {

@@ -57,6 +57,12 @@ bool Figures::computes_in_float() const {
   return std::ranges::all_of(layers, [](const auto& entry) { return runs_as_float(entry.first); });
 }
 
+bool Figures::gains_too_little(const SearchObjective& objective, double float_speedup) const {
+  if (!objective.least_gain || !speedup || computes_in_float()) return false;
+  const double gain = *speedup / std::max(float_speedup, 1.0);
+  return gain < *objective.least_gain || (quality.batching && gain < objective.least_gain_if_batches_lose);
+}
+
 double Point::slack() const {
   double least = figures.failure.empty() ? -worst_slack : worst_slack;
   for (const GoalResult& result : results) least = std::min(least, result.slack(result.with_margin));
@@ -257,9 +263,7 @@ double Trials::objective_of(const Point& point) const {
 }
 
 bool Trials::is_too_slow(const Point& point) const {
-  const Figures& figures = point.figures;
-  return objective_.least_gain && figures.speedup && !figures.computes_in_float() &&
-         *figures.speedup < *objective_.least_gain * std::max(float_speedup_.value_or(1), 1.0);
+  return point.figures.gains_too_little(objective_, float_speedup_.value_or(1));
 }
 
 std::string Trials::too_slow_text() const {
@@ -298,7 +302,10 @@ const Point* Trials::best() const {
 std::string Trials::objection_to(const Point& point) const {
   if (!point.figures.failure.empty()) return point.figures.failure;
   if (!point.is_accurate()) return point.is_close() ? "too close to " + objective_.goal_name : "not accurate enough";
-  if (is_too_slow(point)) return too_slow_text();
+  if (is_too_slow(point)) {
+    const bool is_for_batches = point.figures.quality.batching && objective_.least_gain_if_batches_lose > 0;
+    return is_for_batches ? "worse in batches, for too little speed" : too_slow_text();
+  }
   if (is_within_limits(point)) return "";
   if (point.figures.memory > objective_.max_memory.value_or(UINT64_MAX)) return "takes too much memory";
   return point.figures.bytes > objective_.max_bytes.value_or(point.figures.bytes) ? "too large" : "too slow";

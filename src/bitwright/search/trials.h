@@ -29,6 +29,8 @@ struct SearchObjective {
   bool minimizes_error = false;
   /// A mix that does not compute in float must be this many times as fast as one that does.
   std::optional<double> least_gain;
+  /// It must also be this fast if its dynamic ranges make it worse in batches.
+  double least_gain_if_batches_lose = 0;
   PlanOptions plan_options;
   /// Models are judged on these.
   Samples samples;
@@ -63,6 +65,8 @@ struct Figures {
   double seconds_to_build = 0;
 
   bool computes_in_float() const;
+  /// `float_speedup` is that of the rewritten float model.
+  bool gains_too_little(const SearchObjective& objective, double float_speedup) const;
 };
 
 struct Point {
