@@ -78,17 +78,25 @@ class KnapsackSearch {
       }
       const double gain_db = point.figures.quality.ranking_db - fastest->figures.quality.ranking_db;
       const bool stands = point.is_accurate() && trials_.is_within_limits(point) && !trials_.is_too_slow(point);
-      return stands && profit(gain_db, slowness / 1.25) > 0 ? &point : nullptr;
+      return stands && profit(gain_db, slowness / 1.25, start) > 0 ? &point : nullptr;
     }
     return nullptr;
   }
 
  private:
-  /// `slowness` is the added time, as a share of float's.
-  static double profit(double gain_db, double slowness) {
+  /// `slowness` is the time that is added to that of `start`, as a share of float's.
+  double profit(double gain_db, double slowness, const Assignment& start) const {
     // Each hundredth of float's time must gain this much.
     constexpr double least_db_per_percent = 0.15;
-    return gain_db - least_db_per_percent * 100 * std::max(slowness, 0.01);
+    // Under twice float's speed, time counts threefold. A small model takes next to none either way.
+    const double end = estimate_.costs_of(start).time / times_.float_time() + slowness;
+    const double scarce = is_small() ? 0 : std::max(std::min(slowness, end - 0.5), 0.0);
+    return gain_db - least_db_per_percent * 100 * std::max(slowness + 2 * scarce, 0.01);
+  }
+
+  bool is_small() const {
+    constexpr double small_effort = 1e8;
+    return trials_.macs().effort() < small_effort;
   }
 
   double slowness_of(const Assignment& mix, const Assignment& start) const {
@@ -102,7 +110,8 @@ class KnapsackSearch {
     for (int step = 1; step <= 24; ++step) {
       Assignment own = solve(noise / as_power(0.5 * step));
       const double slowness = slowness_of(own, start);
-      const double expected = profit(10 * std::log10(noise / std::max(estimate_.noise_of(own), 1e-30)), slowness);
+      const double expected =
+          profit(10 * std::log10(noise / std::max(estimate_.noise_of(own), 1e-30)), slowness, start);
       if (slowness > most_slowness || times_.computes_in_float(own)) break;
       if (expected > most) std::tie(best, most) = std::pair{std::move(own), expected};
     }
@@ -307,10 +316,7 @@ class KnapsackSearch {
   }
 
   /// Returns how many trials it may take to close in. Those of a small model are cheap.
-  std::size_t trials_to_close_in() const {
-    constexpr double small_effort = 1e8;
-    return thoroughness_.trials * (trials_.macs().effort() < small_effort ? 3 : 1);
-  }
+  std::size_t trials_to_close_in() const { return thoroughness_.trials * (is_small() ? 3 : 1); }
 
   /// Returns true if the best mix has integers, and is much slower than each one that is faster and inaccurate.
   bool has_wide_gap() const {
