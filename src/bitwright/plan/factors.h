@@ -10,6 +10,9 @@ namespace bitwright {
 /// Multiplies one input of a node, or its output. A constant takes the factor in; anything else gets a Mul.
 struct Factor {
   static constexpr int output = -1;
+  /// A factor with this slot scales nothing. It takes the input channels whose exponent is not 0 out of a matrix
+  /// product, and multiplies them with their weights in float beside it.
+  static constexpr int outliers = -2;
   static constexpr int steps_per_octave = 8;
 
   /// The node's position among the model's, before any factor is applied.

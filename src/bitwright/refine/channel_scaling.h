@@ -45,6 +45,8 @@ struct ChannelScaling {
   /// The channels were fitted into these ranges, of values and of what static layers read through a new Mul.
   std::map<ValueId, Range> ranges;
   std::map<NodeId, Range> fed_ranges;
+  /// These layers multiply the input channels that are marked with 1 in float; see `Factor::outliers`.
+  std::map<NodeId, std::vector<std::int8_t>> outliers;
 };
 
 /// Returns the exponent of the gain 1 / `shrink`, rounded down.

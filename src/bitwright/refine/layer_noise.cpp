@@ -47,6 +47,11 @@ LayerNoise::LayerNoise(const ObservedLayer& observed, const Quantizer& weights, 
   noise_per_peak_ = step * step / 12 * static_cast<double>(matrix.width) / static_cast<double>(peaks_.columns) / signal;
 }
 
+void LayerNoise::leave_out(std::int64_t channel) {
+  sensitivities[channel] = energies[channel] = 0;
+  std::fill_n(peaks_.values.begin() + channel * peaks_.columns, peaks_.columns, 0);
+}
+
 std::vector<double> LayerNoise::of_weights(std::span<const double> shrinks) const {
   std::vector<double> noise(energies.size());
   for (std::int64_t first = 0; first < std::ssize(noise) && per_group_ > 1; first += run_) {

@@ -29,6 +29,8 @@ class LayerNoise {
   std::vector<double> sensitivities;
   std::vector<double> energies;
 
+  /// From now on, the channel and its weights are not rounded.
+  void leave_out(std::int64_t channel);
   /// Returns each channel's noise from its rounded weights, times s². It is 0 where each channel has its own scale.
   std::vector<double> of_weights(std::span<const double> shrinks) const;
   /// Returns all the noise, if the input is rounded in steps of that size.

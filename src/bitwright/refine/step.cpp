@@ -180,12 +180,16 @@ ScalingProblem StepContext::scaling_problem(const Refinement& state, Step step) 
 }
 
 std::size_t StepContext::apply(Refinement& state, const ChannelScaling& scaling) const {
-  const std::vector<Factor> factors = scaling.groups.factors(model, scaling.exponents);
+  std::vector<Factor> factors = scaling.groups.factors(model, scaling.exponents);
+  const std::vector<NodeId> nodes = model.nodes();
+  for (const auto& [id, marks] : scaling.outliers) {
+    const auto position = static_cast<std::size_t>(std::ranges::find(nodes, id) - nodes.begin());
+    factors.push_back({position, Factor::outliers, Tensor::list(marks)});
+  }
   if (factors.empty()) return 0;
   std::ranges::copy(factors, back_inserter(state.factors));
   state.model = model;
   apply_factors(state.model, state.factors, model.source.bytes > 2 * least_spilled_bytes);
-  const std::vector<NodeId> nodes = model.nodes();
   const std::vector<float> gains = to_vector<float>(multipliers_of(Tensor::list(scaling.exponents)));
   for (const auto& [id, group_ids] : scaling.groups.inputs) {
     std::vector<float>& own = state.gains.try_emplace(id, group_ids.size(), 1.0F).first->second;
@@ -194,6 +198,7 @@ std::size_t StepContext::apply(Refinement& state, const ChannelScaling& scaling)
   write_ranges(state, scaling);
   std::size_t layers = 0;
   for (const Factor& factor : factors) layers += state.weights.erase({nodes[factor.node], factor.slot});
+  for (const auto& [id, marks] : scaling.outliers) layers += state.weights.erase(Layer::weight(id));
   return layers;
 }
 

@@ -1,0 +1,88 @@
+"""Smoothing multiplies a channel in float if it is too large for both the input's range and the weights'."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from support import build, lay_out, operators, outputs, precisions, quantize, refuses, report_of, run, sqnr
+
+WIDTH = 512
+LAYERS = {
+    "MatMul": "[fc] y = MatMul(x, w)",
+    "Gemm": "[fc] y = Gemm<transB=1>(x, t, bias)",
+    "two readers": "[fc] a = MatMul(x, w)  [other] b = MatMul(x, v)  y = Add(a, b)",
+    "after a layer": "[first] h = MatMul(x, same)  r = Relu(h)  [fc] p = MatMul(r, w)  y = Add(p, bias)",
+}
+
+
+def tokens(count, seed=1, outliers=(7, 300)):
+    """The first token of each text has a huge value in some channels, as a separator has in BERT."""
+    texts = np.random.default_rng(seed).normal(size=(count, 16, WIDTH)).astype("f4")
+    texts[:, 0, outliers] = 2000
+    return [{"x": text} for text in texts]
+
+
+def lay_out_layers(kind="MatMul", samples=None):
+    graph = f"(float[16,{WIDTH}] x) => (float[16,64] y) {{ {LAYERS[kind]} }}"
+    weights = {"w": (WIDTH, 64), "v": (WIDTH, 64), "t": (64, WIDTH), "bias": (64,), "same": np.eye(WIDTH)}
+    used = {name: value for name, value in weights.items() if f" {name})" in graph or f" {name}," in graph}
+    lay_out(build(graph, **used), samples or tokens(24))
+
+
+def other_tokens_db(model="out.onnx"):
+    """The first token's size would hide the error of the others."""
+    unseen = tokens(8, seed=2)
+    want, got = (np.reshape(outputs(path, unseen)[0], (8, 16, -1))[:, 1:] for path in ("model.onnx", model))
+    return 10 * np.log10(np.sum(want**2) / np.sum((want - got) ** 2))
+
+
+@pytest.mark.parametrize("kind", ["MatMul", "Gemm", "two readers"])
+def test_outlier_channels_cost_the_other_tokens_nothing(kind):
+    lay_out_layers(kind)
+    quantize("--without", "smoothing", precision="w8-dynamic")
+    assert other_tokens_db() < 10
+    report = quantize(precision="w8-dynamic")
+    onnx.checker.check_model("out.onnx", full_check=True)
+    assert set(precisions(report).values()) == {"w8-dynamic"} and operators()["MatMulInteger"] == len(report["layers"])
+    assert other_tokens_db() > 33 and sqnr(tokens(8, seed=2)) > 55
+
+
+def test_ordinary_channels_stay_in_the_kernel():
+    lay_out_layers(samples=tokens(24, outliers=[]))
+    quantize(precision="w8-dynamic")
+    assert operators()["Gather"] == 0
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+def test_the_result_lowers_again_compares_and_imports(kind):
+    lay_out_layers(kind)
+    quantize("--save-plan", "plan.json", precision="w8-dynamic")
+    assert operators()["Gather"] >= 2
+    run("lower", "model.onnx", "--plan", "plan.json", "-o", "lowered.onnx")
+    assert Path("lowered.onnx").read_bytes() == Path("out.onnx").read_bytes()
+    compared = report_of("compare", "model.onnx", "out.onnx", "--data", "samples")
+    assert not compared["warnings"]
+    assert next(layer for layer in compared["layers"] if layer["name"] == "fc")["local_sqnr_db"] > 30
+    run("quantize", "out.onnx", "--data", "samples", "-o", "again.onnx")
+    assert sqnr(tokens(4, seed=2), "again.onnx", "out.onnx") > 55
+
+
+def test_a_plan_whose_outlier_channels_do_not_fit_is_refused():
+    lay_out_layers()
+    quantize("--save-plan", "plan.json", precision="w8-dynamic")
+    plan = json.loads(Path("plan.json").read_text())
+    next(factor for factor in plan["factors"] if factor[1] == -2)[2] = [2, WIDTH // 2]
+    Path("plan.json").write_text(json.dumps(plan))
+    refuses("lower model.onnx --plan plan.json -o new.onnx", "outlier channels do not fit 'fc'")
+
+
+def test_static_layers_beside_them_stay_static():
+    graph = f"""(float[16,{WIDTH}] x) => (float[16,64] y) {{
+        [fc] a = MatMul(x, w)  b = Tanh(a)  [after] c = MatMul(b, u)  [beside] d = MatMul(b, v)  y = Add(c, d) }}"""
+    lay_out(build(graph, w=(WIDTH, 64), u=(64, 64), v=(64, 64)), tokens(24))
+    Path("config.yaml").write_text("version: 1\nglobal: w8a8\nnames: {fc: w8-dynamic}\n")
+    report = quantize("--config", "config.yaml", precision=None)
+    assert operators()["Gather"] == 2 and other_tokens_db() > 25
+    assert precisions(report) == {"fc": "w8-dynamic", "after": "w8a8", "beside": "w8a8"}
