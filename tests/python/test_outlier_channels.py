@@ -17,10 +17,10 @@ LAYERS = {
 }
 
 
-def tokens(count, seed=1, outliers=(7, 300)):
+def tokens(count, seed=1, outliers=(7, 300), size=2000):
     """The first token of each text has a huge value in some channels, as a separator has in BERT."""
     texts = np.random.default_rng(seed).normal(size=(count, 16, WIDTH)).astype("f4")
-    texts[:, 0, outliers] = 2000
+    texts[:, 0, outliers] = size
     return [{"x": text} for text in texts]
 
 
@@ -31,10 +31,10 @@ def lay_out_layers(kind="MatMul", samples=None):
     lay_out(build(graph, **used), samples or tokens(24))
 
 
-def other_tokens_db(model="out.onnx"):
+def other_tokens_db(size=2000):
     """The first token's size would hide the error of the others."""
-    unseen = tokens(8, seed=2)
-    want, got = (np.reshape(outputs(path, unseen)[0], (8, 16, -1))[:, 1:] for path in ("model.onnx", model))
+    unseen = tokens(8, seed=2, size=size)
+    want, got = (np.reshape(outputs(path, unseen)[0], (8, 16, -1))[:, 1:] for path in ("model.onnx", "out.onnx"))
     return 10 * np.log10(np.sum(want**2) / np.sum((want - got) ** 2))
 
 
@@ -86,3 +86,36 @@ def test_static_layers_beside_them_stay_static():
     report = quantize("--config", "config.yaml", precision=None)
     assert operators()["Gather"] == 2 and other_tokens_db() > 25
     assert precisions(report) == {"fc": "w8-dynamic", "after": "w8a8", "beside": "w8a8"}
+
+
+def test_a_huge_outlier_does_not_widen_the_kernels_range():
+    lay_out_layers(samples=tokens(24, size=3e4))
+    quantize(precision="w8-dynamic")
+    assert other_tokens_db(size=3e4) > 33
+
+
+def test_the_bias_is_still_corrected():
+    graph = f"(float[2,8,{WIDTH}] x) => (float[2,8,64] y) {{ [fc] p = MatMul(x, w)  y = Add(p, bias) }}"
+    lay_out(build(graph, w=(WIDTH, 64), bias=(64,)), [{"x": each["x"].reshape(2, 8, -1)} for each in tokens(24)])
+    steps = {each["step"] for each in quantize(precision="w8-dynamic")["steps"]}
+    assert operators()["Gather"] == 2 and "bias-correction" in steps
+
+
+@pytest.mark.parametrize(("other", "gathers", "least_db"), [("Neg(a)", 2, 33), ("MatMul(q, v)", 0, 12)])
+def test_channels_are_taken_out_only_if_no_other_layer_must_round_their_factors(other, gathers, least_db):
+    graph = f"""(float[n,{WIDTH}] x) => (float[n,64] y, int64[2] shape) {{
+        h = Mul(x, gain)  r = Relu(h)  shape = Shape(r)  a = MatMul(r, w)
+        q = LeakyRelu(h)  z = {other}  y = Sub(a, z) }}"""
+    lay_out(build(graph, w=(WIDTH, 64), v=(WIDTH, 64), gain=np.linspace(1, 2, WIDTH)), tokens(24))
+    quantize(precision="w8-dynamic")
+    assert operators()["Gather"] == gathers and other_tokens_db() > least_db
+
+
+def test_a_static_layer_keeps_its_range_when_a_dynamic_one_scales_the_same_input():
+    graph = f"""(float[16,{WIDTH}] x) => (float[16,64] y) {{
+        [fc] a = MatMul(x, w)  b = Tanh(a)  [side] c = MatMul(x, v)  d = Tanh(c)  y = Add(b, d) }}"""
+    lay_out(build(graph, w=(WIDTH, 64), v=(WIDTH, 64)), tokens(24, size=50))
+    Path("config.yaml").write_text("version: 1\nglobal: w8a8\nnames: {fc: w8-dynamic}\n")
+    report = quantize("--config", "config.yaml", precision=None)
+    assert {"rescaling", "smoothing"} <= {each["step"] for each in report["steps"] if each["kept"]}
+    assert precisions(report) == {"fc": "w8-dynamic", "side": "w8a8"}

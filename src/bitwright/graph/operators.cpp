@@ -268,6 +268,15 @@ void spread_element_types(Model& model) {
   }
 }
 
+ValueId output_past_bias(const Model& model, NodeId layer) {
+  const ValueId own = model[layer].output();
+  const NodeId reader = model.sole_consumer(own);
+  const auto is_constant = [&](ValueId id) { return model.constant(id) != nullptr; };
+  const bool adds_bias =
+      reader != NodeId::none && model[reader].is("Add") && std::ranges::any_of(model[reader].inputs, is_constant);
+  return adds_bias ? model[reader].output() : own;
+}
+
 ValueId residual_of(const Model& model, NodeId layer) {
   for (ValueId value = model[layer].output(); model.sole_consumer(value) != NodeId::none;) {
     const Node& reader = model[model.sole_consumer(value)];

@@ -102,6 +102,9 @@ std::optional<Layer> as_layer(const Model& model, const Node& node);
 /// Gives a type to values that inference could not reach, from their neighbours across type-keeping operators.
 void spread_element_types(Model& model);
 
+/// Returns the layer's output, or that of the Add that alone reads it and adds a constant.
+ValueId output_past_bias(const Model& model, NodeId layer);
+
 /// Returns the value that the layer's result is added to, past its bias and any reshaping, or `ValueId::none`.
 ValueId residual_of(const Model& model, NodeId layer);
 

@@ -45,7 +45,7 @@ ValueId add_channel_product(Model& model, NodeId layer, std::int64_t channel, co
   const ValueId input = model[layer].input(0);
   const std::string name = fmt::format("{}_outlier_{}", model[model[layer].output()].name, channel);
   const ValueId column = model.add_value(scope, name + "_input", {ElemType::float32});
-  const ValueId product = model.add_value(scope, name + "_product", model[result].type);
+  const ValueId product = model.add_value(scope, name + "_product", model[model[layer].output()].type);
   const ValueId sum = model.add_value(scope, name + "_sum", model[result].type);
   const ValueId index = model.add_constant(scope, name + "_channel", Tensor::list(Ints{channel}));
   const ValueId weights = model.add_constant(scope, name + "_weights", row);
@@ -62,7 +62,8 @@ void separate_outliers(Model& model, NodeId id, const Tensor& marks, bool spills
       marks.shape() != Shape{layer->weights.shape()[layer->reduction_axis]})
     fail("the outlier channels do not fit '{}'", model.label(id));
   std::vector<float> weights = to_vector<float>(layer->weights);
-  ValueId result = model[id].output();
+  // The bias stays next to its product, where the runtime fuses it and bias correction finds it.
+  ValueId result = output_past_bias(model, id);
   for (std::int64_t channel = 0; channel < marks.size(); ++channel) {
     if (marks.values<std::int8_t>()[channel] == 0) continue;
     std::vector<float> row;

@@ -89,7 +89,7 @@ class Rescaler {
       if (!frame.plain_step || pays_for_its_node(frame)) continue;
       for (const std::int32_t group : frame.group_ids) shrinks_[group] = 1;
     }
-    std::ranges::transform(shrinks_, back_inserter(scaling_.exponents), exponent_for);
+    for (const double shrink : shrinks_) scaling_.exponents.push_back(exponent_for(shrink));
     return std::move(scaling_);
   }
 

@@ -33,8 +33,8 @@ std::vector<std::vector<NodeId>> ScalingProblem::unfed_readers(const ChannelGrou
   return transformed(readers, [](const auto& entry) { return entry.second; });
 }
 
-std::int8_t exponent_for(double shrink) {
-  constexpr double most = 8 * Factor::steps_per_octave;
+std::int8_t exponent_for(double shrink, int most_octaves) {
+  const double most = most_octaves * Factor::steps_per_octave;
   const double exponent = std::floor(-std::log2(shrink) * Factor::steps_per_octave + 1e-6);
   return static_cast<std::int8_t>(std::isnan(exponent) ? 0 : std::clamp(exponent, -most, most));
 }

@@ -49,7 +49,7 @@ struct ChannelScaling {
   std::map<NodeId, std::vector<std::int8_t>> outliers;
 };
 
-/// Returns the exponent of the gain 1 / `shrink`, rounded down.
-std::int8_t exponent_for(double shrink);
+/// Returns the exponent of the gain 1 / `shrink`, rounded down, and kept within this many powers of two.
+std::int8_t exponent_for(double shrink, int most_octaves = 8);
 
 }  // namespace bitwright

@@ -174,6 +174,14 @@ std::vector<bool> rounded_groups(const ScalingProblem& problem, const ChannelGro
 /// Beside 8-bit weights in blocks, the rounding of the input counts as much as it does in a dynamic layer.
 bool rounds_input_to_8_bits(Precision precision) { return is_dynamic(precision) || precision == Precision::w8_blocks; }
 
+bool has_other_readers(const ChannelGroups& groups, const std::vector<NodeId>& readers) {
+  const std::set own(groups.inputs.at(readers[0]).begin(), groups.inputs.at(readers[0]).end());
+  return std::ranges::any_of(groups.inputs, [&](const auto& entry) {
+    return std::ranges::count(readers, entry.first) == 0 &&
+           std::ranges::any_of(entry.second, [&](std::int32_t group) { return own.contains(group); });
+  });
+}
+
 ChannelScaling smooth_inputs(const ScalingProblem& problem) {
   // A Mul must gain a decibel.
   constexpr double share_with_a_node = 0.8;
@@ -184,8 +192,12 @@ ChannelScaling smooth_inputs(const ScalingProblem& problem) {
   std::vector<bool> taken = rounded_groups(problem, groups);
   const auto adopt = [&](const std::vector<NodeId>& readers, const Smoothing& smoothing) {
     scaling.exponents.resize(groups.count);
-    for (std::size_t i = 0; i < smoothing.shrinks.size(); ++i)
-      scaling.exponents[groups.inputs.at(readers[0])[i]] = exponent_for(smoothing.shrinks[i]);
+    for (std::size_t i = 0; i < smoothing.shrinks.size(); ++i) {
+      // An outlier's weights stay in float, so they can take any factor.
+      const bool is_outlier = !smoothing.outliers.empty() && smoothing.outliers[i] != 0;
+      scaling.exponents[groups.inputs.at(readers[0])[i]] =
+          is_outlier ? exponent_for(smoothing.shrinks[i], 15) : exponent_for(smoothing.shrinks[i]);
+    }
     if (smoothing.outliers.empty()) return;
     for (const NodeId reader : readers) scaling.outliers[reader] = smoothing.outliers;
   };
@@ -193,7 +205,7 @@ ChannelScaling smooth_inputs(const ScalingProblem& problem) {
   const auto most_outliers = [&](const std::vector<NodeId>& readers) {
     const auto can_separate = [&](NodeId id) {
       return is_dynamic(kernels[id].precision) && model.constant(model[id].input(1))->rank() == 2 &&
-             !is_rounded(problem, model[id].output());
+             !is_rounded(problem, model[id].output()) && !is_rounded(problem, output_past_bias(model, id));
     };
     return problem.may_add_nodes && std::ranges::all_of(readers, can_separate) ? 4 : 0;
   };
@@ -210,8 +222,8 @@ ChannelScaling smooth_inputs(const ScalingProblem& problem) {
         std::set(group_ids.begin(), group_ids.end()).size() < group_ids.size())
       continue;
     for (const std::int32_t group : group_ids) taken[group] = true;
-    // Another reader would have to take the outliers' factors into its weights.
-    const int outliers = model[key.first].uses.size() == readers.size() ? most_outliers(readers) : 0;
+    // Any other layer that these channels reach would have to round the outliers' weights.
+    const int outliers = has_other_readers(groups, readers) ? 0 : most_outliers(readers);
     if (const auto smoothing = Smoother(problem, readers, key.second).best(share_for_free, outliers))
       adopt(readers, *smoothing);
   }

@@ -12,6 +12,20 @@
 namespace bitwright {
 namespace {
 
+/// Values of one name are told apart by their order, so a new Mul can take the key that an earlier one's range has.
+void renew_range_keys(Refinement& state, const std::vector<ObservedValue>& before) {
+  if (!state.ranges) return;
+  auto& tensors = state.ranges->whole.tensors;
+  std::map<ValueId, decltype(tensors.extract(""))> moved;
+  for (const ObservedValue& value : before) moved[value.value] = tensors.extract(value.key);
+  for (const ObservedValue& value : values_to_calibrate(state.model)) {
+    auto entry = std::move(moved[value.value]);
+    if (!entry) continue;
+    entry.key() = value.key;
+    tensors.insert(std::move(entry));
+  }
+}
+
 void write_ranges(Refinement& state, const ChannelScaling& scaling) {
   if (!state.ranges) return;
   std::map<ValueId, Range> ranges;
@@ -188,6 +202,7 @@ std::size_t StepContext::apply(Refinement& state, const ChannelScaling& scaling)
   }
   if (factors.empty()) return 0;
   std::ranges::copy(factors, back_inserter(state.factors));
+  const std::vector<ObservedValue> observed = values_to_calibrate(state.model);
   state.model = model;
   apply_factors(state.model, state.factors, model.source.bytes > 2 * least_spilled_bytes);
   const std::vector<float> gains = to_vector<float>(multipliers_of(Tensor::list(scaling.exponents)));
@@ -195,6 +210,7 @@ std::size_t StepContext::apply(Refinement& state, const ChannelScaling& scaling)
     std::vector<float>& own = state.gains.try_emplace(id, group_ids.size(), 1.0F).first->second;
     for (std::size_t i = 0; i < group_ids.size(); ++i) own[i] *= gains[group_ids[i]];
   }
+  renew_range_keys(state, observed);
   write_ranges(state, scaling);
   std::size_t layers = 0;
   for (const Factor& factor : factors) layers += state.weights.erase({nodes[factor.node], factor.slot});
