@@ -182,6 +182,28 @@ bool has_other_readers(const ChannelGroups& groups, const std::vector<NodeId>& r
   });
 }
 
+int most_outliers(const ScalingProblem& problem, const std::map<NodeId, Kernel>& kernels,
+                  const std::vector<NodeId>& readers) {
+  const Model& model = problem.model;
+  const auto can_separate = [&](NodeId id) {
+    return is_dynamic(kernels.at(id).precision) && model.constant(model[id].input(1))->rank() == 2 &&
+           !is_rounded(problem, model[id].output()) && !is_rounded(problem, output_past_bias(model, id));
+  };
+  return problem.may_add_nodes && std::ranges::all_of(readers, can_separate) ? 4 : 0;
+}
+
+void adopt(ChannelScaling& scaling, const std::vector<NodeId>& readers, const Smoothing& smoothing) {
+  scaling.exponents.resize(scaling.groups.count);
+  for (std::size_t i = 0; i < smoothing.shrinks.size(); ++i) {
+    // An outlier's weights stay in float, so they can take any factor.
+    const bool is_outlier = !smoothing.outliers.empty() && smoothing.outliers[i] != 0;
+    scaling.exponents[scaling.groups.inputs.at(readers[0])[i]] =
+        is_outlier ? exponent_for(smoothing.shrinks[i], 15) : exponent_for(smoothing.shrinks[i]);
+  }
+  if (smoothing.outliers.empty()) return;
+  for (const NodeId reader : readers) scaling.outliers[reader] = smoothing.outliers;
+}
+
 ChannelScaling smooth_inputs(const ScalingProblem& problem) {
   // A Mul must gain a decibel.
   constexpr double share_with_a_node = 0.8;
@@ -190,25 +212,7 @@ ChannelScaling smooth_inputs(const ScalingProblem& problem) {
   ChannelScaling scaling{group_channels(model, {problem.may_edit, [](NodeId) { return false; }})};
   ChannelGroups& groups = scaling.groups;
   std::vector<bool> taken = rounded_groups(problem, groups);
-  const auto adopt = [&](const std::vector<NodeId>& readers, const Smoothing& smoothing) {
-    scaling.exponents.resize(groups.count);
-    for (std::size_t i = 0; i < smoothing.shrinks.size(); ++i) {
-      // An outlier's weights stay in float, so they can take any factor.
-      const bool is_outlier = !smoothing.outliers.empty() && smoothing.outliers[i] != 0;
-      scaling.exponents[groups.inputs.at(readers[0])[i]] =
-          is_outlier ? exponent_for(smoothing.shrinks[i], 15) : exponent_for(smoothing.shrinks[i]);
-    }
-    if (smoothing.outliers.empty()) return;
-    for (const NodeId reader : readers) scaling.outliers[reader] = smoothing.outliers;
-  };
-  std::map<NodeId, Kernel> kernels = problem.plan.kernels_by_node();
-  const auto most_outliers = [&](const std::vector<NodeId>& readers) {
-    const auto can_separate = [&](NodeId id) {
-      return is_dynamic(kernels[id].precision) && model.constant(model[id].input(1))->rank() == 2 &&
-             !is_rounded(problem, model[id].output()) && !is_rounded(problem, output_past_bias(model, id));
-    };
-    return problem.may_add_nodes && std::ranges::all_of(readers, can_separate) ? 4 : 0;
-  };
+  const std::map<NodeId, Kernel> kernels = problem.plan.kernels_by_node();
   std::map<std::pair<ValueId, bool>, std::vector<NodeId>> by_input;
   for (const Kernel& kernel : problem.plan.kernels) {
     const bool rounds_input = is_dynamic(kernel.precision);
@@ -223,15 +227,16 @@ ChannelScaling smooth_inputs(const ScalingProblem& problem) {
       continue;
     for (const std::int32_t group : group_ids) taken[group] = true;
     // Any other layer that these channels reach would have to round the outliers' weights.
-    const int outliers = has_other_readers(groups, readers) ? 0 : most_outliers(readers);
+    const int outliers = has_other_readers(groups, readers) ? 0 : most_outliers(problem, kernels, readers);
     if (const auto smoothing = Smoother(problem, readers, key.second).best(share_for_free, outliers))
-      adopt(readers, *smoothing);
+      adopt(scaling, readers, *smoothing);
   }
   for (const auto& readers : problem.unfed_readers(groups, rounds_input_to_8_bits)) {
-    const auto smoothing = Smoother(problem, readers, true).best(share_with_a_node, most_outliers(readers));
+    const auto smoothing =
+        Smoother(problem, readers, true).best(share_with_a_node, most_outliers(problem, kernels, readers));
     if (!smoothing) continue;
     groups.feed(model, readers);
-    adopt(readers, *smoothing);
+    adopt(scaling, readers, *smoothing);
   }
   scaling.exponents.resize(groups.count);
   return scaling;
