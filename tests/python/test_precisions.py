@@ -78,6 +78,17 @@ def test_recurrent_weights_and_tables_are_stored_in_eight_bits():
     assert sqnr(samples) > 35
 
 
+@pytest.mark.parametrize("precision", ["w8", "w8-dynamic"])
+def test_a_tiny_table_stays_exact_unless_a_rule_selects_it(precision):
+    graph = """(int64[4] ids, int64[4] kinds) => (float[4,8] word, float[4,8] kind) {
+        word = Gather(words, ids)  kind = Gather(types, kinds) }"""
+    samples = [{"ids": np.arange(start, start + 4), "kinds": np.arange(4) % 2} for start in range(8)]
+    lay_out(build(graph, words=(25_000, 8), types=(2, 8)), samples)
+    assert precisions(quantize(precision=precision)) == {"word": "w8", "kind": "float"}
+    assert np.array_equal(outputs("out.onnx", samples)[1], outputs("model.onnx", samples)[1])
+    assert precisions(quantize(precision=precision, config="names: {kind: w8}")) == {"word": "w8", "kind": "w8"}
+
+
 def test_recurrent_weights_beside_static_layers_are_cast_through_int32_and_import_again():
     """OpenVINO needs that."""
     graph = "(float[5,1,16] x) => (float[5,1,1,16] y) { e = MatMul(x, m)  y = GRU<hidden_size=16>(e, w, r) }"

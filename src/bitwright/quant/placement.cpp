@@ -130,6 +130,18 @@ Kernel first_choice(const Draft& draft, NodeId id, const std::optional<std::stri
   return kernel;
 }
 
+/// Rounding a tiny table, such as a BERT's two token types, saves no size to speak of and still adds its error.
+void spare_tiny_tables(Draft& draft) {
+  const Model& model = draft.model;
+  std::int64_t all = 0;
+  for (const NodeId id : draft.order) all += weight_count(model, model[id]);
+  for (auto& [id, kernel] : draft.kernels) {
+    if (kernel.precision == Precision::w8 && model[id].is("Gather") && draft.rules.at(id).kind <= RuleKind::global &&
+        !draft.known_weights({id, 0}) && weight_count(model, model[id]) < all / 10'000)
+      kernel.leave_in_float("it has too few weights to save anything");
+  }
+}
+
 /// A target without floats runs an operator in 8 bits if it has no wider kernel for it.
 void narrow_if_needed(NodeRule& rule, const std::string& op, const Target& target) {
   if (!target.float_operators && is_static(rule.precision()) && info(rule.precision()).activations.bits > 8 &&
@@ -229,6 +241,7 @@ void place_kernels(Draft& draft) {
     }
   }
   keep_links_between_layers(draft);
+  spare_tiny_tables(draft);
 }
 
 }  // namespace bitwright
