@@ -6,8 +6,22 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support import build, lay_out, operators, outputs, precisions, quantize, refuses, report_of, run, sqnr
+from support import (
+    ROOT,
+    build,
+    draw,
+    lay_out,
+    operators,
+    outputs,
+    precisions,
+    quantize,
+    refuses,
+    report_of,
+    run,
+    sqnr,
+)
 
+STORED = ROOT / "tests" / "stored"
 WIDTH = 512
 LAYERS = {
     "MatMul": "[fc] y = MatMul(x, w)",
@@ -119,3 +133,11 @@ def test_a_static_layer_keeps_its_range_when_a_dynamic_one_scales_the_same_input
     report = quantize("--config", "config.yaml", precision=None)
     assert {"rescaling", "smoothing"} <= {each["step"] for each in report["steps"] if each["kept"]}
     assert precisions(report) == {"fc": "w8-dynamic", "side": "w8a8"}
+
+
+def test_stored_files_with_outlier_channels_still_serve():
+    model, result = STORED / "outliers.onnx", STORED / "outliers-lowered-1.onnx"
+    run("lower", model, "--plan", STORED / "outliers-plan-1.json", "-o", "out.onnx")
+    assert operators()["Gather"] == 1 and sqnr(draw(onnx.load(model), 4), reference=str(result)) > 100
+    compared = report_of("compare", model, result)
+    assert next(layer for layer in compared["layers"] if layer["name"] == "fc")["weight_sqnr_db"] > 25
